@@ -1,0 +1,25 @@
+"""Tick arithmetic: when a schedule is due. No database and no scheduler; time is an argument.
+
+Instants and durations are whole milliseconds, instants since the Unix epoch. Bad input raises
+``ValueError`` with the cause and the fix; the caller adds the job and the field.
+"""
+
+from .base import Schedule
+from .durations import format_duration, parse_duration
+from .instants import from_ms, iso, parse_instant, to_ms
+from .parse import load_schedule, parse_schedule
+from .zones import parse_zone, zone
+
+__all__ = [
+    "Schedule",
+    "format_duration",
+    "from_ms",
+    "iso",
+    "load_schedule",
+    "parse_duration",
+    "parse_instant",
+    "parse_schedule",
+    "parse_zone",
+    "to_ms",
+    "zone",
+]

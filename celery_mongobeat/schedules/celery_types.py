@@ -1,0 +1,132 @@
+"""The spec of one of Celery's schedule objects, or of a user's own."""
+
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
+
+from celery.schedules import crontab, schedule, solar
+
+from .expression import FIELDS, HOUR, MINUTE, Field, write_field
+from .simple import Interval
+from .zones import parse_zone
+
+# Whoever replaces one of these may have changed when the schedule is due.
+_METHODS = frozenset(
+    {
+        "is_due",
+        "remaining_estimate",
+        "remaining_delta",
+        "_delta_to_next",
+        "now",
+        "maybe_make_aware",
+        "to_local",
+    }
+)
+_CRONTAB_FIELDS = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
+_PROPERTIES = ("tz", "utc_enabled", "app", "nowfun", "seconds", "run_every", *_CRONTAB_FIELDS)
+
+
+def interval_spec(value: float | timedelta, *, relative: bool) -> str:
+    interval = _interval(value)
+    return f"custom:schedule({interval.text}, relative)" if relative else interval.spec
+
+
+def object_spec(value: Any) -> str:
+    """The spec of anything that has ``is_due``."""
+    if isinstance(value, crontab) and _is_plain(value, crontab):
+        return f"crontab:{_crontab_fields(value)}{_own_zone(value)}"
+    if isinstance(value, schedule) and _is_plain(value, schedule):
+        return interval_spec(value.run_every, relative=bool(value.relative))
+    return f"custom:{_describe(value)}"
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _interval(value: float | timedelta) -> Interval:
+    try:
+        step = value if isinstance(value, timedelta) else timedelta(seconds=value)
+    except (OverflowError, TypeError, ValueError):
+        raise ValueError("the interval is out of range: give a finite number of seconds") from None
+    return Interval.every(step // timedelta(microseconds=1))
+
+
+def _is_plain(value: Any, base: type) -> bool:
+    kind: type = type(value)
+    return _inherits_all(kind, base) and not value.nowfun and vars(value).keys().isdisjoint(_METHODS)
+
+
+@lru_cache(maxsize=256)
+def _inherits_all(kind: type, base: type) -> bool:
+    return all(getattr(kind, name, None) is getattr(base, name, None) for name in (*_METHODS, *_PROPERTIES))
+
+
+def _crontab_fields(value: Any) -> str:
+    # From Celery's expanded sets, so its parser decides what the fields mean.
+    return _write_crontab(
+        _starred(value._orig_minute),
+        _starred(value._orig_hour),
+        tuple(value.minute),
+        tuple(value.hour),
+        tuple(value.day_of_month),
+        tuple(value.month_of_year),
+        tuple(value.day_of_week),
+    )
+
+
+def _starred(original: object) -> bool:
+    return isinstance(original, str) and original.startswith("*")
+
+
+@lru_cache(maxsize=4096)
+def _write_crontab(minute_star: bool, hour_star: bool, *sets: tuple[int, ...]) -> str:
+    stars = {MINUTE: minute_star, HOUR: hour_star}
+    words = []
+    for field, values in zip(FIELDS, sets, strict=False):
+        if not values:
+            raise ValueError(f"the crontab never ticks, as its {field.label} is empty: give it a value")
+        numbers = sorted(map(int, values))
+        words.append(write_field(field, numbers, star=stars.get(field, _is_stepped(field, numbers))))
+    return " ".join(words)
+
+
+def _is_stepped(field: Field, numbers: list[int]) -> bool:
+    return len(numbers) > 3 and numbers == list(range(field.low, field.high + 1, numbers[1] - numbers[0]))
+
+
+def _own_zone(value: Any) -> str:
+    """The zone that the user set on a crontab, after a space.
+
+    Celery keeps the app's zone in the same attribute once anything has read it, so only another
+    zone counts. The app that a crontab was built for does not: stock beat replaces it with its own.
+    """
+    tz = vars(value).get("tz")
+    if tz is None or tz is value.app.timezone:
+        return ""
+    name = parse_zone(tz)
+    return "" if name == parse_zone(value.app.timezone) else f" {name}"
+
+
+def _describe(value: Any) -> str:
+    """The class, and those of Celery's own arguments that hold still.
+
+    No repr and no attribute of the user's: they may hold an address, a counter or the time of import.
+    No module either, as that is ``__main__`` in one process and not in the next.
+    """
+    details = []
+    if isinstance(value, crontab) and hasattr(value, "_orig_minute"):
+        details.append(
+            " ".join(map(_as_given, FIELDS, (getattr(value, f"_orig_{n}") for n in _CRONTAB_FIELDS)))
+        )
+    elif isinstance(value, solar) and hasattr(value, "event"):
+        details.append(f"{value.event}, {float(value.lat)}, {float(value.lon)}")
+    elif type(value) is schedule:
+        details.append(_interval(value.run_every).text + (", relative" if value.relative else ""))
+    if type(value) in (crontab, solar, schedule) and value.nowfun:
+        details.append("nowfun")
+    return f"{type(value).__name__}({', '.join(details)})"
+
+
+def _as_given(field: Field, original: Any) -> str:
+    """A crontab's argument, and not its expanded set, which a subclass may move as it runs."""
+    if isinstance(original, str | int):
+        return "".join(str(original).lower().split())
+    return write_field(field, map(int, original), star=False)

@@ -1,0 +1,148 @@
+"""Which readings of a wall clock match a cron schedule. Nothing here knows of time zones.
+
+A wall time is seconds since 1970-01-01 00:00 on that clock, and a day is days since then.
+"""
+
+from bisect import bisect_left
+from calendar import monthrange
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+from .offsets import DAY
+
+_EPOCH = date(1970, 1, 1).toordinal()
+# In these 28 years every month, leap February too, starts on every weekday.
+_CYCLE_DAYS = 28 * 365 + 7
+
+# In place of a day of the month, or of the n in "nth weekday": the last one.
+LAST_ONE = -1
+
+
+class Days(NamedTuple):
+    """A rule for dates. Sunday is weekday 0."""
+
+    months: tuple[int, ...]
+    monthdays: tuple[int, ...]
+    weekdays: tuple[int, ...]
+    #: Pairs of weekday and n.
+    nth_weekdays: tuple[tuple[int, int], ...] = ()
+    #: Whether one of day of month and day of week is enough.
+    either: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pattern:
+    """Dates and times of day. Each tuple is sorted."""
+
+    days: Days
+    hours: tuple[int, ...]
+    minutes: tuple[int, ...]
+    seconds: tuple[int, ...]
+    #: Whether the hour or minute field starts with ``*``, which decides what a clock change does.
+    real_time: bool
+
+    def mean_gap(self) -> int | None:
+        """The mean milliseconds between matches, or None if no date ever matches."""
+        matches = _days_per_cycle(self.days) * self._per_day
+        return _CYCLE_DAYS * DAY * 1000 // matches if matches else None
+
+    def first(self, low: int, high: int) -> int | None:
+        """The first match in ``[low, high)``."""
+        for day in _matching_days(self.days, low // DAY, (high - 1) // DAY, 1):
+            index = self._before(max(low - day * DAY, 0))
+            if index < self._per_day:
+                wall = day * DAY + self._time(index)
+                return wall if wall < high else None
+        return None
+
+    def last(self, low: int, high: int) -> int | None:
+        """The last match in ``[low, high)``."""
+        for day in _matching_days(self.days, low // DAY, (high - 1) // DAY, -1):
+            index = self._before(min(high - day * DAY, DAY))
+            if index:
+                wall = day * DAY + self._time(index - 1)
+                return wall if wall >= low else None
+        return None
+
+    def count(self, low: int, high: int) -> int:
+        """The number of matches in ``[low, high)``."""
+        if high <= low:
+            return 0
+        whole_days = _count_days(self.days, low // DAY, high // DAY - 1)
+        return whole_days * self._per_day - self._earlier_that_day(low) + self._earlier_that_day(high)
+
+    @property
+    def _per_day(self) -> int:
+        return len(self.hours) * len(self.minutes) * len(self.seconds)
+
+    def _earlier_that_day(self, wall: int) -> int:
+        return _count_days(self.days, wall // DAY, wall // DAY) * self._before(wall % DAY)
+
+    def _before(self, time: int) -> int:
+        """How many of a day's matches come before that second of the day."""
+        index, on_a_match = 0, True
+        for values, value in (
+            (self.hours, time // 3600),
+            (self.minutes, time // 60 % 60),
+            (self.seconds, time % 60),
+        ):
+            index *= len(values)
+            if on_a_match:
+                index += bisect_left(values, value)
+                on_a_match = value in values
+        return index
+
+    def _time(self, index: int) -> int:
+        """The second of the day of a day's match with that index."""
+        index, second = divmod(index, len(self.seconds))
+        hour, minute = divmod(index, len(self.minutes))
+        return self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]
+
+
+def _months(days: Days, first: int, last: int, step: int) -> Iterator[tuple[int, ...]]:
+    """The matching days of each month that touches the days ``first`` to ``last``."""
+    start, end = date.fromordinal(first + _EPOCH), date.fromordinal(last + _EPOCH)
+    for index in range(start.year * 12 + start.month - 1, end.year * 12 + end.month)[::step]:
+        if index % 12 + 1 in days.months:
+            yield _in_month(days, index // 12, index % 12 + 1)
+
+
+def _matching_days(days: Days, first: int, last: int, step: int) -> Iterator[int]:
+    for month in _months(days, first, last, step):
+        yield from month[bisect_left(month, first) : bisect_left(month, last + 1)][::step]
+
+
+def _count_days(days: Days, first: int, last: int) -> int:
+    return sum(
+        bisect_left(month, last + 1) - bisect_left(month, first) for month in _months(days, first, last, 1)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _days_per_cycle(days: Days) -> int:
+    return _count_days(days, 0, _CYCLE_DAYS - 1)
+
+
+@lru_cache(maxsize=4096)
+def _in_month(days: Days, year: int, month: int) -> tuple[int, ...]:
+    eve = date(year, month, 1).toordinal() - _EPOCH - 1
+    return tuple([eve + monthday for monthday in _monthdays(days, *monthrange(year, month))])
+
+
+@lru_cache(maxsize=4096)
+def _monthdays(days: Days, first_weekday: int, length: int) -> tuple[int, ...]:
+    found = []
+    for day in range(1, length + 1):
+        weekday = (first_weekday + day) % 7  # monthrange counts from Monday
+        by_date = day in days.monthdays or (day == length and LAST_ONE in days.monthdays)
+        by_weekday = (
+            weekday in days.weekdays
+            or (weekday, (day + 6) // 7) in days.nth_weekdays
+            or (day + 7 > length and (weekday, LAST_ONE) in days.nth_weekdays)
+        )
+        if (by_date or by_weekday) if days.either else (by_date and by_weekday):
+            found.append(day)
+    return tuple(found)
