@@ -1,0 +1,25 @@
+"""Real servers and real Celery processes for the tests, the demo and the benchmarks. Not in the wheel."""
+
+from harness.cluster import Cluster
+from harness.journal import record
+from harness.messages import Message, drain
+from harness.mongo import Mongo, ReplicaSet
+from harness.ports import Port
+from harness.process import Process
+from harness.rabbitmq import RabbitMQ
+from harness.redis_server import Redis
+from harness.waiting import wait_for
+
+__all__ = [
+    "Cluster",
+    "Message",
+    "Mongo",
+    "Port",
+    "Process",
+    "RabbitMQ",
+    "Redis",
+    "ReplicaSet",
+    "drain",
+    "record",
+    "wait_for",
+]

@@ -1,0 +1,126 @@
+"""A child process with its own process group and log file."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from harness import warden
+from harness.waiting import wait_for
+
+T = TypeVar("T")
+
+
+class Process:
+    """Starts at once. `env` is its whole environment; both output streams are appended to `log_path`."""
+
+    def __init__(
+        self, name: str, command: Sequence[object], log_path: Path, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.name = name
+        self.log_path = log_path
+        self._command = [str(part) for part in command]
+        self._env = env
+        self._start()
+
+    def _start(self) -> None:
+        with self.log_path.open("ab") as log:
+            self._log_start = log.tell()
+            self._child = subprocess.Popen(
+                self._command,
+                cwd=self.log_path.parent,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self._ended = False
+        warden.watch(self.pid)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def alive(self) -> bool:
+        if not self._ended and self._child.poll() is not None:
+            # Sweep up its children now. Later the id may be someone else's, so it is never used again.
+            self._signal_group(signal.SIGKILL)
+            self._ended = True
+            warden.forget(self.pid)
+        return not self._ended
+
+    @property
+    def returncode(self) -> int | None:
+        return None if self.alive else self._child.returncode
+
+    def log(self) -> str:
+        """All that it wrote, before restarts too."""
+        return self.log_path.read_text(errors="replace")
+
+    def tail(self, lines: int = 40) -> str:
+        return "\n".join(self.log().splitlines()[-lines:])
+
+    def wait_until(self, condition: Callable[[], T | None], timeout: float, what: str) -> T:
+        """Like `wait_for`, but fails at once, with the end of the log, if the process ends first."""
+
+        def check() -> T | None:
+            alive = self.alive
+            value = condition()
+            if not value and not alive:
+                raise RuntimeError(f"{self.name} ended with {self.returncode} before {what}:\n{self.tail()}")
+            return value
+
+        try:
+            return wait_for(check, timeout, what)
+        except TimeoutError as error:
+            error.add_note(f"The log of {self.name} ends:\n{self.tail()}")
+            raise
+
+    def wait_for_log(self, text: str, timeout: float = 60) -> None:
+        """Wait until it has written `text` since its latest start."""
+        self.wait_until(
+            lambda: text.encode() in self.log_path.read_bytes()[self._log_start :],
+            timeout,
+            f"{text!r} in the log",
+        )
+
+    def wait(self, timeout: float = 60) -> int:
+        """Wait for its end and return its exit code."""
+        wait_for(lambda: not self.alive, timeout, f"{self.name} to end", every=0.01)
+        return self._child.returncode
+
+    def signal(self, number: int) -> None:
+        """Signal the main process alone."""
+        self._child.send_signal(number)
+
+    def terminate(self, timeout: float = 60) -> int:
+        """Send SIGTERM to the main process, as a service manager does, and return its exit code."""
+        self.signal(signal.SIGTERM)
+        self.thaw()
+        return self.wait(timeout)
+
+    def kill(self) -> None:
+        self._signal_group(signal.SIGKILL)
+        self.wait()
+
+    def freeze(self) -> None:
+        self._signal_group(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_group(signal.SIGCONT)
+
+    def restart(self) -> None:
+        """Kill it if it still runs, and start the same command again."""
+        self.kill()
+        self._start()
+
+    def _signal_group(self, number: int) -> None:
+        if not self._ended:
+            # macOS answers EPERM for a group of zombies.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
