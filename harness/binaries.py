@@ -59,5 +59,5 @@ async def _install(spec: str, prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_install(*sys.argv[1:]))
-    # rattler's threads can crash the interpreter while it shuts down.
+    # Without shutting the interpreter down under rattler's threads, which still run.
     os._exit(0)
