@@ -51,7 +51,7 @@ def _interval(value: float | timedelta) -> Interval:
 
 def _is_plain(value: Any, base: type) -> bool:
     kind: type = type(value)
-    return _inherits_all(kind, base) and not value.nowfun and vars(value).keys().isdisjoint(_METHODS)
+    return _inherits_all(kind, base) and not value.nowfun and _METHODS.isdisjoint(vars(value))
 
 
 @lru_cache(maxsize=256)
@@ -60,30 +60,28 @@ def _inherits_all(kind: type, base: type) -> bool:
 
 
 def _crontab_fields(value: Any) -> str:
-    # From Celery's expanded sets, so its parser decides what the fields mean.
+    # From Celery's expanded sets, so its parser decides what the fields mean. Most sets are full,
+    # and None for those saves copying and hashing them for each of many thousands of jobs.
+    minute, hour = value._orig_minute, value._orig_hour
     return _write_crontab(
-        _starred(value._orig_minute),
-        _starred(value._orig_hour),
-        tuple(value.minute),
-        tuple(value.hour),
-        tuple(value.day_of_month),
-        tuple(value.month_of_year),
-        tuple(value.day_of_week),
+        isinstance(minute, str) and minute.startswith("*"),
+        isinstance(hour, str) and hour.startswith("*"),
+        None if len(value.minute) == 60 else tuple(value.minute),
+        None if len(value.hour) == 24 else tuple(value.hour),
+        None if len(value.day_of_month) == 31 else tuple(value.day_of_month),
+        None if len(value.month_of_year) == 12 else tuple(value.month_of_year),
+        None if len(value.day_of_week) == 7 else tuple(value.day_of_week),
     )
 
 
-def _starred(original: object) -> bool:
-    return isinstance(original, str) and original.startswith("*")
-
-
 @lru_cache(maxsize=4096)
-def _write_crontab(minute_star: bool, hour_star: bool, *sets: tuple[int, ...]) -> str:
+def _write_crontab(minute_star: bool, hour_star: bool, *sets: tuple[int, ...] | None) -> str:
     stars = {MINUTE: minute_star, HOUR: hour_star}
     words = []
     for field, values in zip(FIELDS, sets, strict=False):
-        if not values:
+        numbers = sorted(range(field.low, field.high + 1) if values is None else map(int, values))
+        if not numbers:
             raise ValueError(f"the crontab never ticks, as its {field.label} is empty: give it a value")
-        numbers = sorted(map(int, values))
         words.append(write_field(field, numbers, star=stars.get(field, _is_stepped(field, numbers))))
     return " ".join(words)
 

@@ -32,7 +32,7 @@ def parse_schedule(value: object, zone_name: str, *, relative: bool = False) -> 
     """
     if isinstance(value, str):
         spec = _text_spec(value)
-    elif isinstance(value, int | float | timedelta) and not isinstance(value, bool):
+    elif isinstance(value, (int, float, timedelta)) and not isinstance(value, bool):
         spec = interval_spec(value, relative=relative)
     elif isinstance(value, datetime):
         spec = Once.at(to_ms(value)).spec

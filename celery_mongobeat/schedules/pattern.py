@@ -5,6 +5,7 @@ A wall time is seconds since 1970-01-01 00:00 on that clock, and a day is days s
 
 from bisect import bisect_left
 from calendar import monthrange
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -14,8 +15,9 @@ from typing import NamedTuple
 from .offsets import DAY
 
 _EPOCH = date(1970, 1, 1).toordinal()
-# In these 28 years every month, leap February too, starts on every weekday.
+# In 28 years, each month of a four-year leap cycle starts once on every weekday.
 _CYCLE_DAYS = 28 * 365 + 7
+_LENGTHS = {month: [monthrange(year, month)[1] for year in range(2001, 2005)] for month in range(1, 13)}
 
 # In place of a day of the month, or of the n in "nth weekday": the last one.
 LAST_ONE = -1
@@ -123,7 +125,12 @@ def _count_days(days: Days, first: int, last: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _days_per_cycle(days: Days) -> int:
-    return _count_days(days, 0, _CYCLE_DAYS - 1)
+    lengths = Counter(length for month in days.months for length in _LENGTHS[month])
+    return sum(
+        times * len(_monthdays(days, weekday, length))
+        for length, times in lengths.items()
+        for weekday in range(7)
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -134,15 +141,11 @@ def _in_month(days: Days, year: int, month: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def _monthdays(days: Days, first_weekday: int, length: int) -> tuple[int, ...]:
-    found = []
-    for day in range(1, length + 1):
-        weekday = (first_weekday + day) % 7  # monthrange counts from Monday
-        by_date = day in days.monthdays or (day == length and LAST_ONE in days.monthdays)
-        by_weekday = (
-            weekday in days.weekdays
-            or (weekday, (day + 6) // 7) in days.nth_weekdays
-            or (day + 7 > length and (weekday, LAST_ONE) in days.nth_weekdays)
-        )
-        if (by_date or by_weekday) if days.either else (by_date and by_weekday):
-            found.append(day)
-    return tuple(found)
+    def dates_of(weekday: int) -> range:
+        return range((weekday - first_weekday - 1) % 7 + 1, length + 1, 7)  # monthrange counts from Monday
+
+    by_date = {length if day == LAST_ONE else day for day in days.monthdays if day <= length}
+    by_weekday = {day for weekday in days.weekdays for day in dates_of(weekday)}
+    for weekday, n in days.nth_weekdays:
+        by_weekday.update(dates_of(weekday)[-1:] if n == LAST_ONE else dates_of(weekday)[n - 1 : n])
+    return tuple(sorted(by_date | by_weekday if days.either else by_date & by_weekday))
