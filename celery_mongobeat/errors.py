@@ -27,7 +27,7 @@ class StoreUnavailable(MongobeatError):
     """MongoDB did not answer in time, or refused. A write may still have been applied."""
 
 
-class LeaseHeld(MongobeatError, Ignore):
+class LeaseHeld(MongobeatError, Ignore):  # type: ignore[misc]
     """Someone else holds the lease. Celery treats this as `Ignore`: no failure, no result."""
 
 

@@ -1,0 +1,194 @@
+"""The changes that nodes and operators make to a job's row, as functions from row to row. No I/O."""
+
+from .calls import same_call
+from .errors import InvalidJob, JobExists
+from .jobs import Definition, invalid
+from .owed import Cut, Owed, span_of
+from .plan import unsent, with_times
+from .rows import MAX_BACKLOG, Item, Row, Span
+
+MAX_BACKFILL = 100_000
+
+
+def redefine(row: Row, definition: Definition, now: int, last_run: int | None = None) -> Row:
+    """Give a row its definition. Owed ticks stay owed, and the new schedule starts from now."""
+    old = row.definition
+    if old is None:
+        start = now if last_run is None else min(last_run, now)
+        # A tombstone's watermark stays, so that registering a name again cannot repeat its ticks.
+        row = row._replace(anchor=start, mark=max(start, row.mark), hold=0)
+    elif _timing(old) != _timing(definition):
+        owed = Owed(row, old)
+        pending = row.pending
+        if row.paused:
+            owed.advance(now)
+        else:
+            owed.set_aside(now)
+        if len(owed.aside) > MAX_BACKLOG // 2:
+            lost = owed.cut(owed.aside[0].until)
+            pending = _with_note(pending, "missed", lost, "its schedule was changed many times over", now)
+        row = row._replace(
+            anchor=row.anchor if old.schedule == definition.schedule else now,
+            mark=owed.mark,
+            hold=0,
+            pending=pending,
+            backlog=(*owed.aside, *_requests(row)),
+        )
+    return with_times(row._replace(definition=definition, error=None), now)
+
+
+def declare(
+    row: Row, definition: Definition | None, error: str | None, roster: str, now: int, last_run: int | None
+) -> Row:
+    """Make a node the definer. An invalid entry leaves the last good definition to the other nodes."""
+    row = row._replace(source="declared", roster=roster)
+    if definition is None:
+        return row._replace(error=error)
+    return redefine(row, definition, now, last_run)
+
+
+def register(
+    row: Row,
+    definition: Definition,
+    call: str,
+    now: int,
+    *,
+    replace: bool,
+    paused: bool,
+    last_run: int | None,
+) -> Row:
+    if row.source == "declared":
+        raise JobExists(
+            f"job {row.name!r} is declared in beat_schedule: choose another name, "
+            "or remove the entry and unregister the job"
+        )
+    if row.source != "stored":
+        return redefine(row._replace(source="stored", call=call, paused=paused), definition, now, last_run)
+    if row.definition == definition and same_call(row.call, call):
+        return row
+    if not replace:
+        raise JobExists(f"job {row.name!r} exists with another definition: ask to replace it")
+    return redefine(row._replace(call=call), definition, now)
+
+
+def carry_over(row: Row, last_run: int, now: int, anchor: int | None = None) -> Row:
+    """Take a job's last run from another scheduler. Once a tick was claimed here, that only moves forward."""
+    last_run = min(last_run, now)
+    if row.definition is None or (row.claimed and last_run <= row.mark):
+        return row
+    moved = row._replace(mark=last_run, anchor=last_run if anchor is None else anchor)
+    return row if moved == row else with_times(moved._replace(hold=0), now)
+
+
+def pause(row: Row, now: int) -> Row:
+    if row.paused:
+        return row
+    return with_times(_stopped(row, now, "the job was paused")._replace(paused=True), now)
+
+
+def resume(row: Row, now: int) -> Row:
+    if not row.paused:
+        return row
+    return with_times(row._replace(paused=False, mark=max(row.mark, now), hold=0), now)
+
+
+def unregister(row: Row, now: int) -> Row:
+    """Leave a tombstone. Deleting the row would let a slow node's upsert bring it back."""
+    pending = _stopped(row, now, "the job was unregistered").pending
+    pending = tuple(item._replace(cancelled=True) for item in pending)
+    return Row(
+        row.name, row.rev, "removed", mark=row.mark, pending=pending, lease=row.lease, revoked=row.revoked
+    )
+
+
+def run_now(row: Row, request: str, now: int) -> Row:
+    return _with_request(row, Span("manual", now - 1, now, request=request), now)
+
+
+def backfill(row: Row, start: int, end: int, request: str, now: int) -> Row:
+    span = backfill_span(row, start, end, now)
+    if span.first() is None:
+        return row
+    return _with_request(row, span._replace(trigger="backfill", request=request), now)
+
+
+def backfill_span(row: Row, start: int, end: int, now: int) -> Span:
+    """The ticks in `[start, end)`."""
+    definition = _definition(row)
+    if definition.ticks.is_custom:
+        raise invalid(row.name, "schedule", "only its own is_due knows its ticks, so it cannot be backfilled")
+    if end <= start:
+        raise invalid(row.name, "end", "it must be after the start")
+    # A Celery interval has no ticks before its anchor, so extend its grid back by whole periods.
+    period = definition.ticks.period
+    anchor = row.anchor - max(0, (row.anchor - start) // period + 1) * period
+    span = span_of(definition, anchor, start - 1, end - 1)
+    if span._replace(after=max(span.after, now)).first() is not None:
+        raise invalid(row.name, "end", "the range has ticks that are still to come: end it at now or earlier")
+    if (count := span.count(end)) > MAX_BACKFILL:
+        raise invalid(
+            row.name, "end", f"the range has {count} ticks, over the {MAX_BACKFILL} of one backfill"
+        )
+    return span
+
+
+def release(row: Row, now: int, *, force: bool) -> Row:
+    if force and (row.lease or row.place):
+        return with_times(row._replace(lease=None, place=None), now)
+    if row.lease and row.held(now):
+        return row._replace(revoked=row.lease.holder)
+    return row
+
+
+def difference(old: Definition, new: Definition) -> str:
+    """What a change did, for history."""
+    parts = [field for field, a, b in zip(Definition._fields, old, new, strict=True) if a != b]
+    if old.schedule != new.schedule:
+        parts[parts.index("schedule")] = f"schedule from {old.ticks.text} to {new.ticks.text}"
+    return ", ".join(parts) or "arguments"
+
+
+def _timing(definition: Definition) -> tuple[object, ...]:
+    return definition.ticks, definition.start_at, definition.end_at
+
+
+def _definition(row: Row) -> Definition:
+    if row.definition is None:
+        raise InvalidJob(row.error or f"job {row.name!r} has no valid definition")
+    return row.definition
+
+
+def _requests(row: Row) -> tuple[Span, ...]:
+    return tuple(span for span in row.backlog if span.trigger != "schedule")
+
+
+def _with_request(row: Row, span: Span, now: int) -> Row:
+    _definition(row)
+    if len(_requests(row)) >= MAX_BACKLOG // 2:
+        raise InvalidJob(
+            f"job {row.name!r} has {MAX_BACKLOG // 2} requests waiting: let the nodes send them first"
+        )
+    return with_times(row._replace(backlog=(*row.backlog, span)), now)
+
+
+def _stopped(row: Row, now: int, reason: str) -> Row:
+    """Account for the ticks that are owed, and see that no scheduled send is repeated."""
+    if row.definition is None or row.paused:
+        return row
+    owed = Owed(row, row.definition)
+    pending = tuple(item._replace(cancelled=item.trigger == "schedule") for item in row.pending)
+    pending = _with_note(pending, "skipped", owed.cut(now), reason, now)
+    return row._replace(mark=owed.mark, pending=pending, backlog=_requests(row))
+
+
+def _with_note(
+    pending: tuple[Item, ...], kind: str, cut: Cut | None, reason: str, now: int
+) -> tuple[Item, ...]:
+    """Leave a record for a node to write. Like records merge, so that a row stays bounded without nodes."""
+    if cut is None:
+        return pending
+    for item in pending:
+        if item.owner is None and item.reason == reason:
+            cut = Cut(item.first or item.tick, cut.last, item.count_ + cut.ticks)
+            pending = tuple(other for other in pending if other is not item)
+    return (*pending, unsent(kind, cut, reason, now))

@@ -1,0 +1,73 @@
+"""The headers by which beat tells a worker about a tick."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from .jobs import Definition
+from .rows import Item
+from .schedules import from_ms, iso, to_ms
+
+PREFIX = "mongobeat_"
+#: Added by a worker that puts a message off: the attempts that gave up before the task's body.
+EARLIER = "mongobeat_attempts"
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The tick that a task was sent for. `trigger` is "schedule", "manual" or "backfill"."""
+
+    job: str
+    scheduled_at: datetime
+    trigger: str
+
+
+class Stamp(NamedTuple):
+    job: str
+    tick: int
+    trigger: str
+    run: str
+    overlap: str
+    lease: int | None
+    earlier: tuple[str, ...]
+
+    def public(self) -> Tick:
+        return Tick(self.job, from_ms(self.tick), self.trigger)
+
+
+def write_stamp(name: str, item: Item, run: str, definition: Definition) -> dict[str, Any]:
+    headers: dict[str, Any] = {
+        "mongobeat_job": name,
+        "mongobeat_tick": iso(item.tick),
+        "mongobeat_trigger": item.trigger,
+        "mongobeat_run": run,
+    }
+    # These spare the guard a read of the job's row before each run.
+    if item.overlap != "allow":
+        headers["mongobeat_overlap"] = item.overlap
+    if definition.lease is not None:
+        headers["mongobeat_lease_ms"] = definition.lease
+    return headers
+
+
+def our_headers(request: Any) -> dict[str, Any]:
+    """Protocol 2 makes headers attributes of the request; protocol 1 and eager calls keep them in a dict."""
+    nested = request.headers if isinstance(request.headers, Mapping) else {}
+    if "mongobeat_run" not in nested and not hasattr(request, "mongobeat_run"):
+        return {}
+    return {key: value for key, value in (*vars(request).items(), *nested.items()) if key.startswith(PREFIX)}
+
+
+def read_stamp(request: Any) -> Stamp | None:
+    if not (headers := our_headers(request)):
+        return None
+    return Stamp(
+        headers["mongobeat_job"],
+        to_ms(datetime.fromisoformat(headers["mongobeat_tick"])),
+        headers["mongobeat_trigger"],
+        headers["mongobeat_run"],
+        headers.get("mongobeat_overlap", "allow"),
+        headers.get("mongobeat_lease_ms"),
+        tuple(headers.get(EARLIER, "").split()),
+    )

@@ -1,0 +1,20 @@
+"""Celery signals about ticks and runs.
+
+Each is sent with `job` (the name), `tick` (an aware datetime, or None for a task called by hand) and
+`task_id`. The sender is the job's name. A receiver that raises is logged and stops nothing.
+"""
+
+from celery.utils.dispatch import Signal as _Signal
+
+__all__ = ["lease_lost", "run_failed", "run_succeeded", "tick_sent", "tick_skipped"]
+
+#: In beat, once the broker has the message.
+tick_sent = _Signal(name="mongobeat.tick_sent")
+#: In beat, for a tick or a span of ticks that is skipped or missed. Adds `reason`.
+tick_skipped = _Signal(name="mongobeat.tick_skipped")
+#: In the worker. Adds `result`.
+run_succeeded = _Signal(name="mongobeat.run_succeeded")
+#: In the worker, for a run that raised or was aborted. Adds `error`, an exception.
+run_failed = _Signal(name="mongobeat.run_failed")
+#: In the worker, when a run's abort flag turns true. Adds `reason`.
+lease_lost = _Signal(name="mongobeat.lease_lost")

@@ -1,0 +1,35 @@
+"""Makes text from users and servers safe to store, log and print."""
+
+import re
+
+MAX_ERROR = 1000
+
+_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)\S{0,2048}@")
+_SECRET_OPTION = re.compile(r"([?&;]\w{0,64}(?:password|secret|token|properties)\w{0,64}=)[^\s&]*", re.I)
+
+
+def mask(text: str) -> str:
+    """Hide the passwords of any URLs in the text."""
+    return _SECRET_OPTION.sub(r"\1**", _PASSWORD.sub(r"\1**@", text))
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal or a log would act on rather than show."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def bounded(text: str) -> str:
+    """Fit a message for storing: no passwords, valid UTF-8, at most MAX_ERROR characters."""
+    text = mask(text[: 4 * MAX_ERROR]).encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_ERROR else text[: MAX_ERROR - 1] + "…"
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one bounded message."""
+    try:
+        detail = str(error)
+    except Exception:  # A broken __str__ must not cost a run its record.
+        detail = ""
+    return bounded(f"{type(error).__name__}: {detail}" if detail else type(error).__name__)
