@@ -1,0 +1,145 @@
+"""`cron_lock` as status reads it. A job's state is worked out here, once, for filters and counts alike."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..facts import FAILURES, Ended, Listed, Sent, Skip
+from .connection import FORMAT, Connection, Doc
+from .documents import Shape, read_row
+
+STATES = ("active", "paused", "overdue", "orphaned", "finished", "invalid")
+OVERDUE = 60_000
+
+_SENT = Shape(Sent, "at tick id status error")
+_ENDED = Shape(Ended, "started at run status tick duration error")
+_SKIP = Shape(Skip, "at tick status reason run")
+_IS_JOB = {"$or": [{"source": {"$in": ["declared", "stored"]}}, {"v": {"$gt": FORMAT}}]}
+#: The latest result is a failure, whether beat's or a worker's.
+_FAILING = {
+    "$or": [
+        {"$in": ["$ended.status", list(FAILURES)]},
+        {
+            "$and": [
+                {"$in": ["$sent.status", ["error", "unconfirmed"]]},
+                {"$gt": ["$sent.at", "$ended.started"]},
+            ]
+        },
+    ]
+}
+
+
+class Moment(NamedTuple):
+    """What a state depends on, besides the row."""
+
+    now: int
+    rosters: Sequence[str]  # Of the live nodes.
+
+
+class Filter(NamedTuple):
+    prefix: str = ""
+    after: str | None = None
+    states: Sequence[str] = ()
+    source: str | None = None
+    search: str = ""  # Anywhere in the name, in any letter case.
+    troubled: bool = False  # Only jobs that are failing, overdue or invalid.
+
+
+class Listing:
+    def __init__(self, connection: Connection) -> None:
+        self._db = connection
+
+    def one(self, name: str, moment: Moment) -> Listed | None:
+        """Also finds a row that is only a lease, and a tombstone."""
+        found = self._listed([{"$match": {"_id": self._db.key(name)}}, {"$set": {"state": _state(moment)}}])
+        return found[0] if found else None
+
+    def page(self, wanted: Filter, moment: Moment, limit: int) -> list[Listed]:
+        """In name order."""
+        stages: list[Doc] = [
+            {"$match": self._match(wanted, moment)},
+            {"$sort": {"_id": 1}},
+            {"$limit": limit},
+        ]
+        return self._listed([*stages, {"$set": {"state": _state(moment)}}])
+
+    def counts(self, wanted: Filter, moment: Moment) -> dict[str, int]:
+        """The number of jobs in each state, and of those that are `failing`."""
+        group = {"_id": _state(moment), "jobs": {"$sum": 1}, "failing": {"$sum": {"$toInt": _FAILING}}}
+        with self._db.call():
+            docs = list(
+                self._db.locks.aggregate([{"$match": self._match(wanted, moment)}, {"$group": group}])
+            )
+        found = {doc["_id"]: doc["jobs"] for doc in docs}
+        return {state: found.get(state, 0) for state in STATES} | {"failing": sum(d["failing"] for d in docs)}
+
+    def names_near(self, name: str, limit: int) -> list[str]:
+        """The neighbours of a name in the index, and of its other letter cases, as candidates for a hint."""
+        db, names = self._db, []
+        low, high = db.key(""), _successor(db.key(""))
+        with db.call():
+            for key in {db.key(each) for each in (name, name.strip().lower(), name.strip().capitalize())}:
+                for bounds, order in (({"$gte": key, "$lt": high}, 1), ({"$gte": low, "$lt": key}, -1)):
+                    cursor = db.locks.find({"_id": bounds, **_IS_JOB}, {"_id": 1}, sort=[("_id", order)])
+                    names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
+        return names
+
+    def _match(self, wanted: Filter, moment: Moment) -> Doc:
+        start = self._db.key(wanted.prefix)
+        ids = {"$gte": start, "$lt": _successor(start)}
+        if wanted.after is not None:
+            ids["$gt"] = self._db.key(wanted.after)
+        if wanted.search:
+            text = re.escape(wanted.search).replace("\0", r"\x00")
+            ids["$regex"] = f"(?is)^[^:]*:.*{text}"
+        tests: list[Doc] = []
+        if wanted.states:
+            tests.append({"$in": [_state(moment), {"$literal": list(wanted.states)}]})
+        if wanted.troubled:
+            tests.append({"$or": [_FAILING, {"$in": [_state(moment), ["overdue", "invalid"]]}]})
+        match = {"_id": ids, **({"source": wanted.source} if wanted.source else _IS_JOB)}
+        return {**match, "$expr": {"$and": tests}} if tests else match
+
+    def _listed(self, pipeline: list[Doc]) -> list[Listed]:
+        with self._db.call():
+            docs = list(self._db.locks.aggregate(pipeline, batchSize=1001))
+        return [self._read(doc) for doc in docs]
+
+    def _read(self, doc: Doc) -> Listed:
+        row = read_row(self._db.name(doc["_id"]), doc)
+        if row.unreadable:
+            return Listed(row, "invalid", None, None, None, None, None, 0, 0, 0, 0)
+        return Listed(
+            row,
+            doc["state"],
+            _SENT.read(doc.get("sent")),
+            _ENDED.read(doc.get("ended")),
+            _SKIP.read(doc.get("skip")),
+            doc.get("lastSuccess"),
+            doc.get("token"),
+            *(int(doc.get(key, 0)) for key in ("runCount", "failCount", "skippedCount", "missedCount")),
+        )
+
+
+def _state(moment: Moment) -> Doc:
+    late = moment.now - OVERDUE
+    waits_its_turn = {"$and": ["$waiting", {"$gt": [{"$max": ["$lease.until", "$place.until"]}, late]}]}
+    unclaimed = {"$and": [{"$lt": [{"$ifNull": ["$due", late]}, late]}, {"$not": [waits_its_turn]}]}
+    unsent = {"$lt": [{"$ifNull": [{"$min": "$pending.at"}, late]}, late]}
+    undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(moment.rosters)}]}]}
+    cases = {
+        "invalid": {"$or": ["$error", {"$ne": ["$v", FORMAT]}]},
+        "paused": "$paused",
+        "orphaned": {"$and": [{"$eq": ["$source", "declared"]}, undeclared]},
+        "overdue": {"$or": [unclaimed, unsent]},
+        "finished": {"$and": ["$source", {"$not": [{"$isNumber": "$due"}]}]},
+    }
+    branches = [{"case": case, "then": state} for state, case in cases.items()]
+    return {"$switch": {"branches": branches, "default": "active"}}
+
+
+def _successor(prefix: str) -> str:
+    """The first string after all those that start with the prefix."""
+    prefix = prefix.rstrip("\U0010ffff")
+    code = ord(prefix[-1]) + 1
+    return prefix[:-1] + chr(0xE000 if code == 0xD800 else code)

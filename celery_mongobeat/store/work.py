@@ -1,0 +1,311 @@
+"""What a worker writes: the start mark, the lease, their heartbeats, and the outcome.
+
+Each write is a pipeline that tests and changes one document at once, on the server's clock. Each can be
+repeated, since its reply may be lost. Values go in as `$literal`: a name may start with a dollar sign.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pymongo import ReturnDocument, UpdateOne
+from pymongo.collection import Collection
+from pymongo.errors import DuplicateKeyError
+
+from ..facts import FAILURES, Attempt, Outcome, Record
+from ..rows import Row
+from .connection import FORMAT, MAJORITY, NOW, Connection, Doc
+from .documents import read_row
+from .locks import WAKE_IF_WAITING, new_rev
+from .runs import read_record
+
+_GRACE = 600_000  # A mark outlives its run's last heartbeat by at least this.
+_FAILURES_KEPT = 32
+_WIRE_VERSION_8_0 = 25
+
+
+class Marked(NamedTuple):
+    record: Record
+    now: int
+
+
+class Acquired(NamedTuple):
+    row: Row  # The lease is the caller's if it names the caller's attempt.
+    token: int
+
+
+class Work:
+    def __init__(self, connection: Connection) -> None:
+        self._db = connection
+        self._one_trip: bool | None = None
+
+    def start(
+        self,
+        attempt: Attempt,
+        alive_for: int,
+        *,
+        once: bool,
+        earlier: Sequence[str] = (),
+        redeliverable: bool = False,
+        take_lapsed: bool = False,
+    ) -> Marked:
+        """Mark the start of an attempt. With `once`, unless another has: the record tells whose mark it is.
+
+        `earlier` are attempts of this same message that gave up before the task's body. `redeliverable`
+        lets it follow an attempt that was lost, and `take_lapsed` one whose heartbeat has merely stopped.
+        """
+        resumable: list[object] = [
+            {"$in": ["$attempt", _text([attempt.id, *earlier])]},
+            _is("$status", "sent"),
+        ]
+        if redeliverable:
+            resumable.append(_is("$status", "lost"))
+        if take_lapsed:
+            resumable.append({"$and": [_is("$status", "running"), {"$lt": ["$aliveUntil", NOW]}]})
+        may_start = {
+            "$or": [
+                not once,
+                {"$lt": [{"$ifNull": ["$retries", -1]}, attempt.retries]},
+                {"$and": [_is("$retries", attempt.retries), {"$or": resumable}]},
+            ]
+        }
+        # A broker may hand an unacknowledged message out again long after its run has ended.
+        keep = _date(alive_for + (86_400_000 if redeliverable else _GRACE))
+        mark = _when(
+            may_start,
+            v=FORMAT,
+            ns=_text(self._db.namespace),
+            job=_text(self._db.key(attempt.job)),
+            at={"$ifNull": ["$at", NOW]},
+            tick=_text(attempt.tick),
+            trigger=_text(attempt.trigger),
+            taskId="$$REMOVE" if attempt.task_id == attempt.run else _text(attempt.task_id),
+            status="running",
+            attempt=_text(attempt.id),
+            retries=attempt.retries,
+            worker=_text(attempt.worker),
+            started=NOW,
+            aliveUntil={"$add": [NOW, alive_for]},
+            keep={"$max": ["$keep", keep]},
+            expiresAt={"$max": [{"$ifNull": ["$expiresAt", _date(self._db.settings.history)]}, keep]},
+            **dict.fromkeys(("ended", "duration", "error", "reason"), "$$REMOVE"),
+        )
+        doc = self._upsert(self._db.runs, attempt.run, [*mark, {"$set": {"asked": NOW}}])
+        return Marked(read_record(self._db, doc), doc["asked"])
+
+    def beat(self, attempt: Attempt, alive_for: int) -> None:
+        """Show that the attempt's worker is alive, even if it was already taken for lost."""
+        keep = _date(alive_for + _GRACE)
+        alive = {"status": "running", "error": "$$REMOVE", "aliveUntil": {"$add": [NOW, alive_for]}}
+        kept = {key: {"$max": [f"${key}", keep]} for key in ("keep", "expiresAt")}
+        with self._db.call():
+            self._db.runs.update_one(
+                {"_id": attempt.run, "attempt": attempt.id, "status": {"$in": ["running", "lost"]}},
+                [{"$set": alive | kept}],
+            )
+
+    def acquire(
+        self, attempt: Attempt, length: int | None, default: int, *, earlier: Sequence[str], replaceable: bool
+    ) -> Acquired:
+        """Take the lease if it is free. Without `length`, it lasts as long as the job says, or `default`."""
+        tests: list[object] = [
+            {"$eq": [{"$ifNull": ["$v", FORMAT]}, FORMAT]},
+            {
+                "$or": [
+                    {"$lte": [{"$ifNull": ["$lease.until", 0]}, NOW]},
+                    {"$in": ["$lease.holder", _text([attempt.id, *earlier])]},
+                ]
+            },
+        ]
+        if replaceable:
+            tests.append({"$lte": [{"$ifNull": ["$cutoff", 0]}, attempt.tick]})
+        until = {"$add": [NOW, length or {"$ifNull": ["$def.lease", default]}]}
+        holder = {"holder": attempt.id, "run": attempt.run, "worker": attempt.worker, "tick": attempt.tick}
+        is_new = {"$and": [{"$not": ["$source"]}, {"$ne": ["$lease.run", _text(attempt.run)]}]}
+        take = _when(
+            {"$and": tests},
+            v=FORMAT,
+            ns=_text(self._db.namespace),
+            rev=new_rev(),
+            lease={"$mergeObjects": [_text(holder), {"since": NOW, "until": until}]},
+            # The clock keeps tokens growing even if the row, and with it the last token, was lost.
+            token={"$max": [{"$add": [{"$ifNull": ["$token", 0]}, 1]}, NOW]},
+            place={"$cond": [_is("$place.run", attempt.run), "$$REMOVE", "$place"]},
+            runCount={"$cond": [is_new, _plus("$runCount", 1), "$runCount"]},
+            expiresAt=self._sweep(until),
+        )
+        doc = self._upsert(self._db.locks, self._db.key(attempt.job), take)
+        return Acquired(read_row(attempt.job, doc), int(doc.get("token", 0)))
+
+    def renew(self, attempt: Attempt, length: int) -> bool:
+        until = {"$add": [NOW, length]}
+        update = [{"$set": {"lease.until": until, "expiresAt": self._sweep(until)}}]
+        with self._db.call():
+            return self._db.locks.update_one(self._holds(attempt), update).matched_count == 1
+
+    def still_holds(self, attempt: Attempt) -> bool:
+        with self._db.call():
+            return self._db.locks.find_one(self._holds(attempt), {"_id": 1}) is not None
+
+    def finish(self, attempt: Attempt, started: int, outcome: Outcome | None, holder: str | None) -> None:
+        """Record the outcome, if there is one, and release the lease if `holder` still has it."""
+        db = self._db
+        stages = _release(attempt, outcome, holder)
+        writes: list[tuple[Collection[Doc], Doc, list[Doc]]] = []
+        if outcome is not None:
+            stages.append(_tally(attempt, started, NOW, outcome))
+            writes.append((db.runs, {"_id": attempt.run, "attempt": attempt.id}, [_close(outcome)]))
+        writes.append((db.locks, {"_id": db.key(attempt.job), "v": FORMAT}, stages))
+        if self._one_trip is None:
+            self._one_trip = db.hello()["maxWireVersion"] >= _WIRE_VERSION_8_0
+        with db.call():
+            if self._one_trip:
+                models = [UpdateOne(where, update, namespace=to.full_name) for to, where, update in writes]
+                db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
+            else:
+                for collection, where, update in writes:
+                    collection.update_one(where, update)
+
+    def lose(self, record: Record) -> bool:
+        """In beat: count a run whose heartbeat lapsed. `aliveUntil` goes last, so a crash repeats this."""
+        db = self._db
+        lapsed = {"_id": record.id, "attempt": record.attempt, "aliveUntil": record.alive_until}
+        outcome = Outcome("lost", error=f"its worker, {record.worker}, stopped answering")
+        attempt = Attempt(
+            record.attempt or "", record.job, record.id, record.tick, "", None, record.retries, ""
+        )
+        tally = _tally(attempt, record.started or 0, record.started or 0, outcome)
+        # Not if the run has ended after all, between the two writes.
+        unended = [{"ended.run": {"$ne": record.id}}, {"ended.started": {"$lt": record.started}}]
+        with db.call():
+            if not db.runs.update_one(
+                lapsed, {"$set": {"status": "lost", "error": outcome.error}}
+            ).matched_count:
+                return False
+            db.locks.update_one({"_id": db.key(record.job), "v": FORMAT, "$or": unended}, [tally])
+            return db.runs.update_one(lapsed, {"$unset": {"aliveUntil": 1}}).modified_count == 1
+
+    def _holds(self, attempt: Attempt) -> Doc:
+        return {"_id": self._db.key(attempt.job), "lease.holder": attempt.id, "revoked": {"$ne": attempt.id}}
+
+    def _sweep(self, until: object) -> Doc:
+        """A row that is only a lease goes some time after its last use. A job's row never does."""
+        after = {"$toDate": {"$add": [until, max(self._db.settings.history, _GRACE)]}}
+        return {
+            "$cond": [
+                {"$in": ["$source", ["declared", "stored"]]},
+                "$$REMOVE",
+                {"$max": ["$expiresAt", after]},
+            ]
+        }
+
+    def _upsert(self, collection: Collection[Doc], key: str, pipeline: list[Doc]) -> Doc:
+        def update() -> Any:
+            return collection.find_one_and_update(
+                {"_id": key}, pipeline, {"call": 0}, upsert=True, return_document=ReturnDocument.AFTER
+            )
+
+        with self._db.call():
+            try:
+                return dict(update())
+            except DuplicateKeyError:  # Someone made the document at this moment, which decides nothing.
+                return dict(update())
+
+
+def _text(value: object) -> Doc:
+    return {"$literal": value}
+
+
+def _is(path: str, value: object) -> Doc:
+    return {"$eq": [path, _text(value)]}
+
+
+def _plus(path: str, amount: object) -> Doc:
+    return {"$add": [{"$ifNull": [path, 0]}, amount]}
+
+
+def _date(from_now: int) -> Doc:
+    return {"$add": ["$$NOW", from_now]}
+
+
+def _when(test: object, **values: object) -> list[Doc]:
+    """Stages that set all of the values, or none."""
+    chosen = {key: {"$cond": ["$_go", value, f"${key}"]} for key, value in values.items()}
+    return [{"$set": {"_go": test}}, {"$set": {**chosen, "_go": "$$REMOVE"}}]
+
+
+def _close(outcome: Outcome) -> Doc:
+    values = {
+        "status": outcome.status,
+        "duration": outcome.duration,
+        "error": outcome.error,
+        "reason": outcome.reason,
+    }
+    keep = _date((outcome.place_for or 0) + _GRACE)
+    return {
+        "$set": {key: "$$REMOVE" if value is None else _text(value) for key, value in values.items()}
+        | {key: {"$max": [f"${key}", keep]} for key in ("keep", "expiresAt")}
+        | {"ended": NOW, "aliveUntil": "$$REMOVE"}
+    }
+
+
+def _release(attempt: Attempt, outcome: Outcome | None, holder: str | None) -> list[Doc]:
+    """The holder's id is in the test, so a late release leaves the next holder alone."""
+    holds = _is("$lease.holder", holder or "")
+    queued = _is("$place.run", attempt.run)
+    place: object = {"$cond": [queued, "$$REMOVE", "$place"]}
+    if outcome is None or (outcome.status == "sent" and outcome.place_for is None):
+        place = "$place"
+    elif outcome.place_for is not None:
+        kept = {"run": _text(attempt.run), "until": {"$add": [NOW, outcome.place_for]}}
+        # A run that has lost its lease must not push a later run out of its place.
+        vacant = {"$lte": [{"$ifNull": ["$place.until", 0]}, NOW]}
+        place = {"$cond": [{"$or": [queued, vacant]}, kept, "$place"]}
+    lease = {"$cond": [holds, "$$REMOVE", "$lease"]}
+    return _when({"$or": [holds, queued]}, lease=lease, place=place, rev=new_rev(), wake=WAKE_IF_WAITING)
+
+
+def _tally(attempt: Attempt, started: int, at: object, outcome: Outcome) -> Doc:
+    run, tick = _text(attempt.run), _text(attempt.tick)
+    # `failed` remembers the runs that are counted, so that a repeat, or a lost run that ends after all,
+    # leaves the count right.
+    failed = {"$ifNull": ["$failed", []]}
+    counted = {"$in": [run, failed]}
+    if outcome.status in FAILURES:
+        values: Doc = {
+            "failed": {
+                "$cond": [
+                    counted,
+                    "$failed",
+                    {"$slice": [{"$concatArrays": [failed, [run]]}, -_FAILURES_KEPT]},
+                ]
+            },
+            "failCount": _plus("$failCount", {"$cond": [counted, 0, 1]}),
+        }
+    else:
+        values = {
+            "failed": {
+                "$cond": [
+                    counted,
+                    {"$filter": {"input": failed, "cond": {"$ne": ["$$this", run]}}},
+                    "$failed",
+                ]
+            },
+            "failCount": _plus("$failCount", {"$cond": [counted, -1, 0]}),
+        }
+    if outcome.status == "skipped":
+        values["skippedCount"] = _plus("$skippedCount", {"$cond": [_is("$skip.run", attempt.run), 0, 1]})
+        values["skip"] = {
+            "at": at,
+            "tick": tick,
+            "status": "skipped",
+            "reason": _text(outcome.reason),
+            "run": run,
+        }
+    elif outcome.status == "ok" or outcome.status in FAILURES:
+        ended = {"started": started, "at": at, "run": run, "status": outcome.status, "tick": tick}
+        values["ended"] = {
+            "$max": ["$ended", ended | {"duration": outcome.duration, "error": _text(outcome.error)}]
+        }
+    if outcome.status == "ok":
+        values["lastSuccess"] = at
+    return {"$set": values}
