@@ -1,0 +1,1 @@
+"""The beat side: the scheduler and its loop."""

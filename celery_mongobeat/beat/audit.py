@@ -1,0 +1,44 @@
+"""Walks a node's declared jobs, to define their rows, set their timers and bring back deleted ones."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+
+_SWEEP_SECONDS = 5.0
+_SWEEP_NAMES = 500
+
+
+class Audit:
+    """A full pass on request, as fast as the loop has room, and between passes a slow sweep."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._pass: Iterator[str] | None = iter(names)
+        self._again = False
+        self._sweep = cycle(names)
+        self._swept = time.monotonic()
+
+    @property
+    def running(self) -> bool:
+        return self._pass is not None
+
+    def request(self) -> None:
+        if self._pass is None:
+            self._pass = iter(self._names)
+        else:
+            self._again = True
+
+    def is_due(self) -> bool:
+        return bool(self._names) and (self.running or time.monotonic() - self._swept > _SWEEP_SECONDS)
+
+    def take(self, limit: int) -> list[str]:
+        if not self.is_due():
+            self._pass = None
+            return []
+        self._swept = time.monotonic()
+        if self._pass is None:
+            return list(islice(self._sweep, min(limit, _SWEEP_NAMES, len(self._names))))
+        names = list(islice(self._pass, limit))
+        if len(names) < limit:
+            self._pass, self._again = iter(self._names) if self._again else None, False
+        return names

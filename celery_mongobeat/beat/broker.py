@@ -1,0 +1,121 @@
+"""Beat's private connection to the broker.
+
+Celery's own producer blocks for minutes on a dead or frozen broker, and retries by itself. This one gives up
+within seconds, and a batch counts as sent only when the broker has answered for it.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+import pymongo
+
+from ..text import describe, mask, printable
+from .outage import Outage
+
+_TIMEOUT = 3.0
+_PAUSE = 0.5
+_TRANSPORT_OPTIONS: dict[str, dict[str, object]] = {
+    "redis": {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _TIMEOUT, "retry_on_timeout": False},
+    "amqp": {"confirm_publish": False},  # One commit for each batch takes the place of the confirms.
+}
+
+
+def broker_identity(app: Any) -> str:
+    """The broker's address, with no secret and no options."""
+    return mask(app.connection_for_write().as_uri()).partition("?")[0]
+
+
+class Broker:
+    def __init__(self, app: Any, node: str) -> None:
+        self._app = app
+        self._driver = app.connection_for_write().transport.driver_type
+        self._outage = Outage("The broker", node)
+        self._connection: Any = None
+        self._attempts = 0
+        self._not_before = 0.0
+        self.producer: Any = None
+
+    def ready(self) -> bool:
+        """Whether the broker answers now. Asking before a claim keeps most failures away from a publish."""
+        if time.monotonic() < self._not_before:
+            return False
+        if self._connection is not None:
+            try:
+                self._probe()
+                return True
+            except Exception:  # It may only have dropped an idle connection.
+                self.reset()
+        try:
+            self._connect()
+            self._probe()
+        except Exception as error:
+            self.reset()
+            self._attempts += 1
+            self._not_before = time.monotonic() + _PAUSE
+            self._outage.begin(f"The broker is unavailable: {printable(describe(error))}")
+            return False
+        self._outage.end()
+        return True
+
+    @property
+    def buffers(self) -> bool:
+        """Whether the messages of a batch reach the broker only at its end."""
+        return self._driver == "amqp" or bool(getattr(self.producer, "supports_batch_publish", False))
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """If this exits without an error, the broker has every message that was published inside."""
+        with ExitStack() as stack:
+            stack.enter_context(_no_result_tracking(self._app.backend))
+            if getattr(self.producer, "supports_batch_publish", False):
+                stack.enter_context(self.producer.batch())
+            yield
+            if self._driver == "amqp":
+                self.producer.channel.tx_commit()
+
+    def limit(self) -> AbstractContextManager[object]:
+        """A time limit for one call. Kombu's MongoDB transport has no option for it."""
+        return pymongo.timeout(_TIMEOUT) if self._driver == "mongodb" else nullcontext()
+
+    def reset(self) -> None:
+        connection, self._connection, self.producer = self._connection, None, None
+        if connection is not None:
+            with suppress(Exception), self.limit():
+                connection.collect(socket_timeout=_TIMEOUT)  # Unlike `close`, it awaits no reply.
+
+    def _connect(self) -> None:
+        options = {**_TRANSPORT_OPTIONS.get(self._driver, {}), "max_retries": 0}
+        connection = self._app.connection_for_write(connect_timeout=_TIMEOUT, transport_options=options)
+        if len(connection.alt) > 1:  # Failover URLs: each failure moves on to the next.
+            connection.switch(connection.alt[self._attempts % len(connection.alt)])
+        self._connection = connection
+        with self.limit():
+            connection.ensure_connection(max_retries=0)
+            if self._driver == "amqp" and (sock := getattr(connection.connection, "sock", None)):
+                sock.settimeout(_TIMEOUT)
+            channel = connection.default_channel
+            if self._driver == "amqp":
+                channel.tx_select()
+            self.producer = self._app.amqp.Producer(connection, auto_declare=False)
+
+    def _probe(self) -> None:
+        channel = self.producer.channel
+        with self.limit():
+            if self._driver == "amqp":
+                channel.tx_commit()
+            elif self._driver == "redis":
+                channel.client.ping()
+            elif self._driver == "mongodb":
+                channel.client.command("ping")
+
+
+@contextmanager
+def _no_result_tracking(backend: Any) -> Iterator[None]:
+    """Beat never reads a result, but a Redis backend would subscribe to each one, and block if it is down."""
+    backend.on_task_call = lambda producer, task_id: {}
+    try:
+        yield
+    finally:
+        del backend.on_task_call

@@ -1,0 +1,25 @@
+"""Logs an outage once, and its end once."""
+
+import time
+
+from ..log import fields, logger
+
+
+class Outage:
+    def __init__(self, server: str, node: str) -> None:
+        self._server, self._extra = server, fields(node=node)
+        self._since: float | None = None
+
+    @property
+    def active(self) -> bool:
+        return self._since is not None
+
+    def begin(self, cause: object) -> None:
+        if self._since is None:
+            self._since = time.monotonic()
+            logger.error("%s. No tick is claimed until it is back.", cause, extra=self._extra)
+
+    def end(self) -> None:
+        if self._since is not None:
+            seconds, self._since = time.monotonic() - self._since, None
+            logger.warning("%s is back after %.1f s.", self._server, seconds, extra=self._extra)

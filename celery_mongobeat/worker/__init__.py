@@ -1,0 +1,1 @@
+"""The worker side: the lease and the guard."""

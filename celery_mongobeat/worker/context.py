@@ -1,0 +1,71 @@
+"""What the code of a task is running inside: its tick, its leases, its app's store."""
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from celery._state import get_current_worker_task
+
+from ..message import EARLIER, Stamp, Tick, read_stamp
+from ..settings import load_settings
+from ..store import Store
+from .execution import Execution
+from .run import Run
+
+_TIMEOUT = 3.0
+_LONGEST_PUT_OFF = 30
+_ATTEMPTS_KEPT = 100
+
+#: The leases that this task holds, by name.
+held: ContextVar[Mapping[str, Run]] = ContextVar("mongobeat_held", default=MappingProxyType({}))
+#: The guard's record of this task.
+guarding: ContextVar[Execution | None] = ContextVar("mongobeat_guarding", default=None)
+#: Under `testing`: the tick to report. No lease then goes to MongoDB.
+pretended: ContextVar[Tick | None] = ContextVar("mongobeat_pretended", default=None)
+#: Under `testing`: the names of the leases that someone else is to seem to hold.
+pretended_taken: ContextVar[frozenset[str]] = ContextVar("mongobeat_pretended_taken", default=frozenset())
+
+_stores: WeakKeyDictionary[Any, Store] = WeakKeyDictionary()
+
+
+def current_tick() -> Tick | None:
+    """The tick that the running task was sent for, or None if no scheduler sent it. No I/O."""
+    if (tick := pretended.get()) is not None:
+        return tick
+    stamp = current_stamp()
+    return stamp.public() if stamp else None
+
+
+def current_stamp() -> Stamp | None:
+    task = get_current_worker_task()
+    return None if task is None else read_stamp(worker_request(task))
+
+
+def worker_request(task: Any) -> Any:
+    """The message's request. A task that calls itself, or has a `__call__`, pushes others on top."""
+    return next(
+        (each for each in reversed(task.request_stack.stack) if not each.called_directly), task.request
+    )
+
+
+def is_enabled(app: Any) -> bool:
+    return load_settings(app, need_url=False).enabled
+
+
+def store_for(app: Any) -> Store:
+    return _stores.get(app) or _stores.setdefault(app, Store(load_settings(app), _TIMEOUT))
+
+
+def put_off(task: Any, earlier: Sequence[str]) -> None:
+    """Publish the message again for later, without using up a retry.
+
+    It names the attempts that gave up, so that it may take over a mark or a lease that one of them wrote
+    without hearing back. A copy of the message cannot: the first to start writes an id of its own.
+    """
+    request = worker_request(task)
+    kept = earlier if len(earlier) <= _ATTEMPTS_KEPT else [*earlier[:10], *earlier[10 - _ATTEMPTS_KEPT :]]
+    signature = task.signature_from_request(request, countdown=min(1.5 ** (len(kept) - 1), _LONGEST_PUT_OFF))
+    signature.options["headers"] = {**(signature.options.get("headers") or {}), EARLIER: " ".join(kept)}
+    signature.apply_async()

@@ -1,0 +1,157 @@
+"""`lease()`: one holder at a time, across the cluster."""
+
+import secrets
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from celery import current_app
+from celery._state import get_current_task, get_current_worker_task
+
+from ..declared import read_schedule
+from ..errors import InvalidJob, LeaseHeld, StoreUnavailable
+from ..facts import Attempt, Outcome
+from ..jobs import Definition, check_name, checked, positive_duration
+from ..rows import Row
+from ..schedules import to_ms
+from ..settings import lease_length
+from ..store import Store
+from . import context
+from .execution import Execution, PutOff, worker_name
+from .run import Run
+
+Duration = float | timedelta | str
+
+
+class _Declarations(NamedTuple):
+    by_name: Mapping[str, Definition]
+    by_task: Mapping[str, str | None]  # None if several jobs run the task.
+
+
+_declarations: WeakKeyDictionary[Any, _Declarations] = WeakKeyDictionary()
+
+
+@contextmanager
+def lease(
+    name: str | None = None, *, seconds: Duration | None = None, max_hold: Duration | None = None
+) -> Iterator[Run]:
+    """Hold a lease for the length of the block, and record how the block ends.
+
+    `name` defaults to the job that sent the task; for a task called by hand, to the one declared job that
+    runs it, else the task's name. `seconds` and `max_hold` default to the job's options.
+
+    Raises `LeaseHeld` if someone else holds it, and `StoreUnavailable` if MongoDB does not say.
+    Inside a block that holds the same lease, it gives the same run.
+    """
+    task = get_current_task()
+    app = task.app if task is not None else current_app._get_current_object()
+    name = _default_name(task, app) if name is None else check_name(name)
+    length = None if seconds is None else checked(name, "seconds", lease_length, seconds)
+    limit = None if max_hold is None else checked(name, "max_hold", positive_duration, max_hold)
+    if name in context.pretended_taken.get():
+        raise LeaseHeld(f"the lease {name!r} is held")
+    if (run := context.held.get().get(name)) is not None:
+        yield run
+    elif (tick := context.pretended.get()) is not None:
+        with holding(Run(name, 1, to_ms(tick.scheduled_at))) as run:
+            yield run
+    else:
+        with _acquired(app, name, length, limit) as run, holding(run):
+            yield run
+
+
+@contextmanager
+def holding(run: Run) -> Iterator[Run]:
+    token = context.held.set({**context.held.get(), run.name: run})
+    try:
+        yield run
+    finally:
+        context.held.reset(token)
+
+
+def refusal(row: Row) -> str:
+    return f"the lease {row.name!r} is held by {row.lease.worker if row.lease else 'another run'}"
+
+
+@contextmanager
+def _acquired(app: Any, name: str, length: int | None, limit: int | None) -> Iterator[Run]:
+    store = context.store_for(app)
+    declared = _declared(app, store).by_name.get(name)
+    default = (declared and declared.lease) or store.connection.settings.lease
+    execution = Execution(store, _attempt(name), default)
+    guard = context.guarding.get()
+    guard = guard if guard is not None and guard.attempt.job == name else None
+    try:
+        row = _acquire(execution, length, limit or (declared.max_hold if declared else None))
+        if execution.run is None and row.lease and row.lease.run == execution.attempt.run:
+            # A retry, or a redelivery, that came before its own run's last attempt let go.
+            stamp = context.current_stamp()
+            earlier = [*(stamp.earlier if stamp else ()), (guard or execution).attempt.id]
+            context.put_off(get_current_worker_task(), earlier)
+            raise PutOff(refusal(row))
+        if guard is None:
+            execution.mark(once=False)
+    except StoreUnavailable:
+        execution.finish(None)  # In case it was acquired, and only the reply was lost.
+        raise
+    if execution.run is None:
+        execution.finish(Outcome("skipped", reason=refusal(row)))
+        raise LeaseHeld(refusal(row))
+    execution.begin()
+    try:
+        yield execution.run
+    except BaseException as error:
+        _end(execution, guard, error)
+        raise
+    _end(execution, guard, None)
+
+
+def _acquire(execution: Execution, length: int | None, limit: int | None) -> Row:
+    try:
+        return execution.acquire(length, limit)
+    except StoreUnavailable:  # Once more, under the same holder id, which finds a lease whose reply was lost.
+        return execution.acquire(length, limit)
+
+
+def _end(execution: Execution, guard: Execution | None, error: BaseException | None) -> None:
+    if guard is not None and execution.run is not None and execution.run.aborted:
+        guard.inner = execution.run
+    execution.end(None, error, keeps_place=False)
+
+
+def _attempt(name: str) -> Attempt:
+    task, stamp = get_current_worker_task(), context.current_stamp()
+    request = None if task is None else context.worker_request(task)
+    task_id = request.id if request else None
+    if stamp is not None and stamp.job == name:
+        run = stamp.run
+    elif request is not None and not request.is_eager:
+        # The same through the task's retries and redeliveries.
+        run = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{name}:{stamp.run if stamp else task_id}"))
+    else:
+        run = str(uuid.uuid4())
+    tick, trigger = (stamp.tick, stamp.trigger) if stamp else (None, "manual")
+    retries = request.retries if request else 0
+    return Attempt(secrets.token_hex(6), name, run, tick, trigger, task_id, retries, worker_name(request))
+
+
+def _default_name(task: Any, app: Any) -> str:
+    if (tick := context.current_tick()) is not None:
+        return tick.job
+    if task is None:
+        raise InvalidJob("lease() needs a name when it is used outside a task")
+    return _declared(app, context.store_for(app)).by_task.get(task.name) or str(task.name)
+
+
+def _declared(app: Any, store: Store) -> _Declarations:
+    if app not in _declarations:
+        jobs = read_schedule(app.conf.beat_schedule or {}, store.connection.settings.timezone, guarded=True)
+        by_name = {name: job.definition for name, job in jobs.items() if job.definition}
+        by_task: dict[str, str | None] = {}
+        for name, definition in by_name.items():
+            by_task[definition.task] = None if definition.task in by_task else name
+        _declarations[app] = _Declarations(by_name, by_task)
+    return _declarations[app]

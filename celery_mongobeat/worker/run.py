@@ -1,0 +1,87 @@
+"""What a task sees of its lease."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from ..errors import LeaseLost
+from ..log import fields, logger
+from ..schedules import from_ms
+
+
+def uptime() -> float:
+    """A monotonic clock that, where there is one, also counts the time that the machine was suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
+
+
+class Run:
+    """A held lease. `aborted` turns true before anyone else can acquire it, and then stays true."""
+
+    #: The name of the lease.
+    name: str
+    #: Greater for every later holder. Pass it to any system that must refuse a stale one.
+    token: int
+    #: The tick that the task was sent for, or None if it was called by hand.
+    scheduled_at: datetime | None
+    #: A logger whose records carry `job` and `tick`.
+    log: "logging.LoggerAdapter[logging.Logger]"
+
+    def __init__(
+        self,
+        name: str,
+        token: int,
+        tick: int | None,
+        *,
+        expires: float = float("inf"),
+        limit: float = float("inf"),
+        on_abort: Callable[[str], None] = lambda reason: None,
+    ) -> None:
+        self.name, self.token = name, token
+        self.scheduled_at = None if tick is None else from_ms(tick)
+        self.log = logging.LoggerAdapter(logger.getChild("run"), fields(name, tick))
+        self._expires, self._limit, self._on_abort = expires, limit, on_abort
+        self._reason: str | None = None
+        self._event = threading.Event()
+        self._lock = threading.RLock()
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the run must stop. It needs neither MongoDB nor a turn of the heartbeat's thread."""
+        with self._lock:
+            now = uptime()
+            late = self._reason is None and now >= min(self._expires, self._limit)
+        if late:
+            self._abort(
+                "it reached max_hold" if now >= self._limit else "the lease could not be renewed in time"
+            )
+        return self._reason is not None
+
+    def check(self) -> None:
+        """Raise `LeaseLost` if the run is aborted."""
+        if self.aborted:
+            raise self._error()
+
+    def wait(self, seconds: float) -> bool:
+        """Sleep, but no longer than until the run is aborted. Returns `aborted`."""
+        end = uptime() + seconds
+        while not self.aborted and (now := uptime()) < end:
+            self._event.wait(min(end, self._expires, self._limit, now + 60) - now)
+        return self.aborted
+
+    def _error(self) -> LeaseLost:
+        return LeaseLost(f"the lease {self.name!r} is lost: {self._reason}")
+
+    def _extend(self, expires: float) -> None:
+        """Only while the old deadline holds: someone may have seen it pass."""
+        with self._lock:
+            if uptime() < self._expires:
+                self._expires = expires
+
+    def _abort(self, reason: str) -> None:
+        with self._lock:
+            first, self._reason = self._reason is None, self._reason or reason
+        if first:
+            self._event.set()
+            self._on_abort(reason)
