@@ -1,1 +1,78 @@
 """A Celery beat scheduler that runs on every node and sends each tick once."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from .errors import (
+    ConfigError,
+    InvalidJob,
+    JobExists,
+    JobNotFound,
+    LeaseHeld,
+    LeaseLost,
+    MongobeatError,
+    StoreUnavailable,
+)
+
+if _TYPE_CHECKING:
+    from . import signals, testing
+    from .beat.scheduler import Scheduler
+    from .client import Client
+    from .message import Tick
+    from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PendingSend, RegisterResult, RunNowResult
+    from .worker.context import current_tick
+    from .worker.install import install
+    from .worker.lease import lease
+    from .worker.run import Run
+
+# Every `celery` command imports this package, for its entry point. So the rest loads on first use.
+_HOMES = {
+    "Scheduler": "beat.scheduler",
+    "Client": "client",
+    "Tick": "message",
+    "current_tick": "worker.context",
+    "install": "worker.install",
+    "lease": "worker.lease",
+    "Run": "worker.run",
+    **dict.fromkeys(
+        ("HistoryEntry", "JobInfo", "LeaseInfo", "NodeInfo", "PendingSend", "RegisterResult", "RunNowResult"),
+        "reports",
+    ),
+}
+
+__all__ = [
+    "Client",
+    "ConfigError",
+    "HistoryEntry",
+    "InvalidJob",
+    "JobExists",
+    "JobInfo",
+    "JobNotFound",
+    "LeaseHeld",
+    "LeaseInfo",
+    "LeaseLost",
+    "MongobeatError",
+    "NodeInfo",
+    "PendingSend",
+    "RegisterResult",
+    "Run",
+    "RunNowResult",
+    "Scheduler",
+    "StoreUnavailable",
+    "Tick",
+    "current_tick",
+    "install",
+    "lease",
+    "signals",
+    "testing",
+]
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("signals", "testing", "web"):
+            return _import_module(f".{name}", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+        return value

@@ -1,0 +1,139 @@
+"""What `Client` returns. Times are aware datetimes in UTC."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseInfo:
+    """A lease that is held."""
+
+    worker: str
+    token: int
+    acquired_at: datetime
+    expires_at: datetime
+    #: The holder has been told to abort.
+    aborting: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PendingSend:
+    """A tick that is claimed or requested, and not yet known to have reached the broker."""
+
+    tick: datetime
+    trigger: str
+    #: The node that owns it, if one does.
+    node: str | None
+    #: How many ticks follow from `tick` on, for a backlog or a backfill.
+    count: int
+    #: Why its last publish failed.
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobInfo:
+    name: str
+    task: str | None
+    #: "declared" or "stored"; "lease" for a name that only `lease()` has used.
+    source: str
+    #: active, paused, overdue, orphaned, finished or invalid.
+    state: str
+    #: Why it is invalid.
+    error: str | None
+    schedule: str | None
+    timezone: str | None
+    #: These three are None for a declared job, whose arguments are never stored.
+    args: list[Any] | None = field(repr=False)
+    kwargs: dict[str, Any] | None = field(repr=False)
+    options: dict[str, Any] | None = field(repr=False)
+    overlap: str
+    catchup: str
+    lease_seconds: float
+    max_hold: timedelta | None
+    deadline: timedelta | None
+    jitter: timedelta | None
+    start_at: datetime | None
+    end_at: datetime | None
+    #: The node that defines a declared job.
+    definer: str | None
+    next_run: datetime | None
+    #: The tick of the last run; its start, if it was called by hand.
+    last_run: datetime | None
+    #: None, sent, unconfirmed, running, ok, error, aborted or lost.
+    last_status: str | None
+    last_sent_at: datetime | None
+    last_duration_ms: int | None
+    last_error: str | None
+    last_success: datetime | None
+    #: The last tick that was skipped or missed.
+    last_skip: datetime | None
+    last_skip_reason: str | None
+    run_count: int
+    fail_count: int
+    skipped_count: int
+    missed_count: int
+    lease: LeaseInfo | None
+    pending: tuple[PendingSend, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeInfo:
+    """A live beat process."""
+
+    id: str
+    host: str
+    started_at: datetime
+    seen_at: datetime
+    #: How far its host's clock is ahead of MongoDB's.
+    clock_skew_ms: int
+    version: str
+    app: str
+    broker: str
+    #: Whether its app calls `install`.
+    installed: bool
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryEntry:
+    """A run, a span of ticks that were not sent, or a change to the job."""
+
+    job: str
+    #: When it was claimed, or when the change was made.
+    at: datetime
+    #: A run: sent, unconfirmed, running, retrying, ok, error, aborted or lost. Ticks: skipped or missed.
+    #: A change: paused, resumed, changed, released or unregistered.
+    status: str
+    #: For a span, its last tick. It has `count` ticks from `first_tick` on.
+    tick: datetime | None
+    first_tick: datetime | None
+    count: int
+    trigger: str | None
+    task_id: str | None
+    node: str | None
+    worker: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    duration_ms: int | None
+    retries: int
+    error: str | None
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunNowResult:
+    #: Whether the run was requested. If not, `reason` is "locked".
+    acquired: bool
+    reason: str | None
+    task_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegisterResult:
+    created: int
+    replaced: int
+    unchanged: int
+    #: The error for each name that was refused. An entry without a usable name goes by "#" and its position.
+    failures: Mapping[str, Exception]

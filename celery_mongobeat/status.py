@@ -1,0 +1,106 @@
+"""The warnings of status, and the JSON that the commands and the HTTP routes share."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from kombu.utils import json as kombu_json
+
+from .reports import JobInfo, NodeInfo
+from .schedules import format_duration, iso, to_ms
+
+MAX_SKEW_MS = 2000
+
+_SUMMARY = [
+    "name",
+    "task",
+    "source",
+    "state",
+    "schedule",
+    "timezone",
+    "lease_seconds",
+    "next_run",
+    "last_run",
+    "last_status",
+    "last_duration_ms",
+    "last_error",
+    "last_success",
+    "run_count",
+    "fail_count",
+    "skipped_count",
+    "missed_count",
+]
+_NODE = ["id", "started_at", "seen_at", "clock_skew_ms", "version"]
+
+
+def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
+    if not nodes:
+        return ["No node is live, so nothing is sent. Start celery beat -S celery_mongobeat.Scheduler."]
+    warnings = []
+    for node in nodes:
+        if abs(node.clock_skew_ms) > MAX_SKEW_MS:
+            way = "ahead of" if node.clock_skew_ms > 0 else "behind"
+            off = format_duration(round(abs(node.clock_skew_ms), -3))
+            warnings.append(f"The clock of node {node.id} is {off} {way} MongoDB's.")
+    for what, values in (
+        ("apps", {node.app for node in nodes}),
+        ("brokers", {node.broker for node in nodes}),
+    ):
+        if len(values) > 1:
+            warnings.append(
+                f"Nodes in this namespace have different {what}: {', '.join(sorted(values))}. "
+                "Give each app its own mongobeat_namespace."
+            )
+    if len({node.installed for node in nodes}) > 1:
+        warnings.append("Only some nodes have install(app).")
+    return warnings + list(dict.fromkeys(warning for node in nodes for warning in node.warnings))
+
+
+def job_warnings(jobs: Sequence[JobInfo], now: datetime) -> list[str]:
+    ahead = [
+        job
+        for job in jobs
+        if job.last_sent_at and job.last_sent_at > now + timedelta(milliseconds=MAX_SKEW_MS)
+    ]
+    if not ahead:
+        return []
+    return [
+        f"MongoDB's clock has stepped back: job {ahead[0].name!r} was last sent in its future, and waits."
+    ]
+
+
+def status_document(
+    jobs: Sequence[JobInfo], nodes: Sequence[NodeInfo], warnings: Sequence[str], next_after: str | None
+) -> dict[str, Any]:
+    """`nextAfter` is there only if the list is cut."""
+    document: dict[str, Any] = {
+        "jobs": [to_json(job, _SUMMARY) for job in jobs],
+        "nodes": [to_json(node, _NODE) for node in nodes],
+        "warnings": list(warnings),
+    }
+    return document if next_after is None else {**document, "nextAfter": next_after}
+
+
+def to_json(report: Any, fields: Sequence[str] | None = None) -> dict[str, Any]:
+    """Any of the client's results, with keys in camel case, times in ISO 8601 and durations in seconds."""
+    names = fields or [field.name for field in dataclasses.fields(report)]
+    return {_camel(name): _plain(name, getattr(report, name)) for name in names}
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name in ("args", "kwargs", "options"):
+        return json.loads(kombu_json.dumps(value))
+    if isinstance(value, datetime):
+        return iso(to_ms(value))
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, tuple):
+        return [_plain("", each) for each in value]
+    return to_json(value) if dataclasses.is_dataclass(value) else value

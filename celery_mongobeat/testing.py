@@ -1,0 +1,81 @@
+"""Test scheduled tasks with no MongoDB, broker or worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from celery.beat import BeatLazyFunc
+
+from .declared import is_guarded, read_schedule
+from .errors import InvalidJob, JobNotFound
+from .jobs import check_name, checked, instant, invalid, suggestion
+from .message import Tick, write_stamp
+from .rows import Item, item_id, run_id
+from .schedules import from_ms, to_ms
+from .settings import load_settings
+from .worker import context
+from .worker.lease import holding
+from .worker.run import Run
+
+__all__ = ["FakeRun", "fake_run", "tick_once"]
+
+
+class FakeRun(Run):
+    """A run whose lease a test can take away."""
+
+    def abort(self) -> None:
+        self._abort("the test aborted it")
+
+
+@contextmanager
+def fake_run(name: str, at: datetime | None = None, held: bool = False) -> Iterator[FakeRun]:
+    """Inside, code runs as if job `name` had sent it for the tick `at`, which defaults to now.
+
+    `lease()` gives the run that this yields. With `held`, it raises `LeaseHeld` instead.
+    """
+    tick = checked(check_name(name), "at", instant, at or datetime.now(UTC), "UTC")
+    pretended = context.pretended.set(Tick(name, from_ms(tick), "schedule"))
+    taken = context.pretended_taken.set(frozenset([name] if held else []))
+    try:
+        run = FakeRun(name, 1, tick)
+        with holding(run):
+            yield run
+    finally:
+        context.pretended_taken.reset(taken)
+        context.pretended.reset(pretended)
+
+
+def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
+    """Run a declared job's task here, as for the tick `at`. Returns its result, or raises its error."""
+    app.loader.import_default_modules()
+    app.finalize()
+    settings = load_settings(app, need_url=False)
+    jobs = read_schedule(app.conf.beat_schedule or {}, settings.timezone, guarded=is_guarded(app))
+    if name not in jobs:
+        raise JobNotFound(f"beat_schedule has no job {name!r}{suggestion(name, jobs)}")
+    job = jobs[name]
+    if job.definition is None:
+        raise InvalidJob(job.error)
+    if (task := app.tasks.get(job.definition.task)) is None:
+        raise invalid(name, "task", f"the app has no task {job.definition.task!r}")
+    args, kwargs, options = job.call
+    with fake_run(name, at) as run:
+        tick = to_ms(run.scheduled_at or datetime.now(UTC))
+        item = Item(item_id(tick), "send", tick, tick)
+        run_uuid = run_id(settings.namespace, name, item.id)
+        headers = {**(options.get("headers") or {}), **write_stamp(name, item, run_uuid, job.definition)}
+        result = task.apply(
+            [_evaluated(value) for value in args],
+            {key: _evaluated(value) for key, value in kwargs.items()},
+            task_id=job.definition.task_id or run_uuid,
+            headers=headers,
+            throw=False,  # With True, Celery raises Retry and does not retry.
+        )
+    if isinstance(result.result, BaseException) and not result.successful():
+        raise result.result
+    return result.result
+
+
+def _evaluated(value: Any) -> Any:
+    return value() if isinstance(value, BeatLazyFunc) else value
