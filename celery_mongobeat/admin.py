@@ -6,15 +6,15 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from . import edits
+from .arrivals import Arrival
 from .client import BULK, Client, tick_range
-from .declared import Declared
-from .errors import JobExists, MongobeatError
+from .errors import MongobeatError
 from .jobs import Definition
 from .reader import make_filter, moment
-from .registration import Edit, Registration, edit_rows
+from .registration import edit_rows
 from .reporting import node_info
 from .reports import JobInfo, NodeInfo
-from .rows import FOREVER, Row
+from .rows import FOREVER
 from .schedules import from_ms
 from .settings import Settings
 from .status import cluster_warnings, job_warnings
@@ -107,39 +107,6 @@ class Admin(Client):
                 else:
                     yield Stored(row.name, row.definition, row.call, row.paused, row.anchor, row.mark)
 
-    def restore(
-        self, jobs: Sequence[tuple[Registration, int | None]], *, dry_run: bool = False
-    ) -> list[str | MongobeatError]:
-        """Store up to a thousand or so jobs from elsewhere, each with its anchor if that is not its last run.
-
-        Unlike `register`, it also brings the last run of an existing job up to date, so an import can be
-        repeated at the cut-over. Says of each whether it was created, replaced or unchanged.
-        """
-        return self._store_jobs([(job.name, _restorer(job, anchor)) for job, anchor in jobs], dry_run=dry_run)
-
-    def adopt(
-        self, jobs: Sequence[tuple[str, Declared, int]], *, dry_run: bool = False
-    ) -> list[str | MongobeatError]:
-        """Give declared jobs their last run from another scheduler, whether or not a node has seen them."""
-        return self._store_jobs(
-            [(name, _adopter(job, last_run)) for name, job, last_run in jobs], dry_run=dry_run
-        )
-
-
-def _restorer(job: Registration, anchor: int | None) -> Edit:
-    def edit(row: Row, now: int) -> Row:
-        row = job.apply(row, now)
-        return row if job.last_run is None else edits.carry_over(row, job.last_run, now, anchor)
-
-    return edit
-
-
-def _adopter(job: Declared, last_run: int) -> Edit:
-    def edit(row: Row, now: int) -> Row:
-        if row.source == "stored":
-            raise JobExists(f"job {row.name!r} is both stored and declared: unregister the stored one")
-        if row.source != "declared":
-            row = edits.declare(row, job.definition, job.error, "", now, last_run)
-        return edits.carry_over(row, last_run, now)
-
-    return edit
+    def take(self, arrivals: Sequence[Arrival], *, dry_run: bool = False) -> list[str | MongobeatError]:
+        """Import a thousand or so jobs. Says of each whether it was created, replaced or unchanged."""
+        return self._store_jobs([(each.name, each.apply) for each in arrivals], dry_run=dry_run)

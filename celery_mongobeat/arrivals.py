@@ -1,0 +1,109 @@
+"""How an import changes a job's row, so that it neither repeats nor drops a tick. No I/O."""
+
+from typing import NamedTuple
+
+from . import edits
+from .calls import same_call
+from .errors import JobExists
+from .jobs import Definition, invalid
+from .owed import Owed
+from .plan import with_times
+from .registration import Registration
+from .rows import Row
+from .schedules import iso
+
+#: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
+#: its tick would go out again here. One that is further ahead would silence the job, so it is a mistake.
+MAX_AHEAD = 600_000
+
+
+class StoredArrival(NamedTuple):
+    """A job to store. Its `last_run` says where it starts if it is new and has no `last_tick`."""
+
+    job: Registration
+    last_tick: int | None = None  # The source has dealt with every tick up to here.
+    anchor: int | None = None  # Where the grid of a Celery interval starts, if not at the last tick.
+    #: From another scheduler, which may have changed the job without running it since an earlier import.
+    foreign: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    def apply(self, row: Row, now: int) -> Row:
+        job, last = self.job, self.last_tick
+        if last is not None:
+            _check_not_ahead(job.name, last, now)
+        if row.source != "stored":
+            new = (job if last is None else job._replace(last_run=last)).apply(row, now)
+            if last is not None:  # A tombstone's watermark stays.
+                new = new._replace(mark=max(new.mark, last), anchor=last, claimed=True)
+            return with_times(new if self.anchor is None else new._replace(anchor=self.anchor), now)
+        differences = self._differences(row)
+        if differences and not job.replace:
+            raise JobExists(
+                f"job {job.name!r} exists, and the import would change its {differences}: pass --replace"
+            )
+        if last is not None and (_is_news(row, last) or (self.foreign and last == row.mark)):
+            if differences:
+                # The source has been running the job, so the ticks of our outdated copy were never owed.
+                requests = tuple(span for span in row.backlog if span.trigger != "schedule")
+                row = row._replace(
+                    definition=job.definition, call=job.call, paused=job.paused, backlog=requests, error=None
+                )
+                row = with_times(row, now)
+            return _moved(row, last, last if self.anchor is None else self.anchor, now)
+        return (edits.pause if job.paused else edits.resume)(job.apply(row, now), now)
+
+    def _differences(self, row: Row) -> str:
+        job, parts = self.job, []
+        if row.definition is not None and row.definition != job.definition:
+            parts.append(edits.difference(row.definition, job.definition))
+        if not same_call(row.call, job.call):
+            parts.append("arguments")
+        if row.paused != job.paused:
+            parts.append("pause")
+        return ", ".join(parts)
+
+
+class DeclaredArrival(NamedTuple):
+    """The last run of a job that the app declares, whether or not a node has seen it yet."""
+
+    name: str
+    definition: Definition
+    last_tick: int
+
+    def apply(self, row: Row, now: int) -> Row:
+        _check_not_ahead(self.name, self.last_tick, now)
+        if row.source == "stored":
+            raise JobExists(f"job {self.name!r} is both stored and declared: unregister the stored one")
+        if row.source != "declared" or row.definition is None:
+            # No node has an empty roster, so the first one to start becomes the definer.
+            row = edits.declare(row, self.definition, None, "", now, self.last_tick)
+            return with_times(row._replace(mark=max(row.mark, self.last_tick), claimed=True), now)
+        return _moved(row, self.last_tick, self.last_tick, now) if _is_news(row, self.last_tick) else row
+
+
+Arrival = StoredArrival | DeclaredArrival
+
+
+def _is_news(row: Row, last_tick: int) -> bool:
+    """A watermark moves back only while it is no more than the moment at which the job was first seen."""
+    return last_tick > row.mark or (last_tick < row.mark == row.anchor and not row.claimed)
+
+
+def _moved(row: Row, mark: int, anchor: int, now: int) -> Row:
+    if row.definition is None or (row.mark, row.anchor) == (mark, anchor):
+        return row
+    owed = Owed(row, row.definition)
+    owed.drop(mark)
+    backlog = (*owed.aside, *(span for span in row.backlog if span.trigger != "schedule"))
+    # `claimed`, so that an older import cannot undo this one.
+    return with_times(row._replace(mark=mark, anchor=anchor, claimed=True, hold=0, backlog=backlog), now)
+
+
+def _check_not_ahead(name: str, last_tick: int, now: int) -> None:
+    if last_tick > now + MAX_AHEAD:
+        raise invalid(
+            name, "last run", f"{iso(last_tick)} is in the future: check the source's clock and time zone"
+        )

@@ -1,0 +1,173 @@
+"""`export` and `import`."""
+
+import io
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from ..arrivals import DeclaredArrival, StoredArrival
+from ..errors import MongobeatError, StoreUnavailable
+from ..importers import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
+from ..importers.loading import Item, Outcome, load
+from ..jobs import suggestion
+from ..schedules import iso
+from .common import REFUSED, UNREACHABLE, USAGE, Failure, Target, counted, note, plural, say, with_target
+
+_SCHEDULERS = {
+    "redbeat": from_redbeat.read,
+    "django-celery-beat": from_django.read,
+    "celerybeat-mongo": from_celerybeat_mongo.read,
+}
+_SOURCES = (*_SCHEDULERS, "shelve")
+_KINDS = ("created", "updated", "unchanged", "left out", "failed")
+
+
+@click.command()
+@click.argument("file", default="-", type=click.Path(dir_okay=False, readable=False, allow_dash=True))
+@click.option("--prefix", help="Only the jobs whose names start with this.")
+@with_target
+def export(target: Target, file: str, prefix: str | None) -> None:
+    """Write the stored jobs as JSON Lines.
+
+    To FILE, or else to standard output. Each line has a job's definition, arguments, pause and last tick.
+    Declared jobs are left out, since your code holds them.
+
+    \b
+    Example:
+      celery mongobeat export jobs.jsonl
+    """
+    written = failed = 0
+    jobs = target.admin.export(prefix)
+    with _output(file) as output:
+        for job in counted(jobs, "Exporting"):
+            if isinstance(job, MongobeatError):
+                note(f"Not exported: {job}")
+                failed += 1
+            else:
+                output.write(jsonl.write_line(job).encode() + b"\n")
+                written += 1
+    note(f"Exported {plural(written, 'job')} from namespace {target.admin.settings.namespace!r}.")
+    if failed:
+        target.ctx.exit(REFUSED)
+
+
+@click.command("import")
+@click.argument("source")
+@click.argument("file", required=False)
+@click.option("--dry-run", is_flag=True, help="List what would happen, and write nothing.")
+@click.option("--replace", is_flag=True, help="Overwrite stored jobs whose definition or pause differs.")
+@with_target
+def import_(target: Target, source: str, file: str | None, dry_run: bool, replace: bool) -> None:
+    """Take jobs from an export or another scheduler.
+
+    \b
+    SOURCE is one of:
+      FILE                A file from `export`, or - for standard input.
+      redbeat             RedBeat's entries in Redis.
+      django-celery-beat  Its periodic tasks in Django's database.
+      celerybeat-mongo    Its collection in MongoDB.
+      shelve FILE         Stock beat's schedule file. It is a pickle, and reading
+                          it can run any code: use only a file that you trust.
+
+    A scheduler needs -A, and is found through the app's settings. The source is only read, and an import can
+    be repeated. A job that the app declares gets only its last run. What cannot be taken is listed with the
+    reason, the rest is taken, and the exit code is 1.
+
+    \b
+    Example:
+      celery -A proj mongobeat import redbeat --dry-run
+    """
+    kind = source.strip().lower().replace("_", "-")
+    if (kind == "shelve") != (file is not None):
+        raise click.UsageError("name the file: import shelve FILE" if file is None else "give one SOURCE")
+    total = None
+    if kind in _SOURCES:
+        items, total = _scheduler_items(target, kind, file, replace)
+    else:
+        items = jsonl.read_lines(_input(target, source), target.admin.settings.timezone, replace=replace)
+    counts = _report(counted(load(target.admin, items, dry_run=dry_run), "Importing", total), dry_run)
+    say(("Dry run, nothing written: " if dry_run else "") + _summary(counts) + ".")
+    if counts["failed"]:
+        target.ctx.exit(REFUSED)
+
+
+def _scheduler_items(
+    target: Target, kind: str, file: str | None, replace: bool
+) -> tuple[Iterable[Item], int]:
+    app = target.own_app()
+    declared = entries.load_declared(app, target.admin.settings.timezone)
+    now = target.admin.now()
+    if file is not None:
+        note(f"{file} is a pickle, and is trusted as your code is.")
+    source = _SCHEDULERS[kind](app, now) if file is None else from_shelve.read(file)
+    note(f"Found {source.total:,} {'entry' if source.total == 1 else 'entries'} in {source.description}")
+    if source.warning:
+        note(f"Warning: {source.warning}")
+    return entries.convert(source, app, declared, now, replace=replace), source.total
+
+
+def _report(outcomes: Iterable[Outcome], dry_run: bool) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    try:
+        for kind, item, message in outcomes:
+            counts[kind] += 1
+            if message:
+                note(message)
+            if dry_run and kind != "failed" and isinstance(item.content, StoredArrival | DeclaredArrival):
+                say(f"{kind:<9}  {item.content.name}  ({_described(item.content)})")
+    except (StoreUnavailable, entries.SourceError, OSError) as error:
+        if counts and not dry_run:
+            note(f"Stopped after {_summary(counts)}. It is safe to run the import again.")
+        raise Failure(str(error), UNREACHABLE if isinstance(error, StoreUnavailable) else REFUSED) from None
+    return counts
+
+
+def _summary(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if counts[kind]) or "0 jobs"
+
+
+def _described(arrival: StoredArrival | DeclaredArrival) -> str:
+    if isinstance(arrival, DeclaredArrival):
+        return f"declared, last run {iso(arrival.last_tick)}"
+    ticks, zone = arrival.job.definition.ticks, arrival.job.definition.timezone
+    return (
+        ticks.text + (f" in {zone}" if ticks.uses_zone else "") + (", paused" if arrival.job.paused else "")
+    )
+
+
+def _input(target: Target, path: str) -> io.BufferedReader:
+    try:
+        file: Any = target.ctx.with_resource(click.open_file(path, "rb"))
+    except OSError as error:
+        raise Failure(f"cannot read {path!r}: {error.strerror}{suggestion(path, _SOURCES)}", USAGE) from None
+    return io.BufferedReader(file)
+
+
+@contextmanager
+def _output(path: str) -> Iterator[IO[bytes]]:
+    """A file gets the whole export or stays as it was, so a failure never costs the last good one."""
+    try:
+        if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+            with click.open_file(path, "wb") as stream:
+                yield stream
+                stream.flush()
+            return
+        final = Path(path).resolve()
+        with tempfile.TemporaryDirectory(dir=final.parent, prefix=".export-") as folder:
+            draft = Path(folder, final.name)
+            draft.touch(0o600)  # Arguments may be secrets.
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(final)
+    except BrokenPipeError:
+        raise  # As under `| head`: click ends quietly.
+    except OSError as error:
+        raise Failure(f"cannot write {path!r}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Jobs from an export, or from another scheduler. A source is only ever read."""
