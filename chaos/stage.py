@@ -1,0 +1,180 @@
+"""The cluster of a run: start it, put it through the faults, let it drain, and gather the evidence."""
+
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from threading import Event
+from typing import Self
+
+from celery_mongobeat import Client, StoreUnavailable
+from chaos import faults
+from chaos.broker import Broker
+from chaos.evidence import Entry, Evidence, Fault, read_journal
+from chaos.faults import NODES, WORKERS, Planned
+from chaos.jobs import Window, jobs_for, to_ms
+from harness import Cluster, Process, ReplicaSet, wait_for
+
+_SKEWS = (90, -45, 0.7)
+_POOLS = (("prefork", 6), ("threads", 16))
+_LEAD_MS = 4000  # From fixing the window to its first tick.
+_PATIENCE_SECONDS = 120
+_HISTORY_LIMIT = 100_000
+
+
+class Stage:
+    def __init__(self, rate: float, say: Callable[[str], None]) -> None:
+        self.jobs = jobs_for(rate)
+        self.faults: list[Fault] = []
+        self._rate, self._say = rate, say
+        self._processes: dict[str, Process] = {}
+        self._drained = False
+        self._evidence: Evidence | None = None
+        self._ending = Event()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._mongodb = stack.enter_context(ReplicaSet())
+            self._broker = stack.enter_context(Broker())
+            url = self._mongodb.database_url("chaos")
+            self._client = stack.enter_context(Client(url=url, timeout=30))
+            env = {"MONGOBEAT_URL": url, "CELERY_BROKER_URL": self._broker.url}
+            self._cluster = stack.enter_context(Cluster(env))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stack.close()
+
+    def start(self, seconds: float) -> None:
+        """Start the nodes and workers, with jobs that tick for this long."""
+        cluster, window_file = self._cluster, self._cluster.folder / "window.json"
+        cluster.env.update(CHAOS_RATE=str(self._rate), CHAOS_WINDOW=str(window_file))
+        for name, skew in zip(NODES, _SKEWS, strict=True):
+            self._processes[name] = cluster.beat(name=name, app="chaos.app", skew=skew)
+        for name, (pool, size) in zip(WORKERS, _POOLS, strict=True):
+            self._processes[name] = cluster.worker(
+                name=name, app="chaos.app", pool=pool, concurrency=size, wait=False
+            )
+        for name, process in self._processes.items():
+            process.wait_until(lambda name=name: cluster.records(process=name), 180, "its imports")
+
+        origin = int(time.time() * 1000)
+        self.window = Window(origin, origin + _LEAD_MS, origin + _LEAD_MS + int(seconds * 1000))
+        self._zero = time.monotonic() + _LEAD_MS / 1000
+        draft = window_file.with_suffix(".draft")
+        draft.write_text(json.dumps(self.window))
+        draft.rename(window_file)
+        stored = [{"name": job.name, **job.entry(self.window)} for job in self.jobs if job.stored]
+        for error in _patiently(lambda: self._client.register_many(stored)).failures.values():
+            raise error
+
+    def inflict(self, plan: Sequence[Planned]) -> None:
+        """Returns when the last tick is past and every fault is healed. A busy machine only delays faults."""
+        lanes = {fault.lane for fault in plan}
+        with ThreadPoolExecutor(len(lanes) + 1) as pool:
+            try:
+                running = [pool.submit(self._run_lane, [f for f in plan if f.lane == lane]) for lane in lanes]
+                while time.time() * 1000 < self.window.end or not all(lane.done() for lane in running):
+                    for lane in running:
+                        if lane.done():
+                            lane.result()
+                    self._broker.restore_overdue()
+                    time.sleep(1)
+            finally:
+                self._ending.set()
+        for lane in running:
+            lane.result()
+
+    def drain(self) -> None:
+        """Wait until no tick, message or run is left, or until nothing has started for a long time."""
+        progress, since = None, time.monotonic()
+        while time.monotonic() - since < _PATIENCE_SECONDS:
+            for name, process in self._processes.items():
+                self.faults += faults.revive("node" if name in NODES else "worker", process)
+            self._broker.restore_overdue()
+            lines = self._cluster.records()
+            # In the order in which work moves on, and the journal again for what a worker has put back.
+            if self._all_sent() and self._broker.is_empty() and self._is_idle(lines):
+                time.sleep(1)
+                if len(self._cluster.records()) == len(lines) and self._broker.is_empty():
+                    self._drained = True
+                    return
+            started = {(d.job, d.tick) for d in read_journal(lines).deliveries if d.started < math.inf}
+            if len(started) != progress:
+                progress, since = len(started), time.monotonic()
+            time.sleep(1)
+
+    def evidence(self) -> Evidence:
+        history = [
+            Entry(
+                job.name,
+                entry.status,
+                to_ms(entry.first_tick),
+                to_ms(entry.tick),
+                entry.count,
+                to_ms(entry.at),
+                entry.reason or entry.error,
+            )
+            for job in self.jobs
+            for entry in _patiently(lambda job=job: self._client.history(job.name, _HISTORY_LIMIT))
+            if entry.tick is not None
+        ]
+        journal, messages = read_journal(self._cluster.records()), self._broker.messages()
+        self._evidence = Evidence(
+            self.jobs, self.window, journal, messages, self.faults, history, self._drained
+        )
+        return self._evidence
+
+    def keep_logs(self, folder: Path) -> None:
+        """Every log, the journal, and one JSON line for each fault, message and entry of history."""
+        shutil.copytree(self._cluster.folder, folder, dirs_exist_ok=True)
+        for number, member in enumerate(self._mongodb.members, 1):
+            shutil.copy(member.process.log_path, folder / f"mongodb{number}.log")
+        shutil.copy(self._broker.process.log_path, folder / "broker.log")
+        tables = {"faults": [fault._asdict() for fault in self.faults]}
+        if self._evidence:
+            tables["messages"] = [asdict(message) for message in self._evidence.messages]
+            tables["history"] = [entry._asdict() for entry in self._evidence.history]
+        for name, rows in tables.items():
+            (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+    def _run_lane(self, plan: Sequence[Planned]) -> None:
+        for fault in plan:
+            if self._ending.wait(self._zero + fault.at - time.monotonic()):
+                return
+            length = f" for {fault.seconds:g} s" if fault.kind in ("kill", "freeze") else ""
+            self._say(f"{time.monotonic() - self._zero:7.1f} s  {fault.kind} {fault.target}{length}")
+            if fault.part == "mongodb":
+                happened = faults.hit_mongodb(fault, self._mongodb)
+            elif fault.part == "broker":
+                happened = faults.hit_broker(fault, self._broker)
+            else:
+                happened = faults.hit_process(fault, self._processes[fault.target])
+            self.faults.extend(list(happened))
+
+    def _all_sent(self) -> bool:
+        with suppress(StoreUnavailable):
+            done = {job.name for job in self._client.jobs() if job.state == "finished" and not job.pending}
+            return done >= {job.name for job in self.jobs}
+        return False
+
+    def _is_idle(self, lines: list[dict]) -> bool:
+        live = {process.pid for process in self._processes.values()}
+        return not any(d.worker in live and d.returned == math.inf for d in read_journal(lines).deliveries)
+
+
+def _patiently(call: Callable):
+    """A busy machine has elections that nobody asked for."""
+
+    def answer() -> list | None:
+        with suppress(StoreUnavailable):
+            return [call()]
+        return None
+
+    return wait_for(answer, _PATIENCE_SECONDS, "an answer from MongoDB")[0]
