@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from .errors import ConfigError, InvalidJob, JobNotFound
 from .facts import Listed
-from .jobs import check_name, checked, instant, invalid, suggestion
+from .jobs import MAX_NAME, check_name, checked, instant, suggestion
 from .owed import span_of
 from .reporting import Scene, history_entry, job_info, node_info, open_run
 from .reports import HistoryEntry, JobInfo, NodeInfo
@@ -52,8 +52,10 @@ class Reader:
         """One job, or a name that only `lease()` has used. Raises `JobNotFound`."""
         scene = self._scene()
         listed = self._store.listing.one(check_name(name), moment(scene))
-        if listed is None or listed.row.source == "removed":
+        if listed is None:
             raise self._not_found(name)
+        if listed.row.source == "removed":
+            raise JobNotFound(f"job {name!r} has been unregistered")
         return self._describe([listed], scene)[0]
 
     def nodes(self) -> list[NodeInfo]:
@@ -73,7 +75,7 @@ class Reader:
         """The coming ticks, before jitter, paused or not. A custom schedule gives only its next check."""
         _check_count("count", count, MAX_NEXT_RUNS)
         row = self._row(name)
-        if row.definition is None:
+        if row.definition is None or row.error:
             raise InvalidJob(row.error)
         start = self._store.connection.now()
         if after is not None:
@@ -150,17 +152,17 @@ def make_filter(
     search: str | None = None,
 ) -> Filter:
     for field, text in (("prefix", prefix), ("after", after), ("search", search)):
-        if text and not text.isspace():
+        if text is not None and not (isinstance(text, str) and not text.strip()):
             try:
                 check_name(text)
             except InvalidJob:
-                raise invalid("*", field, "it cannot be part of a job's name") from None
-    states = [state.strip().lower()] if state else []
+                raise InvalidJob(f"{field} must be Unicode text of up to {MAX_NAME} characters") from None
+    states = [str(state).strip().lower()] if state else []
     if states and states[0] not in STATES:
         raise InvalidJob(f"unknown state {state!r}: use one of {', '.join(STATES)}")
     return Filter(prefix or "", after, states, search=search or "")
 
 
 def _check_count(field: str, value: object, most: int | None, least: int = 1) -> None:
-    if not isinstance(value, int) or value < least or (most is not None and value > most):
+    if type(value) is not int or value < least or (most is not None and value > most):
         raise InvalidJob(f"{field} must be a whole number from {least}" + (f" to {most}" if most else " up"))

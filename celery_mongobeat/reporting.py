@@ -1,10 +1,11 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from .calls import decode_call
+from .calls import Call, decode_call
 from .facts import Listed, Presence, Record
 from .jobs import Definition
 from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PendingSend
@@ -40,15 +41,16 @@ def job_info(listed: Listed, scene: Scene, run: Record | None) -> JobInfo:
     """`run` is the record of `open_run`."""
     row, ended, skip = listed.row, listed.ended, listed.skip
     job = row.definition or _NO_DEFINITION
-    call = decode_call(row.call) if row.call else None
+    call = _call(row.call) if row.call else None
     last = _last(listed, scene.now, run)
     definers = [node.id for node in scene.nodes if node.roster == row.roster]
-    has_next = row.due is not None and listed.state not in ("paused", "orphaned")
+    has_next = row.due is not None and listed.state not in ("paused", "orphaned", "invalid")
     return JobInfo(
         name=row.name,
         task=job.task or None,
         source=row.source if row.source and row.is_job else "lease",
         state=listed.state,
+        paused=row.paused,
         error=row.error,
         schedule=job.ticks.text if row.definition else None,
         timezone=job.timezone or None,
@@ -69,7 +71,7 @@ def job_info(listed: Listed, scene: Scene, run: Record | None) -> JobInfo:
         last_status=last.status,
         last_sent_at=_time(listed.sent.at if listed.sent else None),
         last_duration_ms=ended.duration if ended else None,
-        last_error=last.error or row.error,
+        last_error=row.error or last.error,
         last_success=_time(listed.last_success),
         last_skip=_time(skip and (skip.tick or skip.at)),
         last_skip_reason=f"{skip.status}: {skip.reason}" if skip else None,
@@ -98,10 +100,11 @@ def node_info(node: Presence) -> NodeInfo:
 
 
 def history_entry(record: Record, now: int) -> HistoryEntry:
+    record = _as_of(record, now)
     return HistoryEntry(
         job=record.job,
         at=from_ms(record.at),
-        status=_status(record, now),
+        status=record.status,
         tick=_time(record.tick),
         first_tick=_time(record.first or record.tick),
         count=int(record.ticks),
@@ -118,9 +121,22 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
     )
 
 
-def _status(record: Record, now: int) -> str:
+def _call(text: str) -> Call:
+    try:
+        return decode_call(text)
+    except ValueError:  # A type that only the app's own code registers with kombu stays as it is stored.
+        return Call(*json.loads(text))
+
+
+def _as_of(record: Record, now: int) -> Record:
     """A lapsed heartbeat shows at once, even if no node is there to count it."""
-    return "lost" if record.status == "running" and (record.alive_until or 0) < now else record.status
+    if record.status == "running" and (record.alive_until or 0) < now:
+        return record._replace(status="lost", error=_silence(record.worker))
+    return record
+
+
+def _silence(worker: str | None) -> str:
+    return f"its worker, {worker}, stopped answering"
 
 
 def _last(listed: Listed, now: int, run: Record | None) -> _Last:
@@ -134,11 +150,12 @@ def _last(listed: Listed, now: int, run: Record | None) -> _Last:
         and run.status in ("running", "retrying")
         and (run.started or 0) >= (ended.started if ended else 0)
     ):
-        return _Last(
-            run.tick, "lost" if _status(run, now) == "lost" else "running", run.error or earlier_error
-        )
+        run = _as_of(run, now)
+        return _Last(run.tick, "lost" if run.status == "lost" else "running", run.error or earlier_error)
     if lease and lease.since > max(sent.at if sent else 0, ended.started if ended else 0):
-        return _Last(lease.tick or lease.since, "lost", earlier_error)
+        return _Last(lease.tick or lease.since, "lost", _silence(lease.worker))
+    if run and run.status == "skipped":  # By its worker, so it was no real run.
+        sent = None
     # With a queue behind, an earlier tick may start after the last was sent. Its outcome is then the news.
     has_begun = run is not None and run.attempt is not None and run.status != "sent"
     if sent and not (ended and (ended.started >= sent.at or has_begun)):

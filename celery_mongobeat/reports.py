@@ -40,6 +40,8 @@ class JobInfo:
     source: str
     #: active, paused, overdue, orphaned, finished or invalid.
     state: str
+    #: True even if `state` is invalid.
+    paused: bool
     #: Why it is invalid.
     error: str | None
     schedule: str | None
@@ -64,6 +66,7 @@ class JobInfo:
     #: None, sent, unconfirmed, running, ok, error, aborted or lost.
     last_status: str | None
     last_sent_at: datetime | None
+    #: These two stay while the next run is queued or running.
     last_duration_ms: int | None
     last_error: str | None
     last_success: datetime | None

@@ -11,6 +11,7 @@ from kombu.utils import json as kombu_json
 
 from .reports import JobInfo, NodeInfo
 from .schedules import format_duration, iso, to_ms
+from .text import mask
 
 MAX_SKEW_MS = 2000
 
@@ -44,18 +45,17 @@ def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
         if abs(node.clock_skew_ms) > MAX_SKEW_MS:
             way = "ahead of" if node.clock_skew_ms > 0 else "behind"
             off = format_duration(round(abs(node.clock_skew_ms), -3))
-            warnings.append(f"The clock of node {node.id} is {off} {way} MongoDB's.")
-    for what, values in (
-        ("apps", {node.app for node in nodes}),
-        ("brokers", {node.broker for node in nodes}),
+            warnings.append(f"The clock of node {node.id} is {off} {way} MongoDB's, which ticks follow.")
+    for what, values, fix in (
+        ("apps", {node.app for node in nodes}, "Give each app its own mongobeat_namespace."),
+        ("brokers", {node.broker for node in nodes}, "Each tick goes to only one of them."),
     ):
         if len(values) > 1:
             warnings.append(
-                f"Nodes in this namespace have different {what}: {', '.join(sorted(values))}. "
-                "Give each app its own mongobeat_namespace."
+                f"Nodes in this namespace have different {what}: {', '.join(sorted(values))}. {fix}"
             )
     if len({node.installed for node in nodes}) > 1:
-        warnings.append("Only some nodes have install(app).")
+        warnings.append("Only some nodes have install(app), which all of them need.")
     return warnings + list(dict.fromkeys(warning for node in nodes for warning in node.warnings))
 
 
@@ -96,7 +96,7 @@ def _camel(name: str) -> str:
 
 def _plain(name: str, value: Any) -> Any:
     if name in ("args", "kwargs", "options"):
-        return json.loads(kombu_json.dumps(value))
+        return _masked(json.loads(kombu_json.dumps(value)))
     if isinstance(value, datetime):
         return iso(to_ms(value))
     if isinstance(value, timedelta):
@@ -104,3 +104,12 @@ def _plain(name: str, value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain("", each) for each in value]
     return to_json(value) if dataclasses.is_dataclass(value) else value
+
+
+def _masked(value: Any) -> Any:
+    """A stored job's arguments may hold a URL with its password."""
+    if isinstance(value, dict):
+        return {key: _masked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each) for each in value]
+    return mask(value) if isinstance(value, str) else value

@@ -1,8 +1,12 @@
 """`celery mongobeat`. Every `celery` command imports this module, so each command loads on first use."""
 
+import difflib
 from importlib import import_module
+from typing import Any
 
 import click
+
+from ..text import mask, printable
 
 _COMMANDS = {
     "status": "status:status",
@@ -34,8 +38,29 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(import_module(f".{module}", __name__), name)
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            close = difflib.get_close_matches(args[0].lower(), _COMMANDS, n=1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # These repeat what was typed, which may be a URL in the wrong place.
+            if type(error) in (click.UsageError, click.BadParameter):
+                error.message = printable(mask(error.message))  # type: ignore[misc]
+            raise
+
 
 # Celery adds an app's preload options to every command, hence the keywords.
 @click.group(cls=_LazyGroup)
 def mongobeat(**_: object) -> None:
-    """Inspect and operate the jobs of the mongobeat scheduler."""
+    """Inspect and operate the jobs of the mongobeat scheduler.
+
+    Commands find MongoDB through the app's settings, MONGOBEAT_URL or their own --url.
+
+    \b
+    Exit codes: 0 fine, 1 refused or unhealthy, 2 usage, 69 MongoDB unreachable.
+    """

@@ -83,7 +83,15 @@ def with_target(function: Callable[..., None]) -> Callable[..., None]:
 
 def say(line: str = "") -> None:
     """One line of the result, with control characters escaped."""
-    click.echo(printable(line))
+    emit(printable(line))
+
+
+def emit(line: str) -> None:
+    """The same for a line that is escaped already, and may have colors."""
+    encoding = sys.stdout.encoding
+    ctx = click.get_current_context(silent=True)
+    plain = ctx is not None and ctx.find_root().params.get("no_color")
+    click.echo(line.encode(encoding, "backslashreplace").decode(encoding), color=False if plain else None)
 
 
 def note(line: str) -> None:

@@ -1,7 +1,8 @@
 """`cron_lock` as status reads it. A job's state is worked out here, once, for filters and counts alike."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..facts import FAILURES, Ended, Listed, Sent, Skip
@@ -10,6 +11,7 @@ from .documents import Shape, read_row
 
 STATES = ("active", "paused", "overdue", "orphaned", "finished", "invalid")
 OVERDUE = 60_000
+_WINDOW = 20_000  # The most rows that one query looks at.
 
 _SENT = Shape(Sent, "at tick id status error")
 _ENDED = Shape(Ended, "started at run status tick duration error")
@@ -56,22 +58,32 @@ class Listing:
 
     def page(self, wanted: Filter, moment: Moment, limit: int) -> list[Listed]:
         """In name order."""
-        stages: list[Doc] = [
-            {"$match": self._match(wanted, moment)},
-            {"$sort": {"_id": 1}},
-            {"$limit": limit},
-        ]
-        return self._listed([*stages, {"$set": {"state": _state(moment)}}])
+        found: list[Listed] = []
+        is_sparse = wanted.states or wanted.source or wanted.search or wanted.troubled
+        for ids in self._windows(wanted) if is_sparse else [self._range(wanted)]:
+            found += self._listed(
+                [
+                    {"$match": _match(ids, wanted, moment)},
+                    {"$sort": {"_id": 1}},
+                    {"$limit": limit - len(found)},
+                    {"$set": {"state": _state(moment)}},
+                ]
+            )
+            if len(found) == limit:
+                break
+        return found
 
     def counts(self, wanted: Filter, moment: Moment) -> dict[str, int]:
         """The number of jobs in each state, and of those that are `failing`."""
         group = {"_id": _state(moment), "jobs": {"$sum": 1}, "failing": {"$sum": {"$toInt": _FAILING}}}
-        with self._db.call():
-            docs = list(
-                self._db.locks.aggregate([{"$match": self._match(wanted, moment)}, {"$group": group}])
-            )
-        found = {doc["_id"]: doc["jobs"] for doc in docs}
-        return {state: found.get(state, 0) for state in STATES} | {"failing": sum(d["failing"] for d in docs)}
+        found: Counter[str] = Counter()
+        for ids in self._windows(wanted):
+            with self._db.call():
+                for doc in self._db.locks.aggregate(
+                    [{"$match": _match(ids, wanted, moment)}, {"$group": group}]
+                ):
+                    found.update({doc["_id"]: doc["jobs"], "failing": doc["failing"]})
+        return {key: found[key] for key in (*STATES, "failing")}
 
     def names_near(self, name: str, limit: int) -> list[str]:
         """The neighbours of a name in the index, and of its other letter cases, as candidates for a hint."""
@@ -84,21 +96,22 @@ class Listing:
                     names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
         return names
 
-    def _match(self, wanted: Filter, moment: Moment) -> Doc:
+    def _range(self, wanted: Filter) -> Doc:
         start = self._db.key(wanted.prefix)
         ids = {"$gte": start, "$lt": _successor(start)}
-        if wanted.after is not None:
-            ids["$gt"] = self._db.key(wanted.after)
-        if wanted.search:
-            text = re.escape(wanted.search).replace("\0", r"\x00")
-            ids["$regex"] = f"(?is)^[^:]*:.*{text}"
-        tests: list[Doc] = []
-        if wanted.states:
-            tests.append({"$in": [_state(moment), {"$literal": list(wanted.states)}]})
-        if wanted.troubled:
-            tests.append({"$or": [_FAILING, {"$in": [_state(moment), ["overdue", "invalid"]]}]})
-        match = {"_id": ids, **({"source": wanted.source} if wanted.source else _IS_JOB)}
-        return {**match, "$expr": {"$and": tests}} if tests else match
+        return ids if wanted.after is None else {**ids, "$gt": self._db.key(wanted.after)}
+
+    def _windows(self, wanted: Filter) -> Iterator[Doc]:
+        """The range in pieces, so that no number of jobs takes a scan past the time limit of one call."""
+        ids = self._range(wanted)
+        while True:
+            with self._db.call():
+                last = self._db.locks.find_one({"_id": ids}, {"_id": 1}, sort=[("_id", 1)], skip=_WINDOW - 1)
+            if last is None:
+                yield ids
+                return
+            yield {**ids, "$lte": last["_id"]}
+            ids = {**ids, "$gt": last["_id"]}
 
     def _listed(self, pipeline: list[Doc]) -> list[Listed]:
         with self._db.call():
@@ -121,16 +134,33 @@ class Listing:
         )
 
 
+def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
+    if wanted.search:
+        text = re.escape(wanted.search).replace("\0", r"\x00")
+        ids = {**ids, "$regex": f"(?is)^[^:]*:.*{text}"}
+    tests: list[Doc] = []
+    if wanted.states:
+        tests.append({"$in": [_state(moment), {"$literal": list(wanted.states)}]})
+    if wanted.troubled:
+        tests.append({"$or": [_FAILING, {"$in": [_state(moment), ["overdue", "invalid"]]}]})
+    match = {"_id": ids, **({"source": wanted.source} if wanted.source else _IS_JOB)}
+    return {**match, "$expr": {"$and": tests}} if tests else match
+
+
 def _state(moment: Moment) -> Doc:
     late = moment.now - OVERDUE
-    waits_its_turn = {"$and": ["$waiting", {"$gt": [{"$max": ["$lease.until", "$place.until"]}, late]}]}
+    # `wake` is when the lease was released, from which the nodes get their minute.
+    turn = {"$max": ["$lease.until", "$place.until", "$wake"]}
+    waits_its_turn = {"$and": ["$waiting", {"$gt": [turn, late]}]}
     unclaimed = {"$and": [{"$lt": [{"$ifNull": ["$due", late]}, late]}, {"$not": [waits_its_turn]}]}
     unsent = {"$lt": [{"$ifNull": [{"$min": "$pending.at"}, late]}, late]}
     undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(moment.rosters)}]}]}
+    orphaned = {"$and": [{"$eq": ["$source", "declared"]}, undeclared]}
     cases = {
-        "invalid": {"$or": ["$error", {"$ne": ["$v", FORMAT]}]},
+        # Taking a bad entry out of the app must end the alarm, though its row keeps the error.
+        "invalid": {"$or": [{"$and": ["$error", {"$not": [orphaned]}]}, {"$ne": ["$v", FORMAT]}]},
         "paused": "$paused",
-        "orphaned": {"$and": [{"$eq": ["$source", "declared"]}, undeclared]},
+        "orphaned": orphaned,
         "overdue": {"$or": [unclaimed, unsent]},
         "finished": {"$and": ["$source", {"$not": [{"$isNumber": "$due"}]}]},
     }

@@ -1,0 +1,121 @@
+"""`check`: finds, without a server, what would go wrong with an app's declared jobs."""
+
+import difflib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import click
+
+from ..calls import Call
+from ..declared import Declared, is_guarded, read_schedule
+from ..errors import ConfigError
+from ..jobs import JOB_OPTIONS, invalid, suggestion
+from ..settings import load_settings
+from ..text import describe
+from .common import REFUSED, Target, json_option, plural, say, say_json, with_target
+
+#: What `apply_async` takes besides the parameters that `send_task` names.
+_PUBLISH_OPTIONS = frozenset(
+    {"queue", "exchange", "exchange_type", "routing_key", "priority", "delivery_mode", "declare", "mandatory"}
+    | {"serializer", "compression", "headers", "ignore_result", "expiration"}
+    | {"retry", "retry_policy", "timeout", "confirm_timeout"}
+)
+_NEAR = 0.8
+
+
+@click.command()
+@click.option(
+    "--external",
+    metavar="PATTERN",
+    multiple=True,
+    help="Tasks that only another app knows, such as 'billing.*'. May be repeated.",
+)
+@json_option
+@with_target
+def check(target: Target, external: Sequence[str], as_json: bool) -> None:
+    """Check the app's settings and jobs, with no server.
+
+    It exits with 1 for an invalid job, an unknown task, arguments that do not fit their task, a misspelled
+    option, or an overlap policy without install(app).
+
+    \b
+    Example:
+      celery -A proj mongobeat check
+    """
+    count, problems = _check(target, external)
+    if as_json:
+        listed = [{"job": job, "message": message} for job, message in problems]
+        say_json({"checked": count, "problems": listed})
+    else:
+        for _, message in problems:
+            say(message)
+        found = plural(len(problems), "problem") if problems else "no problems"
+        say(f"Checked {plural(count, 'job')}: {found}.")
+    if problems:
+        target.ctx.exit(REFUSED)
+
+
+def _check(target: Target, external: Sequence[str]) -> tuple[int, list[tuple[str | None, str]]]:
+    app = target.own_app()
+    try:
+        # As beat does before it reads the schedule: task modules and signal receivers add entries.
+        app.loader.import_default_modules()
+        app.finalize()
+        entries = dict(app.conf.beat_schedule or {})
+    except Exception as error:
+        return 0, [(None, f"the app's tasks or beat_schedule cannot be loaded: {describe(error)}")]
+    problems: list[tuple[str | None, str]] = []
+    zone = "UTC"
+    try:
+        # A CI job seldom has the URL.
+        zone = load_settings(app, url=target.url, namespace=target.namespace, need_url=False).timezone
+    except ConfigError as error:
+        problems.append((None, str(error)))
+    jobs = read_schedule(entries, zone, guarded=is_guarded(app))
+    known = JOB_OPTIONS | _PUBLISH_OPTIONS | inspect.signature(app.send_task).parameters.keys()
+    for name, job in jobs.items():
+        if job.error:
+            problems.append((name, job.error))
+        for field, problem in (*_task_problems(app, job, external), *_near_misses(job, known)):
+            problems.append((name, str(invalid(name, field, problem))))
+    return len(jobs), problems
+
+
+def _task_problems(app: Any, job: Declared, external: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if job.definition is None:
+        return
+    name, call = job.definition.task, job.call
+    if not isinstance(call.args, list | tuple):
+        yield "args", f"use a list or a tuple, not {type(call.args).__name__}; a tuple of one needs a comma"
+    elif not isinstance(call.kwargs, Mapping):
+        yield "kwargs", f"use a dict, not {type(call.kwargs).__name__}"
+    elif name in app.tasks:
+        if misfit := _misfit(app.tasks[name], call):
+            yield "arguments", f"they do not fit {name}: {misfit}"
+    elif not any(fnmatchcase(name, pattern) for pattern in external):
+        hint = suggestion(name, (task for task in app.tasks if not task.startswith("celery.")))
+        yield "task", f"the app has no task {name!r}{hint or '; if another app runs it, pass --external'}"
+
+
+def _misfit(task: Any, call: Call) -> str | None:
+    if not task.typing:  # Its author has turned Celery's own check off.
+        return None
+    # `__header__` is what `apply_async` tries them on. A task that is written as a class has none.
+    bind = getattr(task, "__header__", None) or inspect.signature(task.run, follow_wrapped=False).bind
+    try:
+        bind(*call.args, **call.kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _near_misses(job: Declared, known: frozenset[str]) -> Iterator[tuple[str, str]]:
+    """Celery ignores an option that it does not know, so a slip inside `options` shows nowhere else."""
+    for key in map(str, job.options or ()):
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=_NEAR)
+            close += [option for option in JOB_OPTIONS if option.partition("_")[0] == key.lower()]
+            if close:
+                yield "options", f"{key!r} is unknown to mongobeat and Celery; did you mean {close[0]!r}?"

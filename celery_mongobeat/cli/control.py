@@ -1,0 +1,156 @@
+"""`pause`, `resume`, `run-now`, `backfill` and `release`."""
+
+import click
+
+from ..admin import Admin
+from ..jobs import checked, instant
+from ..reports import JobInfo
+from ..schedules import from_ms
+from .common import Failure, Target, confirm, note, plural, say, with_target, yes_option
+from .times import local, relative, when
+
+_LARGE_BACKFILL = 100
+
+
+@click.command()
+@click.argument("name")
+@with_target
+def pause(target: Target, name: str) -> None:
+    """Stop sending a job's ticks, on all nodes.
+
+    A run that is queued or under way goes on.
+
+    \b
+    Example:
+      celery -A proj mongobeat pause nightly-export
+    """
+    before = target.admin.job(name)
+    target.admin.pause(name)
+    say(f"Job {name!r} {'was paused already' if before.paused else 'is paused'}.")
+    if before.lease:
+        say(f"Its run on {before.lease.worker} goes on. The release command aborts it.")
+
+
+@click.command()
+@click.argument("name")
+@with_target
+def resume(target: Target, name: str) -> None:
+    """Go on with a paused job, from its next tick.
+
+    The ticks of the paused time are not sent. The backfill command sends them.
+
+    \b
+    Example:
+      celery -A proj mongobeat resume nightly-export
+    """
+    admin = target.admin
+    before = admin.job(name)
+    admin.resume(name)
+    say(f"Job {name!r} {'is resumed' if before.paused else 'was not paused'}.")
+    job = admin.job(name)
+    say_next(admin, job)
+    warn_if_unsent(admin, job)
+
+
+@click.command("run-now")
+@click.argument("name")
+@with_target
+def run_now(target: Target, name: str) -> None:
+    """Ask the nodes for one extra run of a job.
+
+    It works on a paused job too, and the schedule stays as it is. It is refused while a run holds the lease.
+
+    \b
+    Example:
+      celery -A proj mongobeat run-now nightly-export
+    """
+    admin = target.admin
+    result = admin.run_now(name)
+    job = admin.job(name)
+    if not result.acquired:
+        holder = job.lease.worker if job.lease else "a worker"
+        raise Failure(f"job {name!r} is locked by a run on {holder}: wait for its end, or release it")
+    say(f"Requested a run of {name!r}, with task id {result.task_id}.")
+    warn_if_unsent(admin, job)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("start")
+@click.argument("end")
+@yes_option
+@with_target
+def backfill(target: Target, name: str, start: str, end: str, yes: bool) -> None:
+    """Ask for a run for each of a job's past ticks.
+
+    It takes the ticks from START up to but not including END, whether or not they ran before. Both are
+    ISO 8601 times, in the job's zone if they have no offset; END may be "now". It asks first for more than
+    100 runs.
+
+    \b
+    Example:
+      celery -A proj mongobeat backfill nightly-export 2026-03-01 2026-03-08
+    """
+    admin = target.admin
+    job = admin.job(name)
+    zone = job.timezone or "UTC"
+    since = from_ms(checked(name, "start", instant, start, zone))
+    until = admin.now() if end.strip().lower() == "now" else from_ms(checked(name, "end", instant, end, zone))
+    span = f"from {local(since, zone)} up to {local(until, zone)}"
+    count = admin.backfill_count(name, since, until)
+    if not count:
+        raise Failure(f"job {name!r} has no ticks {span}")
+    if count > _LARGE_BACKFILL:
+        confirm(f"Request {plural(count, 'run')} of {name!r}, {span}?", yes)
+    say(f"Requested {plural(admin.backfill(name, since, until), 'run')} of {name!r},")
+    say(f"{span}.")
+    warn_if_unsent(admin, job)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Free the lease at once, though its holder may still be working.")
+@with_target
+def release(target: Target, name: str, force: bool) -> None:
+    """Abort the run that holds a job's lease.
+
+    The run sees `aborted` within seconds, and the lease passes on when it exits or the lease ends.
+
+    \b
+    Example:
+      celery -A proj mongobeat release nightly-export
+    """
+    admin = target.admin
+    lease = admin.job(name).lease
+    if not admin.release(name, force):
+        say(f"No run holds the lease of {name!r}.")
+    elif force:
+        say(f"The lease of {name!r} is free.")
+        if lease:
+            say(f"The run on {lease.worker} may go on until it sees that it is aborted.")
+    else:
+        say(f"The run of {name!r}{f' on {lease.worker}' if lease else ''} is told to abort.")
+        if lease:
+            say(f"The lease is free when it exits, or {relative(lease.expires_at, admin.now(), words=True)}.")
+
+
+def say_next(admin: Admin, job: JobInfo) -> None:
+    if job.next_run:
+        say(f"Next run: {when(job.next_run, job.timezone, admin.now())}.")
+    elif job.state == "paused":
+        say("It is paused.")
+    elif job.state == "finished":
+        note("Warning: its schedule has no tick to come.")
+
+
+def warn_if_unsent(admin: Admin, job: JobInfo) -> None:
+    """After a change that only a node can act on."""
+    nodes = admin.nodes()
+    if not nodes:
+        note("Warning: no node is live, so nothing is sent until one starts.")
+    elif job.source == "declared" and job.definer is None:
+        note("Warning: no live node declares this job, so nothing is sent until one does.")
+    elif job.error:
+        note(f"Warning: nothing is sent for invalid {job.error}")
+    elif job.overlap != "allow" and not any(node.installed for node in nodes):
+        note(f"Warning: overlap {job.overlap!r} needs install(app), which no live node has.")

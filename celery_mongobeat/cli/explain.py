@@ -1,0 +1,131 @@
+"""`status NAME`: why one job did or did not run."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import takewhile
+
+from ..admin import Admin
+from ..reports import HistoryEntry, JobInfo, NodeInfo, PendingSend
+from ..status import cluster_warnings, job_warnings, to_json
+from . import terminal
+from .common import plural, say
+from .times import exact, local, relative, took, when
+
+_HISTORY = 1000
+_QUEUED = timedelta(seconds=10)  # A run that was sent more recently may well be on its way.
+_ARGUMENTS_SHOWN = 300
+_ENDINGS = {
+    "error": "The last run failed",
+    "aborted": "The last run was aborted",
+    "lost": "The last run was lost",
+    "unconfirmed": "The last tick may not have reached the broker",
+}
+
+
+def explain(admin: Admin, name: str) -> None:
+    job, nodes, history, now = admin.job(name), admin.nodes(), admin.history(name, _HISTORY), admin.now()
+    terminal.table([(label, text) for label, text in _facts(job, now) if text])
+    findings = [*_state(job, nodes, now), *_outcome(job, nodes, history, now)]
+    if job.source != "lease":
+        findings += [f"Warning: {text}" for text in cluster_warnings(nodes) + job_warnings([job], now)]
+    for finding in findings:
+        say()
+        terminal.paragraph(finding)
+
+
+def _facts(job: JobInfo, now: datetime) -> Iterator[tuple[str, str | None]]:
+    zone = job.timezone
+    yield "Job", job.name
+    if job.source == "lease":
+        yield "Source", "a name that only lease() has used"
+    else:
+        yield "State", job.state + (", and paused" if job.paused and job.state != "paused" else "")
+        yield "Source", job.source + (f", defined by node {job.definer}" if job.definer else "")
+    yield "Task", job.task
+    plain = to_json(job, ["args", "kwargs", "options"])
+    for label, value in zip(("Args", "Kwargs", "Send options"), plain.values(), strict=True):
+        yield label, value and terminal.cut(json.dumps(value, ensure_ascii=False), _ARGUMENTS_SHOWN)
+    if job.schedule:
+        yield "Schedule", f"{job.schedule} ({zone})"
+        yield "Job options", ", ".join(_options(job))
+    yield "Next run", when(job.next_run, zone, now)
+    yield "Last run", when(job.last_run, zone, now) or "never"
+    if job.last_status in ("ok", "aborted") and job.last_duration_ms is not None:
+        yield "Result", f"{job.last_status} after {took(job.last_duration_ms)}"
+    else:
+        yield "Result", job.last_status
+    if job.last_status != "ok":
+        yield "Last success", when(job.last_success, zone, now)
+    if job.last_status not in _ENDINGS and not job.error:
+        yield "Last error", job.last_error
+    yield "Last skip", when(job.last_skip, zone, now)
+    yield "", job.last_skip_reason
+    if lease := job.lease:
+        yield "Lease", f"held by {lease.worker} since {relative(lease.acquired_at, now, words=True)}"
+        aborting = ", told to abort" if lease.aborting else " unless renewed"
+        yield "", f"token {lease.token}, ends {relative(lease.expires_at, now, words=True)}{aborting}"
+    for index, send in enumerate(job.pending):
+        yield "" if index else "Pending", _pending(send, zone)
+    yield (
+        "Counts",
+        f"{plural(job.run_count, 'run')}, {job.fail_count:,} failed, "
+        f"{job.skipped_count:,} skipped, {job.missed_count:,} missed",
+    )
+
+
+def _options(job: JobInfo) -> Iterator[str]:
+    yield f"overlap {job.overlap}"
+    yield f"catchup {job.catchup}"
+    yield f"lease {exact(timedelta(seconds=job.lease_seconds))}"
+    for option, length in (("max_hold", job.max_hold), ("deadline", job.deadline), ("jitter", job.jitter)):
+        if length:
+            yield f"{option} {exact(length)}"
+    for option, instant in (("start_at", job.start_at), ("end_at", job.end_at)):
+        if instant:
+            yield f"{option} {local(instant, job.timezone)}"
+
+
+def _pending(send: PendingSend, zone: str | None) -> str:
+    text = f"{send.trigger}: " + (f"{send.count:,} ticks from " if send.count > 1 else "")
+    text += local(send.tick, zone) + (f", claimed by {send.node}" if send.node else "")
+    return text + (f"; its publish failed: {send.error}" if send.error else "")
+
+
+def _state(job: JobInfo, nodes: Sequence[NodeInfo], now: datetime) -> Iterator[str]:
+    if job.state == "invalid":
+        yield f"It is left out as invalid: {job.error}"
+    elif job.state == "paused":
+        yield "It is paused, so its ticks are not sent. The resume command ends that."
+    elif job.state == "orphaned":
+        fix = " Declare it again, or unregister it." if nodes else ""
+        yield f"No live node declares it, so it is not sent.{fix}"
+    elif job.state == "finished":
+        yield "Its schedule has no more ticks."
+    elif job.state == "overdue":
+        cause = " Nodes are live, so see in their logs whether they reach the broker." if nodes else ""
+        yield f"A tick has been due for over a minute and is not sent.{cause}"
+    elif job.next_run and job.next_run < now and job.lease and job.overlap != "allow":
+        yield "The next run waits for the one that holds the lease."
+    if job.last_skip and (job.last_run is None or job.last_skip > job.last_run):
+        yield f"The last tick was {job.last_skip_reason}."
+
+
+def _outcome(
+    job: JobInfo, nodes: Sequence[NodeInfo], history: Sequence[HistoryEntry], now: datetime
+) -> Iterator[str]:
+    if job.last_status in _ENDINGS:
+        yield f"{_ENDINGS[job.last_status]}: {job.last_error}"
+    if job.last_status != "sent" or job.last_sent_at is None:
+        return
+    if not any(node.installed for node in nodes) and not any(entry.worker for entry in history):
+        yield "Whether a run starts, and how it ends, is recorded only with install(app) or lease()."
+        return
+    # A frequent job's last run is always fresh, so go back to the last one that a worker took.
+    unseen = [e for e in takewhile(lambda e: not e.started_at, history) if e.status == "sent"]
+    oldest = unseen[-1].at if unseen else job.last_sent_at
+    if now - oldest < _QUEUED:
+        return
+    sent = f"sent {relative(oldest, now, words=True)}, never started"
+    later = f" Nor did the {plural(len(unseen) - 1, 'run')} after it." if len(unseen) > 1 else ""
+    yield f"A run was {sent}.{later} See that a worker takes its queue and knows the task."

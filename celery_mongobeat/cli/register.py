@@ -1,0 +1,151 @@
+"""`register` and `unregister`: stored jobs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+from kombu.utils import json
+
+from ..admin import Admin
+from ..client import BULK
+from ..errors import JobExists
+from ..jobs import checked
+from ..schedules import parse_zone
+from .common import (
+    REFUSED,
+    Failure,
+    Target,
+    confirm,
+    counted,
+    note,
+    plural,
+    progress,
+    say,
+    with_target,
+    yes_option,
+)
+from .control import say_next, warn_if_unsent
+from .times import typed_schedule
+
+_NAMES_SHOWN = 5
+
+
+def _json_option(flag: str, kind: type, example: str, what: str) -> Callable[[Any], Any]:
+    def parse(ctx: click.Context, parameter: click.Parameter, text: str | None) -> object:
+        fix = f"write JSON such as '{example}'"
+        try:
+            value = kind() if text is None else json.loads(text)
+        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+            raise click.BadParameter(f"{error}: {fix}") from None
+        if not isinstance(value, kind):
+            raise click.BadParameter(fix)
+        return value
+
+    return click.option(flag, metavar="JSON", callback=parse, help=f"{what}, such as '{example}'.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("task")
+@click.argument("schedule")
+@_json_option("--args", list, "[42]", "Positional arguments")
+@_json_option("--kwargs", dict, '{"tenant": 42}', "Keyword arguments")
+@_json_option("--options", dict, '{"queue": "mail"}', "Celery's options")
+@click.option("--timezone", metavar="ZONE", help="An IANA name. Default: the mongobeat_timezone setting.")
+@click.option("--overlap", metavar="POLICY", help="allow (the default), skip, wait or replace.")
+@click.option("--catchup", metavar="POLICY", help="Which owed ticks to send: latest (the default) or all.")
+@click.option("--lease-seconds", metavar="SECONDS", help="How long a lease outlives its last heartbeat.")
+@click.option("--max-hold", metavar="DURATION", help="Abort a run that holds the lease for this long.")
+@click.option("--deadline", metavar="DURATION", help="Miss a tick that is not sent within this time.")
+@click.option("--jitter", metavar="DURATION", help="Send up to this much later.")
+@click.option("--start-at", metavar="TIME", help="No ticks before this ISO 8601 time.")
+@click.option("--end-at", metavar="TIME", help="No ticks after this one.")
+@click.option("--last-run-at", metavar="TIME", help="A new job's last run under another scheduler.")
+@click.option("--paused", is_flag=True, help="Start a new job paused.")
+@click.option("--replace", is_flag=True, help="Replace the whole definition, if the name is taken.")
+@with_target
+def register(target: Target, name: str, schedule: str, **fields: Any) -> None:
+    """Store a job, for the nodes to send.
+
+    SCHEDULE is a cron expression, a shortcut such as @daily, a duration such as 5m, or the ISO 8601 time of a
+    single run. A time without an offset is in the job's zone.
+
+    \b
+    Example:
+      celery -A proj mongobeat register digest:42 shop.digest "0 8 * * *" \\
+          --kwargs '{"tenant": 42}' --timezone Europe/Berlin
+    """
+    admin = target.admin
+    zone = admin.settings.timezone
+    if (given := fields["timezone"] or fields["options"].get("timezone")) is not None:
+        zone = checked(name, "timezone", parse_zone, given)
+    job = {"name": name, "schedule": checked(name, "schedule", typed_schedule, schedule, zone), **fields}
+    result = admin.register_many([job])
+    for error in result.failures.values():
+        if isinstance(error, JobExists) and admin.job(name).source == "stored":
+            raise Failure(f"job {name!r} exists with another definition: pass --replace to replace it")
+        raise error
+    stored = admin.job(name)
+    outcome = "registered" if result.created else "replaced" if result.replaced else "unchanged"
+    say(f"Job {name!r} is {outcome}.")
+    say_next(admin, stored)
+    warn_if_unsent(admin, stored)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option(
+    "--prefix", metavar="TEXT", help="Remove all stored and orphaned jobs whose name starts with this."
+)
+@click.option("--purge", is_flag=True, help="Erase the history too.")
+@yes_option
+@with_target
+def unregister(target: Target, name: str | None, prefix: str | None, purge: bool, yes: bool) -> None:
+    """Remove stored or orphaned jobs.
+
+    With --prefix it shows the count and asks first. A job that a live node declares cannot be removed.
+
+    \b
+    Examples:
+      celery -A proj mongobeat unregister digest:42
+      celery -A proj mongobeat unregister --prefix digest: --purge --yes
+    """
+    if name is not None and prefix is None:
+        target.admin.unregister(name, purge)
+        say(f"Job {name!r} is unregistered{', and its history is erased' if purge else ''}.")
+    elif name is not None or prefix is None:
+        raise click.UsageError("give either a NAME or --prefix")
+    elif not prefix:
+        # Most likely a shell variable that is not set.
+        raise click.UsageError("--prefix is empty, which would remove every job")
+    elif not _unregister_all(target.admin, prefix, purge, yes):
+        target.ctx.exit(REFUSED)
+
+
+def _unregister_all(admin: Admin, prefix: str, purge: bool, yes: bool) -> bool:
+    """Returns whether all that it tried to remove are gone."""
+    names, declared = list[str](), 0
+    for job in counted(admin.jobs(prefix=prefix), "Reading"):
+        if job.definer is None:
+            names.append(job.name)
+        else:
+            declared += 1
+    if declared:
+        note(f"Leaving {plural(declared, 'job')} that live nodes declare.")
+    if not names:
+        say(f"No stored or orphaned job starts with {prefix!r}.")
+        return True
+    sample = ", ".join(map(repr, names[:_NAMES_SHOWN])) + (", ..." if len(names) > _NAMES_SHOWN else "")
+    confirm(
+        f"Unregister {plural(len(names), 'job')} ({sample}){' and erase the history' if purge else ''}?", yes
+    )
+    refused = {}
+    with progress("Unregistering", len(names)) as advance:
+        for start in range(0, len(names), BULK):
+            chunk = names[start : start + BULK]
+            refused.update(admin.unregister_many(chunk, purge=purge))
+            advance(len(chunk))
+    for error in refused.values():
+        note(f"Error: {error}")
+    say(f"Unregistered {plural(len(names) - len(refused), 'job')}.")
+    return not refused

@@ -1,0 +1,154 @@
+"""`status`: the jobs, the nodes and the warnings at a glance."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import click
+
+from ..admin import Status
+from ..errors import StoreUnavailable
+from ..reports import JobInfo, NodeInfo
+from ..status import status_document, to_json
+from ..store.listing import STATES
+from ..text import mask
+from . import terminal
+from .common import Target, json_option, plural, say, say_json, with_target
+from .explain import explain
+from .times import relative, rough, took
+
+_FAILED = ("error", "aborted", "lost", "unconfirmed")
+_ERRORS_SHOWN = 10
+_LEAST_SCHEDULE = 16
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--prefix", metavar="TEXT", help="Only jobs whose name starts with this.")
+@click.option(
+    "--state",
+    type=click.Choice(STATES, case_sensitive=False),
+    metavar="STATE",
+    help=f"Only jobs in this state: {', '.join(STATES)}.",
+)
+@click.option("--troubled", is_flag=True, help="Only jobs that are failing, overdue or invalid.")
+@click.option("--after", metavar="NAME", help="Go on from the last name of a list that was cut.")
+@click.option(
+    "--limit", type=click.IntRange(1), default=100, metavar="N", help="The most jobs. Default: 100."
+)
+@json_option
+@with_target
+def status(target: Target, name: str | None, limit: int, as_json: bool, **filters: Any) -> None:
+    """Show the jobs and nodes, or one job in full.
+
+    With a NAME it tells why that job did or did not run.
+
+    \b
+    Examples:
+      celery -A proj mongobeat status
+      celery -A proj mongobeat status nightly-export
+      celery mongobeat status --url mongodb://localhost/shop --state overdue
+    """
+    if name is not None:
+        if any(filters.values()):
+            raise click.UsageError("give a NAME or filters for the list, not both")
+        if as_json:
+            say_json(to_json(target.admin.job(name)))
+        else:
+            explain(target.admin, name)
+        return
+    page = target.admin.status(limit=limit, **filters)
+    if as_json:
+        say_json(status_document(page.jobs, page.nodes, page.warnings, page.next_after))
+        return
+    if page.jobs:
+        _jobs(page.jobs, page.now)
+        _errors(page.jobs)
+        if page.next_after is not None:
+            _say_cut(target, page, filters)
+    elif any(filters.values()):
+        say("No job matches.")
+    else:
+        settings = target.admin.settings
+        terminal.paragraph(
+            f"No jobs in namespace {settings.namespace!r} at {mask(settings.url).partition('?')[0]}."
+        )
+    if page.nodes:
+        say()
+        _nodes(page.nodes, page.now)
+    if page.warnings:
+        say()
+    for warning in page.warnings:
+        terminal.paragraph(f"Warning: {warning}")
+
+
+def _jobs(jobs: Sequence[JobInfo], now: datetime) -> None:
+    rows = [["JOB", "SCHEDULE", "ZONE", "NEXT RUN", "LAST RUN", "RESULT"]]
+    for job in jobs:
+        last_run = relative(job.last_run, now) if job.last_run else "-"
+        rows.append(
+            [job.name, job.schedule or "-", job.timezone or "-", _next(job, now), last_run, _result(job)]
+        )
+    sizes = terminal.widths(rows)
+    if terminal.spare(sizes) < 0 or {job.timezone for job in jobs} <= {"UTC", None}:
+        rows = [[*row[:2], *row[3:]] for row in rows]
+        del sizes[2]
+    if terminal.spare(sizes) < 0:
+        # Schedules give way to the names that can then stay on their line, and to no others.
+        room = terminal.spare(sizes) + sizes[0] + sizes[1]
+        most = room - min(sizes[1], _LEAST_SCHEDULE)
+        sizes[0] = max((size for row in rows if (size := terminal.width(row[0])) <= most), default=0)
+        sizes[1] = min(sizes[1], room - sizes[0])
+    terminal.named_table(rows, sizes, colored=(-3, -1))
+
+
+def _next(job: JobInfo, now: datetime) -> str:
+    if job.state == "overdue" and job.next_run and job.next_run < now:
+        return f"overdue {rough(now - job.next_run)}"
+    if job.state != "active" or job.next_run is None:
+        return job.state
+    return relative(job.next_run, now) if job.next_run > now else "due"
+
+
+def _result(job: JobInfo) -> str:
+    if job.last_status == "ok" and job.last_duration_ms is not None:
+        return f"ok {took(job.last_duration_ms)}"
+    return job.last_status or "-"
+
+
+def _errors(jobs: Sequence[JobInfo]) -> None:
+    errors = [
+        job.error or f"job {job.name!r}: {job.last_error}"
+        for job in jobs
+        if job.state == "invalid" or (job.last_status in _FAILED and job.last_error)
+    ]
+    if errors:
+        say()
+    for error in errors[:_ERRORS_SHOWN]:
+        terminal.paragraph(terminal.cut(error, 2 * terminal.screen_width() - 20))
+    if len(errors) > _ERRORS_SHOWN:
+        say(f"And {plural(len(errors) - _ERRORS_SHOWN, 'more error')}: see status NAME.")
+
+
+def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
+    """Trouble may lie beyond the cut, so count all that the filters match."""
+    text = f"The list is cut at {plural(len(page.jobs), 'job')}."
+    if not filters["troubled"]:
+        with suppress(StoreUnavailable):  # The list is worth having without its total.
+            counts = target.admin.counts(prefix=filters["prefix"], state=filters["state"])
+            states = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
+            failing = f"; {counts['failing']:,} failing" if counts["failing"] else ""
+            text += f" In all there are {sum(counts[state] for state in STATES):,}: {states}{failing}."
+    say()
+    terminal.paragraph(text)
+    say("See others with --limit, --after, --prefix, --state or --troubled.")
+
+
+def _nodes(nodes: Sequence[NodeInfo], now: datetime) -> None:
+    rows = [["NODE", "UP", "SEEN", "CLOCK", "VERSION"]]
+    for node in nodes:
+        skew = f"{'-' if node.clock_skew_ms < 0 else '+'}{took(abs(node.clock_skew_ms))}"
+        seen = relative(min(node.seen_at, now), now)
+        rows.append([node.id, rough(now - node.started_at), seen, skew, node.version])
+    terminal.named_table(rows, terminal.widths(rows))
