@@ -1,0 +1,57 @@
+"""`celery mongobeat serve`."""
+
+import contextlib
+import signal
+
+import click
+
+from .common import Failure, Target, note, say, with_target
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 picks a free one."
+)
+@with_target
+def serve(target: Target, host: str, port: int) -> None:
+    """Serve the dashboard, the HTTP API and metrics.
+
+    Every request needs a token signed with MONGOBEAT_JWT_KEY. Without that setting it makes up a key, and
+    prints a link that signs you in.
+
+    \b
+    Example:
+      celery mongobeat serve --url mongodb://localhost/shop
+    """
+    try:
+        from ..web.server import Server
+    except ModuleNotFoundError as error:
+        raise Failure(str(error)) from None
+
+    host = host.strip().strip("[]")
+    try:
+        server = Server(target.app, target.url, target.namespace, host, port)
+    except (OSError, UnicodeError) as error:
+        raise Failure(
+            f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port"
+        ) from None
+
+    # Ends as on Ctrl-C, which lets the requests under way finish.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        path = server.settings.status_path
+        if path:
+            # After "#", so that the browser sends the token in no URL and no log gets it.
+            say(f"Dashboard: {server.origin}/" + (f"#token={server.token}" if server.token else ""))
+            say(f"API:       {server.origin}{path}")
+        elif server.token:
+            say(f"Token:     {server.token}")
+        say(f"Metrics:   {server.origin}/metrics")
+        if not path:
+            note("mongobeat_status_path is empty, so the dashboard and the API are off.")
+        if server.token:
+            note("That token is an admin's until this process ends. For lasting ones, set MONGOBEAT_JWT_KEY.")
+        if not server.is_local:
+            note(f"Listening on {host} without TLS. On a network that others share, put a proxy in front.")
+        server.run()

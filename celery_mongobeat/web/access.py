@@ -1,0 +1,109 @@
+"""Who may call a route: a token in a header or in the sign-in cookie, or the host app's own test."""
+
+import inspect
+import zlib
+from collections.abc import Callable
+
+from flask import Request, Response, request
+from werkzeug.datastructures import WWWAuthenticate
+from werkzeug.exceptions import BadRequest, Forbidden, NotFound, Unauthorized
+
+from ..errors import ConfigError
+from .settings import WebSettings
+from .tokens import ADMIN, BadToken, Tokens
+
+Authorize = Callable[[Request], bool]
+
+_MAX_COOKIE = 4000  # A browser drops a longer one without a word.
+
+
+class TokenAccess:
+    def __init__(self, settings: WebSettings) -> None:
+        self._tokens = Tokens(settings)
+
+    def check(self, role: str) -> None:
+        """An admin may do what any role may."""
+        bearer = _bearer()
+        self._verify(bearer or request.cookies.get(_cookie_name()), role)
+        if not bearer:
+            _refuse_other_sites()
+
+    def uses_cookie(self) -> bool:
+        return _cookie_name() in request.cookies
+
+    def sign_in(self, response: Response) -> None:
+        """Move the request's bearer token into the cookie."""
+        _refuse_other_sites()
+        token = _bearer() or ""
+        self._verify(token, ADMIN)
+        if len(token) > _MAX_COOKIE:
+            raise BadRequest(f"the token has over {_MAX_COOKIE} characters, too many for a cookie")
+        # Behind a proxy that ends TLS, only the browser knows the scheme.
+        secure = request.is_secure or (request.origin or "").startswith("https://")
+        # Without a path it goes to the folder of this route: the mount point, as the browser sees it.
+        response.set_cookie(_cookie_name(), token, path=None, secure=secure, httponly=True, samesite="Strict")
+
+    def sign_out(self, response: Response) -> None:
+        _refuse_other_sites()
+        response.delete_cookie(_cookie_name(), path=None, httponly=True, samesite="Strict")
+
+    def _verify(self, token: str | None, role: str) -> None:
+        try:
+            if not token:
+                raise BadToken("a token is needed: send it as Authorization: Bearer TOKEN")
+            roles = self._tokens.roles(token)
+        except BadToken as error:
+            raise Unauthorized(str(error), www_authenticate=WWWAuthenticate("bearer")) from None
+        if roles.isdisjoint((role, ADMIN)):
+            raise Forbidden(f"the token lacks the role {role}")
+
+
+class HostAccess:
+    def __init__(self, authorize: Authorize) -> None:
+        if not callable(authorize) or inspect.iscoroutinefunction(authorize):
+            raise ConfigError("authorize is invalid: use a plain function of the request that returns a bool")
+        self._authorize = authorize
+
+    def check(self, role: str) -> None:
+        # Only True: a redirect to a login page, or a coroutine, is a true value too.
+        if self._authorize(request) is not True:
+            raise Forbidden("the app that hosts this one refused the request: sign in there first")
+        _refuse_other_sites()
+
+    def uses_cookie(self) -> bool:
+        return False
+
+    def sign_in(self, response: Response) -> None:
+        raise NotFound("tokens are not used here: sign in to the app that hosts this one")
+
+    sign_out = sign_in
+
+
+Access = TokenAccess | HostAccess
+
+
+def _bearer() -> str | None:
+    """Another scheme, such as the Basic of a proxy in front, leaves the cookie to decide."""
+    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def _cookie_name() -> str:
+    """Browsers share cookies between ports and send them to paths below, so each dashboard has its own."""
+    place = ascii((request.host, request.script_root))
+    return f"mongobeat_{zlib.crc32(place.encode()):08x}"
+
+
+def _refuse_other_sites() -> None:
+    """A browser adds cookies and Basic passwords by itself, whichever page makes the request.
+
+    A page elsewhere cannot add a header without CORS, which this app never grants. Sec-Fetch-Site covers a
+    host app that does grant it; browsers send that one over HTTPS and to loopback only.
+    """
+    if request.method in ("GET", "HEAD"):
+        return
+    headers = request.headers
+    if headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise Forbidden("the request comes from another site")
+    if ("Origin" in headers or "Cookie" in headers) and "X-Mongobeat" not in headers:
+        raise Forbidden("the request may come from another site: add the header X-Mongobeat: 1")

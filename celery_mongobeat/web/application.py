@@ -1,0 +1,102 @@
+"""Puts the routes together behind one gate, with the headers and the errors that they share."""
+
+from collections.abc import Callable
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from flask import Flask, Request, Response, jsonify, request
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import BaseConverter
+
+from ..errors import InvalidJob, JobNotFound, MongobeatError, StoreUnavailable
+from .access import Access, HostAccess, TokenAccess
+from .api import api_routes
+from .board import Board
+from .dashboard import data_routes, page_routes
+from .metrics import metrics_routes
+from .settings import WebSettings, load_web_settings
+from .tokens import ADMIN, METRICS
+
+_CODES = {InvalidJob: 400, JobNotFound: 404, StoreUnavailable: 503}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Anything(BaseConverter):
+    """Werkzeug's `path` takes neither a leading slash nor a line break, and a job's name may have both."""
+
+    regex = r"[\s\S]+"
+    part_isolating = False
+
+
+def create_app(
+    app: Any = None,
+    *,
+    url: str | None = None,
+    namespace: str | None = None,
+    authorize: Callable[[Request], bool] | None = None,
+) -> WSGIApplication:
+    """A WSGI app that works under any prefix. Building it does no I/O, and it is safe across `fork`.
+
+    The settings come from the Celery `app` and the environment; `url` and `namespace` win over both.
+    `authorize` takes the place of tokens: it gets each Werkzeug request, and returns True to allow it.
+    With neither it nor `mongobeat_jwt_key`, this raises `ConfigError`.
+    """
+    settings = load_web_settings(app)
+    access = TokenAccess(settings) if authorize is None else HostAccess(authorize)
+    return build(Board(app, url, namespace), settings, access)
+
+
+def build(board: Board, settings: WebSettings, access: Access) -> Flask:
+    site = Flask(__name__, static_folder=None)
+    site.json.sort_keys = False  # type: ignore[attr-defined]
+    site.url_map.merge_slashes = False
+    site.url_map.converters["anything"] = _Anything
+
+    site.register_blueprint(metrics_routes(board, settings.metrics_prefix))
+    if settings.status_path:
+        site.register_blueprint(api_routes(board, settings.status_path))
+        site.register_blueprint(page_routes(access))
+        site.register_blueprint(data_routes(board, access))
+
+    @site.before_request
+    def gate() -> None:
+        # Closed unless named here, so that a new route cannot be open by oversight.
+        if request.routing_exception is None and request.blueprint != "page":
+            access.check(METRICS if request.blueprint == "metrics" else ADMIN)
+            board.probe()
+
+    site.after_request(_with_headers)
+    site.register_error_handler(HTTPException, _http_error)
+    for kind in _CODES:
+        site.register_error_handler(kind, _our_error)
+    return site
+
+
+def _with_headers(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _http_error(error: HTTPException) -> Response:
+    response = _failure(error.description or error.name, error.code or 500)
+    response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
+    return response
+
+
+def _our_error(error: MongobeatError) -> Response:
+    return _failure(str(error), next(code for kind, code in _CODES.items() if isinstance(error, kind)))
+
+
+def _failure(message: str, code: int) -> Response:
+    response = jsonify(ok=False, error=message)
+    response.status_code = code
+    return response

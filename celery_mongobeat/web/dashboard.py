@@ -1,0 +1,99 @@
+"""The dashboard's page, and the private routes that feed it. They change with the files in static/."""
+
+from flask import Blueprint, Response, jsonify, request
+
+from ..errors import InvalidJob
+from ..reports import JobInfo
+from ..schedules import zone
+from ..status import cluster_warnings, to_json
+from .access import Access
+from .api import Json, act, job_json
+from .board import Board
+
+PAGE = 50
+STRIP = 20
+HISTORY = 100
+
+
+def page_routes(access: Access) -> Blueprint:
+    """What comes before signing in. None of it tells anything about the jobs."""
+    routes = Blueprint("page", __name__, static_folder="static", static_url_path="/_static")
+
+    @routes.get("/")
+    def index() -> Response:
+        return routes.send_static_file("index.html")
+
+    @routes.route("/_session", methods=["POST", "DELETE"])
+    def session() -> Response:
+        response = jsonify(ok=True)
+        (access.sign_in if request.method == "POST" else access.sign_out)(response)
+        return response
+
+    return routes
+
+
+def data_routes(board: Board, access: Access) -> Blueprint:
+    """Names go in the query here, since a browser would resolve a job called ".." out of a path."""
+    routes = Blueprint("data", __name__, url_prefix="/_data")
+
+    @routes.get("/cluster")
+    def cluster() -> Json:
+        nodes = board.nodes()
+        return {
+            "now": board.now().isoformat(),
+            "namespace": board.settings.namespace,
+            "nodes": [to_json(node) for node in nodes],
+            "warnings": cluster_warnings(nodes) if nodes else [],
+            "canSignOut": access.uses_cookie(),
+        }
+
+    @routes.get("/census")
+    def census() -> Json:
+        counts, troubled = board.census.get()
+        return {"counts": counts, "troubled": [job_json(job) for job in troubled]}
+
+    @routes.get("/jobs")
+    def jobs() -> Json:
+        state = request.args.get("state") or None
+        troubled = state == "troubled"
+        page = board.status(
+            limit=PAGE,
+            troubled=troubled,
+            state=None if troubled else state,
+            search=request.args.get("search", "").strip(),
+            after=request.args.get("after") or None,
+        )
+        recent = board.recent([job.name for job in page.jobs], STRIP)
+        fields = ("at", "status", "count", "duration_ms")
+        return {
+            "jobs": [
+                job_json(job) | {"recent": [to_json(entry, fields) for entry in recent[job.name]]}
+                for job in page.jobs
+            ],
+            "nextAfter": page.next_after,
+        }
+
+    @routes.get("/job")
+    def job() -> Json:
+        found = board.job(request.args["name"])
+        history = [to_json(entry) for entry in board.history(found.name, HISTORY)]
+        return job_json(found) | {"history": history, "coming": _coming(board, found)}
+
+    @routes.post("/<action>")
+    def change(action: str) -> Json:
+        return act(board, request.args["name"], action)
+
+    return routes
+
+
+def _coming(board: Board, job: JobInfo) -> list[Json]:
+    """With the wall-clock time worked out here: the browser's rules for the zone may be older."""
+    if job.timezone is None:
+        return []
+    try:
+        ticks = board.next_runs(job.name)
+    except InvalidJob:  # The page shows the job's error.
+        return []
+    return [
+        {"at": tick.isoformat(), "local": tick.astimezone(zone(job.timezone)).isoformat()} for tick in ticks
+    ]

@@ -1,0 +1,97 @@
+"""Prometheus metrics. They are read from MongoDB, so every instance gives the same answer."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from flask import Blueprint, Response
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import CollectorRegistry
+
+from ..store.listing import STATES
+from .board import Board, Measured
+
+MAX_JOBS = 2000
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def _timestamp(time: datetime | None) -> float | None:
+    return None if time is None else time.timestamp()
+
+
+def _seconds(length: int | None) -> float | None:
+    return None if length is None else length / 1000
+
+
+# The label is `name`, since Prometheus keeps `job` for the scrape. None leaves the series out.
+_PER_JOB: dict[str, tuple[str, Callable[[Measured], float | None]]] = {
+    "failing": ("1 if its latest result is a failure.", lambda m: m.failing),
+    "last_success_timestamp_seconds": (
+        "When a run last succeeded.",
+        lambda m: _timestamp(m.job.last_success),
+    ),
+    "next_run_timestamp_seconds": ("Its next tick.", lambda m: _timestamp(m.job.next_run)),
+    "lateness_seconds": ("How long its oldest due tick has waited to be sent.", lambda m: m.lateness / 1000),
+    "last_duration_seconds": ("How long its last run took.", lambda m: _seconds(m.job.last_duration_ms)),
+    "runs_total": ("Runs sent.", lambda m: m.job.run_count),
+    # No counter: it drops by one when a lost run ends well after all, which would look like a reset.
+    "failures": ("Runs that failed, were aborted, lost or unconfirmed.", lambda m: m.job.fail_count),
+    "skipped_total": ("Ticks skipped.", lambda m: m.job.skipped_count),
+    "missed_total": ("Ticks missed.", lambda m: m.job.missed_count),
+}
+
+
+class Collector:
+    def __init__(self, board: Board, prefix: str | None) -> None:
+        self._board = board
+        self._prefix = prefix
+
+    def collect(self) -> Iterator[Metric]:
+        counts = self._board.census.get().counts
+        yield GaugeMetricFamily("mongobeat_live_nodes", "Live beat processes.", len(self._board.nodes()))
+        by_state = GaugeMetricFamily("mongobeat_jobs", "All jobs, by state.", labels=["state"])
+        for state in STATES:
+            by_state.add_metric([state], counts[state])
+        yield by_state
+        yield GaugeMetricFamily(
+            "mongobeat_failing_jobs", "All jobs whose latest result is a failure.", counts["failing"]
+        )
+
+        jobs = self._board.measured("declared", None, MAX_JOBS + 1)
+        if self._prefix:
+            jobs += self._board.measured("stored", self._prefix, MAX_JOBS + 1 - len(jobs))
+        yield GaugeMetricFamily(
+            "mongobeat_series_truncated",
+            f"1 if over {MAX_JOBS} jobs are chosen for series of their own, and the rest are left out.",
+            len(jobs) > MAX_JOBS,
+        )
+        yield from _per_job(jobs[:MAX_JOBS])
+
+
+def _per_job(jobs: list[Measured]) -> Iterator[Metric]:
+    states = GaugeMetricFamily(
+        "mongobeat_job_state", "1 for the state that it is in.", labels=["name", "state"]
+    )
+    for each in jobs:
+        states.add_metric([each.job.name, each.job.state], 1)
+    yield states
+    for suffix, (description, read) in _PER_JOB.items():
+        kind = CounterMetricFamily if suffix.endswith("_total") else GaugeMetricFamily
+        family = kind(f"mongobeat_job_{suffix}", description, labels=["name"])
+        for each in jobs:
+            if (value := read(each)) is not None:
+                family.add_metric([each.job.name], value)
+        yield family
+
+
+def metrics_routes(board: Board, prefix: str | None) -> Blueprint:
+    routes = Blueprint("metrics", __name__)
+    registry = CollectorRegistry()  # Not the global one, which is the host app's.
+    registry.register(Collector(board, prefix))  # type: ignore[arg-type, unused-ignore]
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(registry), content_type=_TEXT_FORMAT)
+
+    return routes

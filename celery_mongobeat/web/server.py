@@ -1,0 +1,50 @@
+"""The web app on its own, for `celery mongobeat serve`."""
+
+import dataclasses
+import ipaddress
+import secrets
+import socket
+from typing import Any
+
+from waitress.server import create_server
+
+from .access import TokenAccess
+from .application import build
+from .board import Board
+from .settings import load_web_settings
+from .tokens import admin_token
+
+
+class Server:
+    def __init__(self, app: Any, url: str | None, namespace: str | None, host: str, port: int) -> None:
+        """Listens at once, or raises OSError."""
+        self.settings = load_web_settings(app)
+        self.token = None
+        if self.settings.key is None and self.settings.algorithm == "HS256":
+            self.settings = dataclasses.replace(self.settings, key=secrets.token_hex(32).encode())
+            self.token = admin_token(self.settings)
+        site = build(Board(app, url, namespace), self.settings, TokenAccess(self.settings))
+
+        # A name such as localhost may have both kinds of address, and IPv4 is the one that always works.
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        listener = socket.create_server(address, family=family)
+        self._address = ipaddress.ip_address(listener.getsockname()[0])
+        self._port = listener.getsockname()[1]
+        # In an outage each request holds a thread for two seconds. No route reads a body.
+        self._server = create_server(site, sockets=[listener], threads=16, max_request_body_size=65_536)
+
+    @property
+    def is_local(self) -> bool:
+        return self._address.is_loopback
+
+    @property
+    def origin(self) -> str:
+        """Where a browser on this host finds it. It cannot open 0.0.0.0."""
+        address = self._address
+        if address.version == 6:
+            return f"http://[{'::1' if address.is_unspecified else address}]:{self._port}"
+        return f"http://{'127.0.0.1' if address.is_unspecified else address}:{self._port}"
+
+    def run(self) -> None:
+        """Until KeyboardInterrupt."""
+        self._server.run()

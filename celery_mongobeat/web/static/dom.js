@@ -1,0 +1,53 @@
+// Builds elements, and brings the page in line with them. A string is always text, never markup.
+
+export function h(tag, attributes, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (isShown(value)) element.setAttribute(name, value);
+  }
+  element.append(...children.flat(Infinity).filter(isShown));
+  return element;
+}
+
+const isShown = (value) => value !== null && value !== undefined && value !== false;
+const keyOf = (node) => node.dataset?.key ?? node.nodeName;
+
+// Only what differs is touched, so a refresh keeps the focus, the selection and what is being typed.
+export function patch(live, wanted) {
+  const spare = new Map();
+  for (const node of live.childNodes) {
+    if (!spare.has(keyOf(node))) spare.set(keyOf(node), []);
+    spare.get(keyOf(node)).push(node);
+  }
+  const nodes = [...wanted.childNodes].map((node) => {
+    const match = spare.get(keyOf(node))?.shift();
+    return match ? update(match, node) : node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  nodes.forEach((node, index) => {
+    if (live.childNodes[index] !== node) live.insertBefore(node, live.childNodes[index] ?? null);
+  });
+}
+
+function update(live, wanted) {
+  if (live.isEqualNode(wanted)) return live;
+  if (live.nodeType === Node.TEXT_NODE) {
+    live.data = wanted.data;
+    return live;
+  }
+  for (const name of live.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) live.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (live.getAttribute(name) !== value) live.setAttribute(name, value);
+  }
+  patch(live, wanted);
+  return live;
+}

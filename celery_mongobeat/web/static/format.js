@@ -1,0 +1,43 @@
+// Numbers, times and names as people read them.
+
+export const number = (value) => value.toLocaleString("en-US");
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export function duration(ms) {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  return ms < 10000 ? `${+(ms / 1000).toFixed(1)} s` : span(ms);
+}
+
+function span(ms) {
+  const seconds = Math.round(ms / 1000);
+  const two = (large, unit, small, rest) => `${large} ${unit}` + (small && large < 10 ? ` ${small} ${rest}` : "");
+  if (seconds < 60) return `${seconds} s`;
+  if (seconds < 3600) return two(Math.floor(seconds / 60), "min", seconds % 60, "s");
+  if (seconds < 86400) return two(Math.floor(seconds / 3600), "h", Math.floor(seconds / 60) % 60, "min");
+  return two(Math.floor(seconds / 86400), "d", Math.floor(seconds / 3600) % 24, "h");
+}
+
+export function relative(time, now) {
+  const ahead = Date.parse(time) - now;
+  if (Math.abs(ahead) < 1000) return "now";
+  return ahead > 0 ? `in ${span(ahead)}` : `${span(-ahead)} ago`;
+}
+
+const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const DAY = { month: "short", day: "numeric" };
+const formatter = (options) => {
+  const format = new Intl.DateTimeFormat(undefined, options);
+  return (time) => format.format(new Date(time));
+};
+
+export const clock = formatter(CLOCK);
+export const moment = formatter({ ...DAY, ...CLOCK });
+export const exact = formatter({ year: "numeric", ...DAY, ...CLOCK, fractionalSecondDigits: 3, timeZoneName: "short" });
+
+const asUtc = formatter({ weekday: "short", year: "numeric", ...DAY, ...CLOCK, timeZone: "UTC" });
+// The time as it is written, whatever its offset.
+export const wallClock = (time) => asUtc(`${time.slice(0, 19)}Z`);
+
+// Spells out control characters, and those that would turn the text around.
+export const visible = (text) =>
+  text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
