@@ -1,5 +1,6 @@
 """The reading half of `Client`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -107,7 +108,7 @@ class Reader:
 
     def _jobs(self, wanted: Filter, limit: int | None) -> Iterator[JobInfo]:
         if limit is not None:
-            _check_count("limit", limit, None, least=0)
+            _check_count("limit", limit, sys.maxsize, least=0)
         pages = self._pages(wanted, min(limit or _PAGE, _PAGE))
         return islice((job for page, scene in pages for job in self._describe(page, scene)), limit)
 
@@ -163,6 +164,6 @@ def make_filter(
     return Filter(prefix or "", after, states, search=search or "")
 
 
-def _check_count(field: str, value: object, most: int | None, least: int = 1) -> None:
-    if type(value) is not int or value < least or (most is not None and value > most):
-        raise InvalidJob(f"{field} must be a whole number from {least}" + (f" to {most}" if most else " up"))
+def _check_count(field: str, value: object, most: int, least: int = 1) -> None:
+    if type(value) is not int or value < least or value > most:
+        raise InvalidJob(f"{field} must be a whole number from {least} to {most}")

@@ -1,8 +1,11 @@
 """`pause`, `resume`, `run-now`, `backfill` and `release`."""
 
+from contextlib import suppress
+
 import click
 
 from ..admin import Admin
+from ..errors import JobNotFound
 from ..jobs import checked, instant
 from ..reports import JobInfo
 from ..schedules import from_ms
@@ -120,8 +123,9 @@ def release(target: Target, name: str, force: bool) -> None:
     Example:
       celery -A proj mongobeat release nightly-export
     """
-    admin = target.admin
-    lease = admin.job(name).lease
+    admin, lease = target.admin, None
+    with suppress(JobNotFound):  # A run may outlast its job.
+        lease = admin.job(name).lease
     if not admin.release(name, force):
         say(f"No run holds the lease of {name!r}.")
     elif force:

@@ -9,9 +9,16 @@ from .common import plural
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
+def in_zone(instant: datetime, zone_name: str | None) -> datetime:
+    try:
+        return instant.astimezone(zone(zone_name or "UTC"))
+    except OverflowError:  # The last day of 9999 stands for "never", and east of Greenwich it has ended.
+        return instant
+
+
 def local(instant: datetime, zone_name: str | None, *, offset: bool = True) -> str:
     """ISO 8601, so that it can be pasted into another command."""
-    there = instant.astimezone(zone(zone_name or "UTC"))
+    there = in_zone(instant, zone_name)
     there = there if offset else there.replace(tzinfo=None)
     return there.isoformat(" ", "milliseconds" if there.microsecond else "seconds")
 

@@ -9,11 +9,11 @@ import click
 from ..errors import ConfigError, JobNotFound
 from ..jobs import checked, instant
 from ..reader import MAX_NEXT_RUNS
-from ..schedules import Schedule, from_ms, iso, parse_instant, parse_schedule, parse_zone, to_ms, zone
+from ..schedules import Schedule, from_ms, iso, parse_instant, parse_schedule, parse_zone, to_ms
 from ..settings import load_settings
 from . import terminal
 from .common import Failure, Target, json_option, note, say, say_json, with_target
-from .times import local, relative, typed_schedule
+from .times import in_zone, local, relative, typed_schedule
 
 #: Text that is meant as a schedule even if it is a wrong one, so that no server is asked about it.
 _CRON_LIKE = re.compile(r"\s*(@\w+\s*$|[\d*][\w*,/#?-]*(\s+[\w*,/#?-]+){3,}\s*$|\*)")
@@ -70,9 +70,7 @@ def next_(
     terminal.paragraph(f"{found.schedule} ({found.zone})")
     shown = shown or found.zone
     for tick in found.ticks:
-        say(
-            f"{tick.astimezone(zone(shown)):%a} {local(tick, shown)}  {relative(tick, found.now, words=True)}"
-        )
+        say(f"{in_zone(tick, shown):%a} {local(tick, shown)}  {relative(tick, found.now, words=True)}")
     if not found.ticks:
         say("No coming tick is known.")
 
