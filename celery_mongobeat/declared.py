@@ -47,13 +47,17 @@ def is_guarded(app: Any) -> bool:
     return any(getattr(step, "guards_mongobeat", False) for step in app.steps["worker"])
 
 
+def entry_name(key: object) -> str:
+    # An unnamed periodic task is named by its signature's repr. An address in that differs from node to
+    # node, and each would then send the job under a name of its own.
+    return _ADDRESS.sub("", str(key))
+
+
 def read_schedule(entries: Mapping[Any, Any], zone: str, *, guarded: bool) -> dict[str, Declared]:
     """Check each entry on its own: a bad one never costs the others."""
     jobs: dict[str, Declared] = {}
     for key, entry in entries.items():
-        # An unnamed periodic task is named by its signature's repr. An address in that differs from node
-        # to node, and each would then send the job under a name of its own.
-        name = _ADDRESS.sub("", str(key))
+        name = entry_name(key)
         try:
             if name in jobs:
                 raise invalid(name, "name", "two entries have it: give each a name of its own")

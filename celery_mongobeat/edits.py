@@ -8,11 +8,16 @@ from .plan import unsent, with_times
 from .rows import MAX_BACKLOG, Item, Row, Span
 
 MAX_BACKFILL = 100_000
+_TOO_LATE = "its time had passed when the job was defined"
 
 
 def redefine(row: Row, definition: Definition, now: int, last_run: int | None = None) -> Row:
     """Give a row its definition. Owed ticks stay owed, and the new schedule starts from now."""
     old = row.definition
+    if last_run is None and (old is None or old.ticks != definition.ticks):
+        row = row._replace(
+            pending=_with_note(row.pending, "missed", _passed(row, definition, now), _TOO_LATE, now)
+        )
     if old is None:
         start = now if last_run is None else min(last_run, now)
         # A tombstone's watermark stays, so that registering a name again cannot repeat its ticks.
@@ -71,15 +76,6 @@ def register(
     return redefine(row._replace(call=call), definition, now)
 
 
-def carry_over(row: Row, last_run: int, now: int, anchor: int | None = None) -> Row:
-    """Take a job's last run from another scheduler. Once a tick was claimed here, that only moves forward."""
-    last_run = min(last_run, now)
-    if row.definition is None or (row.claimed and last_run <= row.mark):
-        return row
-    moved = row._replace(mark=last_run, anchor=last_run if anchor is None else anchor)
-    return row if moved == row else with_times(moved._replace(hold=0), now)
-
-
 def pause(row: Row, now: int) -> Row:
     if row.paused:
         return row
@@ -94,11 +90,10 @@ def resume(row: Row, now: int) -> Row:
 
 def unregister(row: Row, now: int) -> Row:
     """Leave a tombstone. Deleting the row would let a slow node's upsert bring it back."""
-    pending = _stopped(row, now, "the job was unregistered").pending
-    pending = tuple(item._replace(cancelled=True) for item in pending)
-    return Row(
-        row.name, row.rev, "removed", mark=row.mark, pending=pending, lease=row.lease, revoked=row.revoked
-    )
+    stopped = _stopped(row, now, "the job was unregistered")
+    pending = tuple(item._replace(cancelled=True) for item in stopped.pending)
+    tombstone = Row(row.name, row.rev, "removed", mark=stopped.mark, claimed=row.claimed, pending=pending)
+    return tombstone._replace(lease=row.lease, revoked=row.revoked)
 
 
 def run_now(row: Row, request: str, now: int) -> Row:
@@ -148,6 +143,22 @@ def difference(old: Definition, new: Definition) -> str:
     return ", ".join(parts) or "arguments"
 
 
+def _passed(row: Row, definition: Definition, now: int) -> Cut | None:
+    """The tick of a one-off job that comes too late. Its owner expects a run, so history must say why not."""
+    if definition.ticks.after(now, now) is not None:
+        return None
+    tick = definition.ticks.latest(now, now)
+    # An old schedule may owe or have sent a tick at this very time, under the same id.
+    taken = (
+        row.definition is not None
+        and tick is not None
+        and row.definition.ticks.latest(tick, row.anchor) == tick
+    )
+    return (
+        None if tick is None or taken or (row.definition is None and tick <= row.mark) else Cut(tick, tick, 1)
+    )
+
+
 def _timing(definition: Definition) -> tuple[object, ...]:
     return definition.ticks, definition.start_at, definition.end_at
 
@@ -176,7 +187,9 @@ def _stopped(row: Row, now: int, reason: str) -> Row:
     if row.definition is None or row.paused:
         return row
     owed = Owed(row, row.definition)
-    pending = tuple(item._replace(cancelled=item.trigger == "schedule") for item in row.pending)
+    pending = tuple(
+        item._replace(cancelled=item.cancelled or item.trigger == "schedule") for item in row.pending
+    )
     pending = _with_note(pending, "skipped", owed.cut(now), reason, now)
     return row._replace(mark=owed.mark, pending=pending, backlog=_requests(row))
 

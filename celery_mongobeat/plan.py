@@ -119,7 +119,7 @@ def _verdict(row: Row, item: Item, turn: Turn, deadline: int | None) -> Item:
     # A copy is harmless only while the guard still has the start mark of the first.
     if turn.now - item.at > max(_ABANDONED, min(WEEK, row.definition.retention(turn.history))):
         return _given_up(item, "the send was too old to repeat safely")
-    return item._replace(tries=item.tries + (item.owner is not None))
+    return item
 
 
 class _Planner:
@@ -196,6 +196,7 @@ class _Planner:
                 if self.room <= 0:
                     continue
                 self.room -= 1
+                item = item._replace(tries=item.tries + (item.owner is not None))
                 if self.place and self.place.run == run_id(turn.namespace, self.row.name, item.id):
                     self._take_place(item)
             self.pending[index] = item._replace(owner=turn.claim, until=turn.now + OWNERSHIP)

@@ -72,8 +72,12 @@ def edit_rows(
     results: dict[int, tuple[Row, Row] | MongobeatError] = {}
     left = list(range(len(wanted)))
     patience = time.monotonic() + store.connection.timeout
+    # An edit that seems to be made already may rest on a write that timed out and will be rolled back. So
+    # the first read is durable. A lost swap has waited for the majority, and later reads can be the freshest.
+    durable = True
     while left:
-        rows = store.locks.read(wanted[index][0] for index in left)
+        rows = store.locks.read((wanted[index][0] for index in left), durable=durable)
+        durable = False
         now = store.connection.now()  # After the read, so that it is past every tick that the row shows.
         swaps: dict[int, tuple[Row, Row]] = {}
         for index in left:

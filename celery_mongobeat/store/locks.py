@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from bson import DatetimeMS
 from pymongo import InsertOne, UpdateMany, UpdateOne
 from pymongo.errors import BulkWriteError
+from pymongo.read_concern import ReadConcern
 
 from ..plan import WEEK
 from ..rows import Item, Row, run_id
@@ -27,7 +28,11 @@ class Waking(NamedTuple):
 
 
 def new_rev() -> int:
-    """Random, so that a row that was deleted and made again never matches an old read."""
+    """Random, so that a row that was deleted, or rolled back, never matches an old read.
+
+    Take one for each statement. If two set the same, the second could bring back a revision that a claim
+    has used up in between, and another node would win that claim again.
+    """
     return secrets.randbits(63)
 
 
@@ -35,11 +40,15 @@ class Locks:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def read(self, names: Iterable[str]) -> dict[str, Row]:
-        """A row for each name. One that does not exist has no `rev`."""
+    def read(self, names: Iterable[str], *, durable: bool = False) -> dict[str, Row]:
+        """A row for each name. One that does not exist has no `rev`.
+
+        With `durable`, without the writes that a failover could still undo.
+        """
         db, rows = self._db, dict.fromkeys(names)
+        locks = db.locks.with_options(read_concern=ReadConcern("majority")) if durable else db.locks
         with db.call():
-            docs = list(db.locks.find({"_id": {"$in": list(map(db.key, rows))}}, batch_size=len(rows) + 1))
+            docs = list(locks.find({"_id": {"$in": list(map(db.key, rows))}}, batch_size=len(rows) + 1))
         found = {(name := db.name(doc["_id"])): read_row(name, doc) for doc in docs}
         return {name: found.get(name) or Row(name) for name in rows}
 
@@ -87,13 +96,13 @@ class Locks:
 
     def confirm(self, finished: Sequence[tuple[str, Item]]) -> None:
         """Clear and count finished items, or give back the unsent. Repeating this changes nothing."""
-        db, rev = self._db, new_rev()
+        db = self._db
         groups: dict[Item, list[str]] = defaultdict(list)
         for name, item in finished:
             groups[item].append(db.key(name))
-        writes = [_settle(item, keys, rev) for item, keys in groups.items()]
+        writes = [_settle(item, keys) for item, keys in groups.items()]
         places = [
-            _give_up_place(db.key(name), run_id(db.namespace, name, item.id), rev)
+            _give_up_place(db.key(name), run_id(db.namespace, name, item.id))
             for name, item in finished
             if item.overlap != "allow" and item.kind not in ("send", "sent")
         ]
@@ -134,8 +143,8 @@ def _last_send(item: Item, status: str) -> Doc:
     return {"at": item.at, "tick": item.tick, "id": item.id, "status": status, "error": item.reason}
 
 
-def _settle(item: Item, keys: list[str], rev: int) -> UpdateMany:
-    rows = {"_id": {"$in": keys}}
+def _settle(item: Item, keys: list[str]) -> UpdateMany:
+    rows, rev = {"_id": {"$in": keys}}, new_rev()
     if item.kind == "send":
         given_back = {"owner": None, "until": item.until, "tries": item.tries, "reason": item.reason}
         return UpdateMany(
@@ -170,6 +179,6 @@ def _correct(item: Item, keys: list[str]) -> list[UpdateMany]:
 WAKE_IF_WAITING = {"$cond": ["$waiting", NOW, "$wake"]}
 
 
-def _give_up_place(key: str, run: str, rev: int) -> UpdateOne:
-    freed = {"place": "$$REMOVE", "rev": rev, "wake": WAKE_IF_WAITING}
+def _give_up_place(key: str, run: str) -> UpdateOne:
+    freed = {"place": "$$REMOVE", "rev": new_rev(), "wake": WAKE_IF_WAITING}
     return UpdateOne({"_id": key, "place.run": run}, [{"$set": freed}])
