@@ -1,0 +1,16 @@
+"""A short chaos run, with one fault of every kind."""
+
+import re
+
+import pytest
+
+
+@pytest.mark.timeout(900)
+def test_no_tick_is_lost_or_started_twice_under_random_faults(cluster):
+    run = cluster.python("-m", "chaos", "--seed", "1", "--seconds", "45", "--gap", "3", "--rate", "30")
+    assert run.wait(840) == 0, run.log()
+    figures = dict(re.findall(r"^ *(\S.*?)  +([\d,]+)$", run.log(), re.MULTILINE))
+    assert figures["Faults"] == "15"
+    assert int(figures["Ticks"].replace(",", "")) >= 45 * 30
+    assert figures["retries"] != "0"
+    assert figures["held a lease"] != "0"

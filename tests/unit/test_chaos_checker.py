@@ -1,0 +1,273 @@
+"""The chaos run's checker finds each violation, and blames mongobeat for nothing else."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from chaos.checker import Fate, Rule, check
+from chaos.evidence import Entry, Evidence, Fault, Message, read_journal
+from chaos.jobs import Job, Window
+from chaos.report import report
+
+WINDOW = Window(origin=0, start=1000, end=9000)
+TICK = 5000
+ONE, TWO = 101, 102  # Workers.
+
+
+class Story:
+    """One job's ticks, a second apart. All went well, but for TICK, whose story a test tells.
+
+    Here the monotonic clock and the wall clock agree.
+    """
+
+    def __init__(self, **options):
+        self.job = Job("job", 1000, **options)
+        self.lines, self.messages, self.faults, self.history = [], [], [], []
+        self.ids = map(str, itertools.count())
+        for tick in self.job.ticks(WINDOW):
+            if tick != TICK:
+                self.run(tick / 1000, tick=tick, worker=0).says("ok", tick=tick)
+
+    def note(self, at, event, /, **fields):
+        self.lines.append({"monotonic": at, "time": at, "event": event, **fields})
+
+    def publish(self, place="acknowledged", *, tick=TICK, retries=0, worker=None):
+        self.messages.append(Message(next(self.ids), "job", tick, retries, place))
+        if worker is not None:
+            self.note(tick / 1000, "received", message=self.messages[-1].id, worker=worker)
+        return self
+
+    def enter(self, at, *, tick=TICK, retries=0, worker=ONE, same_message=False):
+        if not same_message:
+            self.publish(tick=tick, retries=retries)
+        self.delivery, message = next(self.ids), self.messages[-1].id
+        self.note(at, "received", message=message, worker=worker)
+        about = {"job": "job", "tick": tick, "retries": retries, "message": message, "worker": worker}
+        self.note(at, "entered", delivery=self.delivery, **about)
+        return self
+
+    def drop(self, at, **how):
+        self.enter(at, **how).note(at, "returned", delivery=self.delivery, state="IGNORED")
+        return self
+
+    def run(self, at, outcome="done", *, seconds=0.1, returns_after=0.01, token=None, held=None, **how):
+        """With no outcome, or no `returns_after`, its worker died first."""
+        self.enter(at, **how).note(at, "started", delivery=self.delivery)
+        for look in (held or (at, at + seconds)) if token else ():
+            self.note(look, "held", delivery=self.delivery, lease="lease", token=token, at=look)
+        if outcome:
+            self.note(at + seconds, "ended", delivery=self.delivery, outcome=outcome)
+        if outcome and returns_after is not None:
+            state = "RETRY" if outcome == "retry" else "SUCCESS"
+            self.note(at + seconds + returns_after, "returned", delivery=self.delivery, state=state)
+        return self
+
+    def fault(self, kind, began, healed=None, *, worker=ONE):
+        self.faults.append(Fault(kind, "worker", "worker1", began, healed or began + 1, worker))
+        return self
+
+    def outage(self, began, healed):
+        self.faults.append(Fault("kill", "mongodb", "primary", began, healed))
+        return self
+
+    def says(self, status, reason=None, *, tick=TICK, first=None, count=1, at=None):
+        self.history.append(Entry("job", status, first or tick, tick, count, at or tick, reason))
+        return self
+
+    def forget(self, *ticks):
+        """Take back the runs of other ticks."""
+        gone = {line["delivery"] for line in self.lines if line.get("tick") in ticks}
+        self.lines = [line for line in self.lines if line.get("delivery") not in gone]
+        self.history = [entry for entry in self.history if entry.last not in ticks]
+        return self
+
+    def evidence(self):
+        return Evidence(
+            [self.job], WINDOW, read_journal(self.lines), self.messages, self.faults, self.history
+        )
+
+
+def late(**options):
+    return Story(acks_late=True, **options)
+
+
+def killed_midway(story):
+    return story.run(5, None).fault("kill", 5.05)
+
+
+SOUND = {
+    "one run": (Story().run(5).says("ok"), Fate.STARTED),
+    "a copy dropped": (Story().run(5).drop(6).says("ok"), Fate.STARTED),
+    "a failure": (Story().run(5, "failed").says("error"), Fate.STARTED),
+    "a retry": (Story().run(5, "retry").run(6, retries=1).says("ok"), Fate.STARTED),
+    "a run lost with its worker": (killed_midway(Story()).says("lost"), Fate.STARTED),
+    "redelivery after a kill": (killed_midway(late()).run(14, worker=TWO).says("ok"), Fate.STARTED),
+    "redelivery during a freeze": (
+        late().run(5, seconds=12).fault("freeze", 5.05, 16).run(14, worker=TWO).says("ok"),
+        Fate.STARTED,
+    ),
+    "redelivery when the end could not be written": (
+        late().run(5).outage(4, 9).fault("kill", 7).run(14, worker=TWO).says("ok"),
+        Fate.STARTED,
+    ),
+    "an end that could not be written": (
+        Story().run(5, returns_after=3).fault("restart", 9).says("lost"),
+        Fate.STARTED,
+    ),
+    "refused by lease()": (Story(lease="lease").run(5, "refused").says("skipped", "held"), Fate.STARTED),
+    "a retry put off by its own lease": (
+        Story(lease="lease").run(5, "retry").run(5.1, "refused", retries=1).run(7, retries=1).says("ok"),
+        Fate.STARTED,
+    ),
+    "a retry that Redis lost": (
+        Story().run(5, "retry").publish("popped", retries=1).says("retrying"),
+        Fate.STARTED,
+    ),
+    "a retry that a later tick replaced": (
+        Story(overlap="replace").run(5, "retry").drop(6, retries=1).says("aborted", "replaced"),
+        Fate.STARTED,
+    ),
+    "skipped by policy": (Story(overlap="skip").says("skipped", "running"), Fate.SKIPPED),
+    "missed for a later tick": (Story().says("missed", "late", at=6000), Fate.MISSED),
+    "missed by its deadline": (Story(catchup="all", deadline=500).says("missed", "late"), Fate.MISSED),
+    "never published": (Story().says("error", "refused"), Fate.UNSENT),
+    "killed after the ack": (Story().publish(worker=ONE).fault("kill", 5).says("sent"), Fate.KILLED),
+    "killed after the start mark": (
+        Story().enter(5).fault("kill", 5).drop(14, worker=TWO, same_message=True).says("lost"),
+        Fate.KILLED,
+    ),
+    "popped and never filed": (late().publish("popped").says("sent"), Fate.DROPPED),
+}
+
+BROKEN = {
+    "two starts": (Story().run(5).run(5.5).says("ok"), Rule.TWICE),
+    "two starts without acks_late, despite a kill": (
+        killed_midway(Story()).run(14, worker=TWO).says("ok"),
+        Rule.TWICE,
+    ),
+    "redelivery of a finished run": (late().run(5).run(14).says("ok"), Rule.TWICE),
+    "redelivery of a finished run whose worker died later": (
+        late().run(5).fault("kill", 7).run(14, worker=TWO).says("ok"),
+        Rule.TWICE,
+    ),
+    "redelivery of a finished run after an outage alone": (
+        late().run(5).outage(4, 9).run(14, worker=TWO).says("ok"),
+        Rule.TWICE,
+    ),
+    "redelivery before the mark could lapse": (late().run(5, seconds=2).run(6).says("ok"), Rule.TWICE),
+    "a retry started twice": (
+        Story().run(5, "retry").run(6, retries=1).run(7, retries=1).says("ok"),
+        Rule.TWICE,
+    ),
+    "a retry that nobody asked for": (Story().run(5).run(6, retries=1).says("ok"), Rule.TWICE),
+    "a second start after a refusal": (Story(lease="lease").run(5, "refused").run(7).says("ok"), Rule.TWICE),
+    "early": (Story().run(4.998).says("ok"), Rule.EARLY),
+    "off the grid": (Story().run(5).says("ok").run(5.5, tick=5500), Rule.STRAY),
+    "after the end": (Story().run(5).says("ok").run(10, tick=10_000), Rule.STRAY),
+    "no trace": (Story(), Rule.VANISHED),
+    "no reason": (Story(overlap="skip").says("skipped"), Rule.VANISHED),
+    "ok without a start": (Story().drop(5).says("ok"), Rule.VANISHED),
+    "skipped against the policy": (Story(overlap="wait").says("skipped", "running"), Rule.VANISHED),
+    "missed while it was the latest": (Story().says("missed", "late", at=5999), Rule.VANISHED),
+    "missed against catchup": (Story(catchup="all").says("missed", "late", at=60_000), Rule.VANISHED),
+    "sent, though the broker never had it": (Story().fault("kill", 5).says("sent"), Rule.VANISHED),
+    "sent, and dropped by the guard": (Story().drop(5).fault("kill", 6).says("sent"), Rule.VANISHED),
+    "sent, and dropped after a redelivery": (
+        Story().enter(5).fault("kill", 5).drop(14, worker=TWO, same_message=True).says("sent"),
+        Rule.VANISHED,
+    ),
+    "sent, and another worker was killed": (
+        Story().publish(worker=TWO).fault("kill", 5).says("sent"),
+        Rule.VANISHED,
+    ),
+    "sent, and its worker only restarted": (
+        Story().publish(worker=ONE).fault("restart", 5).says("sent"),
+        Rule.VANISHED,
+    ),
+    "acks_late, and lost before the body": (
+        late().enter(5).fault("kill", 5).drop(14, worker=TWO, same_message=True).says("lost"),
+        Rule.VANISHED,
+    ),
+    "a redelivery dropped": (killed_midway(late()).drop(14, worker=TWO).says("lost"), Rule.ABANDONED),
+    "a retry dropped": (Story().run(5, "retry").drop(6, retries=1).says("retrying"), Rule.ABANDONED),
+    "a retry put off for ever": (
+        Story(lease="lease").run(5, "retry").run(5.1, "refused", retries=1).says("sent"),
+        Rule.ABANDONED,
+    ),
+    "started and skipped": (Story(overlap="skip").run(5).says("skipped", "running"), Rule.DENIED),
+    "started and missed": (Story().run(5).says("missed", "late", at=6000), Rule.DENIED),
+    "started, and not in history": (Story().run(5), Rule.MISRECORDED),
+    "in history twice": (Story().run(5).says("ok").says("ok"), Rule.MISRECORDED),
+    "a failure recorded as ok": (Story().run(5, "failed").says("ok"), Rule.MISRECORDED),
+    "running for ever": (killed_midway(Story()).says("running"), Rule.MISRECORDED),
+    "lost, though it ended": (Story().run(5).fault("kill", 7).says("lost"), Rule.MISRECORDED),
+    "lost, though its worker thawed": (
+        Story().run(5, returns_after=9).fault("freeze", 5, 14).says("lost"),
+        Rule.MISRECORDED,
+    ),
+    "a span that counts wrong": (
+        Story().forget(4000).says("missed", "late", first=4000, count=3, at=6000),
+        Rule.MISRECORDED,
+    ),
+    "a process that ended by itself": (Story().run(5).says("ok").fault("exit", 7), Rule.EXIT),
+    "most ticks missed": (
+        Story().forget(1000, 2000, 3000, 4000).says("missed", "late", first=1000, count=5, at=6000),
+        Rule.STALLED,
+    ),
+}
+
+
+def rules(evidence):
+    return [violation.rule for violation in check(evidence).violations]
+
+
+@pytest.mark.parametrize(("story", "fate"), SOUND.values(), ids=SOUND)
+def test_sound_story_passes_with_the_ticks_fate(story, fate):
+    verdict = check(story.evidence())
+    assert verdict.violations == []
+    assert verdict.fates == Counter([Fate.STARTED] * 8 + [fate])
+
+
+@pytest.mark.parametrize(("story", "rule"), BROKEN.values(), ids=BROKEN)
+def test_broken_story_violates_just_its_rule(story, rule):
+    assert rules(story.evidence()) == [rule]
+
+
+def test_span_accounts_for_each_of_its_ticks():
+    story = Story().forget(3000, 4000).says("missed", "late", first=3000, count=3, at=6000)
+    assert check(story.evidence()) == (Counter({Fate.STARTED: 6, Fate.MISSED: 3}), [])
+
+
+def test_span_must_not_cover_a_tick_that_started():
+    story = Story().says("missed", "late", first=4000, count=2, at=6000)
+    assert rules(story.evidence()) == [Rule.MISRECORDED]
+
+
+def test_cluster_that_never_drains_fails():
+    assert rules(Story().run(5).says("ok").evidence()._replace(drained=False)) == [Rule.STALLED]
+
+
+@pytest.mark.parametrize(
+    ("holders", "expected"),
+    [
+        ([(1, (7.0, 7.5)), (2, (7.6, 8.0)), (3, (9.0,))], []),
+        ([(1, (7.0, 7.7)), (2, (7.6, 8.0)), (3, (9.0,))], [Rule.OVERLAP]),
+        ([(1, (7.0, 9.5)), (2, (7.6, 8.0)), (3, (9.0,))], [Rule.OVERLAP, Rule.OVERLAP]),
+        ([(2, (7.0, 7.5)), (2, (7.6, 8.0)), (3, (9.0,))], [Rule.TOKEN]),
+        ([(1, (7.0, 7.5)), (3, (7.6, 8.0)), (2, (9.0,))], [Rule.TOKEN]),
+    ],
+)
+def test_lease_is_judged_by_when_its_holders_saw_it_unaborted(holders, expected):
+    story = Story(overlap="wait").forget(6000, 7000)
+    for tick, (token, held) in zip((5000, 6000, 7000), holders, strict=True):
+        # The bodies all overlap, as when a frozen run wakes up and finds itself aborted.
+        story.run(7, "aborted", seconds=5, tick=tick, token=token, held=held).says("aborted", tick=tick)
+    assert rules(story.evidence()) == expected
+
+
+def test_report_counts_and_names_a_violation():
+    evidence = Story().run(5).run(5.5).says("ok").evidence()
+    lines = [" ".join(line.split()) for line in report(evidence, check(evidence)).splitlines()]
+    assert {"Ticks 9", "Starts of a task 10", "Ticks started twice 1", "Ticks started early 0"} <= set(lines)
+    assert lines[-1] == "job at 00:00:05.000 (5000): try 0 started again after 0.500 s. History: ok"
