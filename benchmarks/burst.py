@@ -1,0 +1,195 @@
+"""Many jobs fall due at one instant. How long until the broker has the last message?"""
+
+import math
+import re
+import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from statistics import median
+
+from pymongo import MongoClient
+
+from benchmarks.brokers import Broker, Pulses, Sent, lateness
+from benchmarks.rig import CACHE_GB, PATIENCE, Invalid, Rig, Sample, require, require_alive, start_beat
+from benchmarks.seed import store_jobs
+from benchmarks.workload import (
+    BATCH,
+    DJANGO,
+    JOBS,
+    LOOP,
+    MONGO,
+    OURS,
+    READY,
+    REDBEAT,
+    STOCK,
+    Workload,
+    key,
+)
+from celery_mongobeat import Client
+from harness import Cluster, Process, ReplicaSet
+
+#: Rough seconds from nothing to ready, and more for each 10,000 jobs. They only save waiting.
+_SET_UP = {
+    LOOP: (0.6, 0),
+    BATCH: (0.6, 0),
+    OURS: (1.2, 0.4),
+    STOCK: (0.8, 1.5),
+    REDBEAT: (1.5, 1),
+    MONGO: (1.8, 4),
+    DJANGO: (3.5, 5),
+}
+_DECLARING = 2.5
+_ATTEMPTS = 5
+
+
+class _NotReady(Exception):
+    """The due instant came too soon."""
+
+
+@dataclass(frozen=True)
+class Burst:
+    contender: str
+    jobs: int
+    declared: bool = False  # Stock beat's jobs always are.
+    nodes: int = 1
+    pulse: bool = False
+    replica_set: bool = False
+    rabbitmq: bool = False
+    limit: float = PATIENCE  # It is cut off after this many seconds.
+
+    def __str__(self) -> str:
+        notes = {
+            "declared": self.declared,
+            f"{self.nodes} nodes": self.nodes > 1,
+            "replica set": self.replica_set,
+            "RabbitMQ": self.rabbitmq,
+        }
+        return ", ".join([f"burst of {self.jobs:,}", self.contender, *filter(notes.get, notes)])
+
+    def run(self, rig: Rig) -> Sample:
+        """The jobs carry their due instant, so it is chosen before the set-up, from earlier ones' times."""
+        fixed, each = _SET_UP[self.contender]
+        estimate = fixed * self.nodes + (_DECLARING if self.declared else each) * self.jobs / 10_000
+        allowance = 1.25 * rig.set_up_seconds.get(self, estimate * max(1, median(rig.overruns[-5:])))
+        with ExitStack() as stack:
+            # For this trial alone: even idle, three members would disturb the others.
+            servers = stack.enter_context(ReplicaSet(cache_gb=CACHE_GB)) if self.replica_set else None
+            for _ in range(_ATTEMPTS):
+                try:
+                    with rig.database(servers) as database, rig.broker(rabbitmq=self.rabbitmq) as broker:
+                        sample = self._attempt(rig, database, broker, allowance)
+                except _NotReady:
+                    allowance = 2 * allowance + 1
+                else:
+                    rig.set_up_seconds[self] = sample["set_up"]
+                    rig.overruns.append(sample["set_up"] / estimate)
+                    return sample
+        raise Invalid(f"it was not ready in time in {_ATTEMPTS} attempts")
+
+    def _attempt(self, rig: Rig, database: str, broker: Broker, allowance: float) -> Sample:
+        # Between ready and due, for the start-up to die down. Nodes need longer, to learn of each other.
+        calm = 2.5 if self.nodes > 1 else 0.5 if self.contender in (LOOP, BATCH) else 1
+        with Cluster() as cluster, ExitStack() as stack:
+            pulses = stack.enter_context(Pulses(broker.url)) if self.pulse else None
+            began = time.time()
+            due = math.ceil(began + allowance + calm)  # RedBeat keeps whole seconds.
+            nodes = self._start(rig, cluster, database, broker, due)
+            self._await_ready(nodes, database, broker, due - calm)
+            sample: Sample = {"set_up": time.time() - began}
+            with ExitStack() as profile:
+                time.sleep(max(0, due - calm - time.time()))
+                if self.contender == OURS:
+                    profile.enter_context(rig.profiling(self, nodes[0].pid))
+                time.sleep(max(0, due - 0.02 - time.time()))
+                early = broker.length(JOBS)
+                if time.time() >= due:
+                    raise _NotReady
+                require(not early, "messages came before they were due")
+                sample |= self._watch(nodes, broker, due)
+            if pulses:
+                end = due + sample["seconds"]
+                nodes[0].wait_until(lambda: any(p.tick > end for p in pulses.seen), PATIENCE, "a later tick")
+                late = lateness(pulses.seen)
+                sample["pulse_late"] = max(late[tick] for tick in late if due - 1 <= tick <= end)
+            # Stop first, so that a message too many is seen.
+            for node in nodes:
+                node.terminate() if self.contender == OURS else node.kill()
+            sent = broker.sent()
+            check(sent, self.jobs, complete=not sample["cut_off"])
+            sample["messages"] = len(sent)
+            if self.contender == OURS:
+                sample |= _accounts(nodes, sent, database)
+            return sample
+
+    def _start(self, rig: Rig, cluster: Cluster, database: str, broker: Broker, due: int) -> list[Process]:
+        store = database
+        if self.contender == REDBEAT:
+            store = rig.redis.fresh_url()
+        elif self.contender == DJANGO:
+            store = str(cluster.folder / "django.sqlite3")
+        declared = self.declared or self.contender == STOCK
+        workload = Workload(self.contender, broker.url, store, self.jobs, due, declared, "canary", self.pulse)
+        if self.contender in (LOOP, BATCH):
+            return [cluster.python("-m", "benchmarks.bare", env=workload.environment())]
+        if self.contender == OURS and not declared:
+            store_jobs(store, self.jobs, due)
+        elif not declared:
+            seeder = cluster.python("-m", "benchmarks.seed_peer", env=workload.environment())
+            require(seeder.wait(PATIENCE) == 0, f"the jobs could not be stored:\n{seeder.tail()}")
+        return [start_beat(cluster, workload) for _ in range(self.nodes)]
+
+    def _await_ready(self, nodes: list[Process], database: str, broker: Broker, deadline: float) -> None:
+        client = Client(url=database) if self.nodes > 1 else None
+        while time.time() < deadline:
+            require_alive(nodes)
+            if broker.length(READY) and (client is None or len(client.nodes()) == self.nodes):
+                return
+            time.sleep(0.05)
+        raise _NotReady
+
+    def _watch(self, nodes: list[Process], broker: Broker, due: int) -> Sample:
+        """Ask for the queue's length ever less often: times are good to 1% or 2 ms, for little of a core."""
+        sample: Sample = {}
+        while True:
+            ended = [node for node in nodes if not node.alive]
+            count = broker.length(JOBS)
+            elapsed = time.time() - due
+            if count:
+                sample.setdefault("first", elapsed)
+            if count >= self.jobs:
+                return sample | {"seconds": elapsed, "cut_off": False}
+            if elapsed > self.limit:
+                return sample | {"seconds": self.limit, "cut_off": True}
+            # A bare loop ends by itself, maybe before RabbitMQ has queued all that it was sent.
+            require_alive([node for node in ended if node.returncode or self.contender not in (LOOP, BATCH)])
+            time.sleep(min(max(elapsed / 100, 0.002), 0.1))
+
+
+def check(sent: list[Sent], jobs: int, *, complete: bool = True) -> None:
+    """Each job has one message, with a task id of its own. After a cut-off, one at most."""
+    keys, wanted = {message.key for message in sent}, set(map(key, range(jobs)))
+    require(len(keys) == len(sent), f"{len(sent) - len(keys)} of the messages repeat a job")
+    require(len({message.task_id for message in sent}) == len(sent), "messages share a task id")
+    require(keys <= wanted, f"{len(keys - wanted)} of the messages belong to no job")
+    require(keys == wanted or not complete, f"{len(wanted - keys)} of the jobs have no message")
+
+
+def _accounts(nodes: list[Process], sent: list[Sent], database: str) -> Sample:
+    """Who sent what, by the messages, and who lost how many claims, by the nodes' last words."""
+    with MongoClient(database) as client:
+        recorded = client.get_default_database().cron_run.count_documents({"sendStatus": "sent"})
+    require(recorded >= len(sent), f"history has {recorded} of the {len(sent)} sends")
+    won = lost = 0
+    for node in nodes:
+        counts = re.search(r"It won (\d+) claims and lost (\d+)", node.log())
+        require(counts, f"{node.name} did not log its claims:\n{node.tail()}")
+        won, lost = won + int(counts[1]), lost + int(counts[2])
+    senders = Counter(message.pid for message in sent)
+    shares = sorted(senders[node.pid] / max(1, len(sent)) for node in nodes)
+    return {
+        "lost": lost / (won + lost),
+        "least_share": shares[0],
+        "middle_share": shares[len(shares) // 2],
+        "most_share": shares[-1],
+    }

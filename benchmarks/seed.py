@@ -1,0 +1,43 @@
+"""Stores mongobeat's jobs, many times faster than registering each would."""
+
+import bson
+from bson.raw_bson import RawBSONDocument
+from pymongo import MongoClient
+
+from benchmarks.rig import require
+from benchmarks.workload import PERIOD, TASK, job_name, key, last_run
+from celery_mongobeat import Client
+
+_CHUNK = 10_000
+
+
+def registration(number: int, due: float) -> dict[str, object]:
+    return {
+        "name": job_name(number),
+        "task": TASK,
+        "schedule": PERIOD,
+        "args": [key(number)],
+        "last_run_at": last_run(due),
+    }
+
+
+def store_jobs(url: str, jobs: int, due: float) -> None:
+    """Register two jobs, see that the second's row is a copy of the first's, and copy it for the rest."""
+    failures = Client(url=url).register_many([registration(0, due), registration(1, due)]).failures
+    require(not failures, f"the jobs were refused: {failures}")
+    with MongoClient(url) as client:
+        rows = client.get_default_database().cron_lock
+        first, second = rows.find(sort=[("_id", 1)])
+        template, marker = bson.encode(first), key(0).encode()
+
+        def copy(number: int) -> bytes:
+            return template.replace(marker, key(number).encode())
+
+        require(
+            {**bson.decode(copy(1)), "rev": None} == {**second, "rev": None},
+            "rows differ by more than name and argument, so a copy is not what register would store",
+        )
+        for start in range(2, jobs, _CHUNK):
+            numbers = range(start, min(start + _CHUNK, jobs))
+            rows.insert_many((RawBSONDocument(copy(number)) for number in numbers), ordered=False)
+        client.admin.command("fsync")  # Now, and not in the middle of a measurement.
