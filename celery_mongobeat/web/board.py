@@ -18,7 +18,7 @@ T = TypeVar("T")
 MAX_TROUBLED = 5
 
 _PROBE_SECONDS = 2
-_QUERY_SECONDS = 15
+_QUERY_SECONDS = 10
 _REST = 20  # A scan's result serves for this many times as long as the scan took,
 _MAX_AGE = 30  # and for this many seconds at most.
 
@@ -26,6 +26,7 @@ _MAX_AGE = 30  # and for this many seconds at most.
 class Census(NamedTuple):
     counts: dict[str, int]  # By state, and "failing".
     troubled: list[JobInfo]  # The first few.
+    has_more: bool
 
 
 class Measured(NamedTuple):
@@ -75,11 +76,14 @@ class Board(Admin):
         found, now = recent_runs(self._store.connection, names, limit), self._store.connection.now()
         return {name: [history_entry(record, now) for record in found.get(name, ())] for name in names}
 
-    def measured(self, source: str, prefix: str | None, limit: int) -> list[Measured]:
-        """The first jobs of one source, in name order."""
+    def measured(
+        self, limit: int, *, source: str | None = None, troubled: bool = False, **filters: Any
+    ) -> list[Measured]:
+        """The first jobs that match, in name order. `filters` are prefix, state, after and search."""
+        wanted = make_filter(**filters)._replace(source=source, troubled=troubled)
 
         def each() -> Iterator[Measured]:
-            for page, scene in self._pages(make_filter(prefix=prefix)._replace(source=source)):
+            for page, scene in self._pages(wanted, limit):
                 for listed, job in zip(page, self._describe(page, scene), strict=True):
                     yield Measured(job, _failing(listed), _lateness(listed, scene.now))
 
@@ -88,7 +92,8 @@ class Board(Admin):
     def _census(self) -> Census:
         counts = self.counts()
         any_troubled = counts["failing"] or counts["overdue"] or counts["invalid"]
-        return Census(counts, self.status(limit=MAX_TROUBLED, troubled=True).jobs if any_troubled else [])
+        troubled = self.measured(MAX_TROUBLED + 1, troubled=True) if any_troubled else []
+        return Census(counts, [each.job for each in troubled[:MAX_TROUBLED]], len(troubled) > MAX_TROUBLED)
 
 
 def _failing(listed: Listed) -> bool:

@@ -5,7 +5,7 @@ from flask import Blueprint, Response, jsonify, request
 from ..errors import InvalidJob
 from ..reports import JobInfo
 from ..schedules import zone
-from ..status import cluster_warnings, to_json
+from ..status import cluster_warnings, job_warnings, to_json
 from .access import Access
 from .api import Json, act, job_json
 from .board import Board
@@ -49,28 +49,31 @@ def data_routes(board: Board, access: Access) -> Blueprint:
 
     @routes.get("/census")
     def census() -> Json:
-        counts, troubled = board.census.get()
-        return {"counts": counts, "troubled": [job_json(job) for job in troubled]}
+        counts, troubled, has_more = board.census.get()
+        return {"counts": counts, "troubled": [job_json(job) for job in troubled], "hasMore": has_more}
 
     @routes.get("/jobs")
     def jobs() -> Json:
         state = request.args.get("state") or None
         troubled = state == "troubled"
-        page = board.status(
-            limit=PAGE,
+        found = board.measured(
+            PAGE + 1,
             troubled=troubled,
             state=None if troubled else state,
             search=request.args.get("search", "").strip(),
             after=request.args.get("after") or None,
         )
-        recent = board.recent([job.name for job in page.jobs], STRIP)
+        shown = [each.job for each in found[:PAGE]]
+        recent = board.recent([job.name for job in shown], STRIP)
         fields = ("at", "status", "count", "duration_ms")
         return {
             "jobs": [
-                job_json(job) | {"recent": [to_json(entry, fields) for entry in recent[job.name]]}
-                for job in page.jobs
+                job_json(job)
+                | {"failing": failing, "recent": [to_json(run, fields) for run in recent[job.name]]}
+                for job, failing, _ in found[:PAGE]
             ],
-            "nextAfter": page.next_after,
+            "warnings": job_warnings(shown, board.now()),
+            "nextAfter": shown[-1].name if len(found) > PAGE else None,
         }
 
     @routes.get("/job")

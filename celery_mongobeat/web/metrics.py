@@ -58,9 +58,9 @@ class Collector:
             "mongobeat_failing_jobs", "All jobs whose latest result is a failure.", counts["failing"]
         )
 
-        jobs = self._board.measured("declared", None, MAX_JOBS + 1)
+        jobs = self._board.measured(MAX_JOBS + 1, source="declared")
         if self._prefix:
-            jobs += self._board.measured("stored", self._prefix, MAX_JOBS + 1 - len(jobs))
+            jobs += self._board.measured(MAX_JOBS + 1 - len(jobs), source="stored", prefix=self._prefix)
         yield GaugeMetricFamily(
             "mongobeat_series_truncated",
             f"1 if over {MAX_JOBS} jobs are chosen for series of their own, and the rest are left out.",

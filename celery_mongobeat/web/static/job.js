@@ -27,14 +27,15 @@ export function jobPage(view) {
     h(
       "div",
       { class: "columns", "data-key": "columns" },
-      h("div", null, panel("plot", "Durations", null, plot(job.history)), history(job, view)),
+      panel("plot", "Durations", null, plot(job.history)),
       h(
-        "div",
+        "aside",
         null,
         panel("coming", "Coming ticks", faint(job.timezone), coming(job, now)),
         panel("lease", "Lease", null, lease(job, now)),
         panel("definition", "Definition", null, definition(job)),
       ),
+      history(job, view),
     ),
   ];
 }
@@ -44,7 +45,7 @@ function heading(job, { notice, busy, outage, now }) {
   const button = (action, label, key) =>
     h("button", { "data-key": key, "data-action": action, "aria-disabled": Boolean(busy || outage) }, label);
   const buttons = job.source !== "lease" && [
-    job.state === "paused" ? button("resume", "Resume", "toggle") : button("pause", "Pause", "toggle"),
+    job.paused ? button("resume", "Resume", "toggle") : button("pause", "Pause", "toggle"),
     button("run-now", "Run now", "run"),
   ];
   const error = job.error ?? job.lastError;
@@ -61,9 +62,9 @@ function heading(job, { notice, busy, outage, now }) {
       { class: "job-heading" },
       h("h1", { tabindex: -1 }, name(job.name)),
       badge(job.state),
+      h("p", { class: "lead" }, job.task && [name(job.task), " · "], h("code", null, visible(job.schedule ?? ""))),
       h("div", { class: "buttons" }, buttons),
     ),
-    h("p", { class: "lead" }, job.task && [name(job.task), " · "], h("code", null, visible(job.schedule ?? ""))),
     h("p", { class: `notice ${notice?.tone ?? ""}`, role: "status", "data-key": "notice" }, notice?.text),
     h("ul", { class: "alerts" }, cards),
   );
@@ -144,6 +145,7 @@ function history(job, { expanded }) {
       entry.retries > 0 && `retry ${entry.retries}`,
       entry.reason,
       entry.worker,
+      entry.error && entry.taskId,
     ];
     return {
       key: `${entry.at} ${entry.taskId ?? entry.status}`,
@@ -151,11 +153,7 @@ function history(job, { expanded }) {
         h("time", { datetime: time, title: exact(time) }, moment(time)),
         badge(entry.status),
         entry.durationMs === null ? null : duration(entry.durationMs),
-        [
-          entry.error && h("pre", null, entry.error),
-          faint(visible(notes.filter(Boolean).join(" · "))),
-          entry.error && entry.taskId && h("small", null, "task ", name(entry.taskId)),
-        ],
+        [entry.error && h("pre", null, entry.error), h("small", null, visible(notes.filter(Boolean).join(" · ")))],
       ],
     };
   });

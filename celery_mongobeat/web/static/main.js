@@ -41,8 +41,9 @@ function navigate() {
 }
 
 function draw() {
-  const denied = [401, 403].includes(cluster.problem?.status) ? cluster.problem : null;
-  const outage = denied ? null : feeds.map((feed) => feed.problem).find((p) => p && (p.status === 0 || p.status >= 500 || p === cluster.problem));
+  const problems = feeds.map((feed) => feed.problem).filter(Boolean);
+  const denied = problems.find((problem) => problem.isDenial);
+  const outage = denied ? null : (cluster.problem ?? problems.find((problem) => problem.isOutage));
   const view = {
     ...state,
     outage,
@@ -87,15 +88,17 @@ async function enter(pasted) {
   await refresh();
   if (cluster.problem?.status === 401) {
     state.refusal ??= "The browser did not keep the sign-in cookie";
-    draw();
+  } else if (cluster.data) {
+    state.refusal = null;
   }
+  draw();
 }
 
 async function change(action, job, describe) {
   state.busy = true;
   draw();
   const notice = await call("POST", `_data/${action}?${new URLSearchParams({ name: job })}`).then(describe, (problem) => {
-    const doubt = problem.status === 0 || problem.status >= 500 ? ". It may or may not have been done." : "";
+    const doubt = problem.isOutage ? ". It may or may not have been done." : "";
     return { tone: "bad", text: visible(problem.message) + doubt };
   });
   await page.refresh();

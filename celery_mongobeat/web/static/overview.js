@@ -11,13 +11,15 @@ const STRIP = 20;
 const BEAT = "celery -A proj beat -S celery_mongobeat.Scheduler";
 
 const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
+const warnings = ({ cluster, page }) => [...cluster.warnings, ...(page?.warnings ?? [])];
 
 export function overview(view) {
   return [attention(view), jobs(view), nodes(view)];
 }
 
 // The worst news in a few words, for the headline and the tab.
-export function verdict({ cluster, census, outage }) {
+export function verdict(view) {
+  const { cluster, census, outage } = view;
   if (outage) return ["quiet", "Status unknown"];
   if (!census) return ["quiet", "Counting jobs…"];
   const { counts } = census;
@@ -27,7 +29,7 @@ export function verdict({ cluster, census, outage }) {
     index ? `${number(counts[kind])} ${kind}` : `${plural(counts[kind], "job")} ${kind}`,
   );
   if (words.length) return ["bad", words.join(", ")];
-  if (cluster.warnings.length) return ["warn", plural(cluster.warnings.length, "warning")];
+  if (warnings(view).length) return ["warn", plural(warnings(view).length, "warning")];
   return total(counts) ? ["good", "Nothing needs attention"] : ["quiet", "No jobs yet"];
 }
 
@@ -39,17 +41,16 @@ function attention(view) {
   const cards = [
     !cluster.nodes.length && counts && total(counts) > 0 &&
       alertCard("nodes", "bad", "Nothing is being sent", h("p", null, "Start a node: ", h("code", null, BEAT))),
-    cluster.warnings.map((text) => alertCard(`warning:${text}`, "warn", visible(text))),
+    warnings(view).map((text) => alertCard(`warning:${text}`, "warn", visible(text))),
     troubled.map((job) => trouble(job, now)),
   ];
-  const more = counts && counts.failing + counts.overdue + counts.invalid > troubled.length && troubled.length >= 5;
   return h(
     "section",
     { "data-key": "attention", "aria-label": "Attention" },
     h("h1", { class: `verdict ${kind}`, tabindex: -1, "aria-live": "polite" }, headline),
     h("p", { class: "lead" }, counts && `${plural(total(counts), "job")} · `, plural(cluster.nodes.length, "live node")),
     h("ul", { class: "alerts" }, cards),
-    more && h("a", { class: "more", href: address({ state: "troubled" }) }, "List all that need attention"),
+    census?.hasMore && h("a", { class: "more", href: address({ state: "troubled" }) }, "List all that need attention"),
   );
 }
 
@@ -87,7 +88,7 @@ function jobs(view) {
       "a",
       { "data-key": label, href: address({ search: route.search, state }), "aria-current": state === route.state },
       label,
-      count !== undefined && faint(number(count)),
+      count !== undefined && !route.search && faint(number(count)),
     );
   const chips = [
     chip("", "all", counts && total(counts)),
@@ -106,7 +107,7 @@ function list({ page, refusal, route, now, cluster }) {
       return blank("No job matches", h("a", { href: "#" }, "Show all jobs"));
     }
     return blank(
-      ["No jobs in namespace ", name(cluster.namespace)],
+      ["No jobs in namespace “", name(cluster.namespace), "”"],
       "The entries of ", h("code", null, "beat_schedule"), " appear here once a node has started:",
       h("code", { class: "command" }, BEAT),
     );
@@ -114,9 +115,9 @@ function list({ page, refusal, route, now, cluster }) {
   const rows = page.jobs.map((job) => ({
     key: job.name,
     cells: [
-      [jobLink(job), h("small", null, name(job.task ?? ""))],
+      [jobLink(job), job.task !== job.name && h("small", null, name(job.task ?? ""))],
       [h("code", null, visible(job.schedule ?? "–")), job.timezone !== "UTC" && h("small", null, job.timezone)],
-      badge(job.state),
+      badge(job.failing && job.state === "active" ? "failing" : job.state),
       strip(job.recent),
       [
         when(job.lastRun, now, "never"),
@@ -166,7 +167,7 @@ function nodes({ cluster, now }) {
       [name(node.id), h("small", null, name(node.app), " · ", name(node.broker))],
       when(node.startedAt, now),
       when(node.seenAt, now),
-      `${node.clockSkewMs < 0 ? "−" : "+"}${duration(Math.abs(node.clockSkewMs))}`,
+      `${["−", "", "+"][Math.sign(node.clockSkewMs) + 1]}${duration(Math.abs(node.clockSkewMs))}`,
       node.version,
     ],
   }));

@@ -9,6 +9,8 @@ export class Problem extends Error {
   constructor(status, message) {
     super(message.replace(/^./, (first) => first.toUpperCase()));
     this.status = status;
+    this.isDenial = status === 401 || status === 403;
+    this.isOutage = status === 0 || status >= 500;
   }
 }
 
@@ -62,7 +64,8 @@ export class Feed {
     Object.assign(this, news);
     // A slow query is asked less often.
     const rest = this.problem ? 0 : Math.min(8 * (performance.now() - start), EVERY_HIDDEN);
-    this.#timer = setTimeout(() => this.refresh(), document.hidden ? EVERY_HIDDEN : Math.max(EVERY, rest));
+    const delay = document.hidden ? EVERY_HIDDEN : Math.max(EVERY, rest);
+    if (!this.problem?.isDenial) this.#timer = setTimeout(() => this.refresh(), delay);
     this.changed();
   }
 }

@@ -1,0 +1,288 @@
+"""The HTTP routes and the metrics, on a real MongoDB."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+import jwt
+import pytest
+from celery import Celery
+from prometheus_client.parser import text_string_to_metric_families
+from pymongo import MongoClient
+from werkzeug.test import Client as Browser
+
+import celery_mongobeat as mongobeat
+from celery_mongobeat.web import create_app, metrics
+from celery_mongobeat.web.board import Board, Paced
+from harness import wait_for
+from harness.binaries import ROOT
+
+KEY = "k" * 32
+YEARLY = "0 0 1 1 *"
+ODD_NAMES = [
+    "two words",
+    " padded ",
+    "a/b",
+    "/leading",
+    "trailing/",
+    "a//b",
+    "a/pause",
+    "pause",
+    "..",
+    "100%25 + ?#&",
+    "夜間バッチ 🌙",
+    "line\nbreak\n",
+    "nul\0",
+    '$where.{"a"}\\',
+    "<b>bold</b>",
+    "é" * 1000,
+]
+
+
+def open_web(url, role="admin", **settings):
+    app = Celery(set_as_current=False)
+    app.conf.update({f"mongobeat_{name}": value for name, value in {"jwt_key": KEY, **settings}.items()})
+    site, bearer = create_app(app, url=url), f"Bearer {jwt.encode({'role': role}, KEY)}"
+    return Browser(lambda environ, start: site(environ | {"HTTP_AUTHORIZATION": bearer}, start))
+
+
+@pytest.fixture
+def web(mongo_url):
+    return open_web(mongo_url)
+
+
+@pytest.fixture
+def client(mongo_url):
+    with mongobeat.Client(url=mongo_url) as client:
+        yield client
+
+
+@pytest.fixture
+def run(mongo_url):
+    """Runs a function under a job's lease, as a task of a worker would."""
+    app = Celery(set_as_current=False)
+    app.conf.mongobeat_url = mongo_url
+
+    @app.task(shared=False)
+    def task(name, body):
+        with mongobeat.lease(name):
+            return body()
+
+    return lambda name, body: task.apply((name, body)).result
+
+
+def register(client, names, **more):
+    jobs = [{"name": name, "task": "shop.task", "schedule": YEARLY, **more} for name in names]
+    assert not client.register_many(jobs).failures
+
+
+def scrape(web):
+    response = web.get("/metrics")
+    assert response.status_code == 200
+    samples = [
+        sample for family in text_string_to_metric_families(response.text) for sample in family.samples
+    ]
+    return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+
+
+def test_list_is_filtered_and_paged(web, client):
+    register(client, ["a1", "a2", "a3", "b1"])
+    client.pause("a2")
+
+    def page(**query):
+        document = web.get("/api/cron", query_string=query).json
+        return [job["name"] for job in document["jobs"]], document.get("nextAfter")
+
+    assert page() == page(prefix="", state="", after="", limit="") == (["a1", "a2", "a3", "b1"], None)
+    assert page(prefix="a", limit=2) == (["a1", "a2"], "a2")
+    assert page(prefix="a", limit=2, after="a2") == (["a3"], None)
+    assert page(prefix="a", limit=3) == (["a1", "a2", "a3"], None)
+    assert page(state=" Paused ") == (["a2"], None)
+    assert page(prefix=".*") == ([], None)
+
+
+@pytest.mark.parametrize(
+    "query", ["limit=0", "limit=-1", "limit=1001", "limit=x", "limit=" + "9" * 5000, "state=x"], ids=range(6)
+)
+def test_bad_parameter_is_a_400_that_names_it(web, query):
+    response = web.get(f"/api/cron?{query}")
+    assert response.status_code == 400
+    assert query.partition("=")[0] in response.json["error"]
+
+
+def test_odd_names_work_on_every_route(web, client):
+    register(client, ODD_NAMES)
+    for name in ODD_NAMES:
+        path = "/api/cron/" + quote(name, safe="")
+        assert web.post(f"{path}/pause").json == {"ok": True}
+        assert [job.name for job in client.jobs(state="paused")] == [name]
+        assert web.post(f"{path}/resume").json == {"ok": True}
+        assert web.post(f"{path}/run-now").json == {"ok": True, "acquired": True}
+        job = web.get(path).json
+        assert (job["name"], job["state"], job["pending"][0]["trigger"]) == (name, "active", "manual")
+        assert sorted(entry["status"] for entry in job["history"]) == ["paused", "resumed"]
+        assert web.get("/_data/job", query_string={"name": name}).json["name"] == name
+        assert name in [
+            job["name"] for job in web.get("/_data/jobs", query_string={"search": name}).json["jobs"]
+        ]
+
+
+def test_run_now_says_locked_while_the_lease_is_held(web, client, run):
+    register(client, ["export"])
+    answer = run("export", lambda: web.post("/api/cron/export/run-now").json)
+    assert answer == {"ok": True, "acquired": False, "reason": "locked"}
+    assert client.job("export").pending == ()
+
+
+def test_too_many_requests_are_a_conflict(web, client):
+    register(client, ["export"])
+    codes = [web.post("/api/cron/export/run-now").status_code for _ in range(17)]
+    assert codes == [200] * 16 + [409]
+
+
+def test_unknown_job_is_404_and_no_route_makes_one(web, client):
+    register(client, ["export", "gone"])
+    client.unregister("gone")
+    for name in ("exprot", "gone"):
+        posts = [web.post(f"/api/cron/{name}/{action}") for action in ("run-now", "pause", "resume")]
+        for response in (web.get(f"/api/cron/{name}"), *posts):
+            assert (response.status_code, response.json["ok"]) == (404, False)
+            assert name in response.json["error"]
+    job = {"name": "new", "task": "shop.task", "schedule": "1s"}
+    assert (
+        web.post("/api/cron", json=job).status_code == web.put("/api/cron/new", json=job).status_code == 405
+    )
+    assert web.post("/api/cron/export/unregister").status_code == 404
+    assert web.get("/api/cron/export/pause").status_code == 404
+    assert [(job.name, job.state) for job in client.jobs()] == [("export", "active")]
+
+
+def test_arguments_reach_no_answer(web, client, run):
+    register(
+        client, ["export"], args=["s3cret"], kwargs={"key": "s3cret"}, options={"headers": {"a": "s3cret"}}
+    )
+    run("export", lambda: 1 / 0)
+    for path in ("/api/cron", "/api/cron/export", "/_data/jobs", "/_data/job?name=export", "/_data/census"):
+        assert "export" in web.get(path).text
+        assert "s3cret" not in web.get(path).text
+
+
+def test_outage_is_a_quick_503_and_ends_by_itself(own_mongo):
+    url = own_mongo.fresh_url()
+    web = open_web(url)
+    assert web.get("/metrics").status_code == 200
+    own_mongo.freeze()
+    for method, path in [("GET", "/metrics"), ("GET", "/api/cron"), ("POST", "/api/cron/a/pause")]:
+        start = time.monotonic()
+        response = web.open(path, method=method)
+        assert time.monotonic() - start < 8  # Two seconds are promised.
+        assert (response.status_code, response.json["ok"]) == (503, False)
+    own_mongo.thaw()
+    wait_for(lambda: web.get("/api/cron").status_code == 200, what="an answer")
+
+
+def test_strips_read_only_the_runs_that_they_show(mongo_url, client, run):
+    register(client, ["busy", "idle", "$odd"])
+    for number in range(12):
+        run("busy", lambda: 1 / (number % 2))  # noqa: B023
+    run("$odd", list)
+    names = ["busy", "idle", "$odd"]
+    with Board(None, mongo_url, None) as board, MongoClient(mongo_url) as mongo:
+        database = mongo.get_default_database()
+        database.command("profile", 2)
+        recent = board.recent(names, 3)
+        database.command("profile", 0)
+        examined = database.system.profile.find_one({"command.aggregate": "cron_lock"})["docsExamined"]
+    assert recent == {name: client.history(name, 3) for name in names}
+    assert [len(recent[name]) for name in names] == [3, 0, 1]
+    assert examined <= 3 + 4
+
+
+def test_attention_has_the_first_few_and_says_that_there_are_more(web, client, run):
+    register(client, ["fine", "broken"])
+    run("broken", lambda: 1 / 0)
+    late = {"schedule": "1h", "last_run_at": datetime.now(UTC) - timedelta(hours=3)}
+    register(client, [f"late{number}" for number in range(5)], **late)
+    census = web.get("/_data/census").json
+    assert [job["name"] for job in census["troubled"]] == ["broken", "late0", "late1", "late2", "late3"]
+    assert (census["counts"]["failing"], census["counts"]["overdue"], census["hasMore"]) == (1, 5, True)
+    web.post("/api/cron/late0/pause")
+    assert web.get("/_data/census").json["hasMore"] is False
+    listed = web.get("/_data/jobs?state=troubled").json["jobs"]
+    assert [job["failing"] for job in listed] == [True, False, False, False, False]
+
+
+def test_slow_read_is_shared_until_a_change():
+    reads = []
+
+    def read():
+        time.sleep(0.5)  # Which makes its result good for ten seconds.
+        reads.append(1)
+        if len(reads) == 2:
+            paced.forget()  # A change lands while this read is under way.
+        return len(reads)
+
+    paced = Paced(read)
+    assert [paced.get(), paced.get()] == [1, 1]
+    paced.forget()
+    assert [paced.get(), paced.get(), paced.get()] == [2, 3, 3]
+
+
+def test_metrics_tell_what_happened(mongo_url, client, run):
+    register(client, ["m:good", "m:bad", "other"])
+    hour = timedelta(hours=1)
+    register(client, ["m:late", "m:paused"], schedule=hour, last_run_at=datetime.now(UTC) - 3 * hour)
+    client.pause("m:paused")
+    run("m:good", lambda: 1 / 0)
+    run("m:good", list)
+    run("m:bad", lambda: 1 / 0)
+    found = scrape(open_web(mongo_url, "metrics", metrics_prefix="m:"))
+
+    def each(metric):
+        return {key[1]: value for key, value in found.items() if key[0] == f"mongobeat_{metric}"}
+
+    good = client.job("m:good")
+    assert (found["mongobeat_live_nodes",], found["mongobeat_failing_jobs",]) == (0, 1)
+    assert each("jobs") == {
+        "active": 3,
+        "paused": 1,
+        "overdue": 1,
+        "orphaned": 0,
+        "finished": 0,
+        "invalid": 0,
+    }
+    assert each("job_failing") == {"m:bad": 1, "m:good": 0, "m:late": 0, "m:paused": 0}
+    assert each("job_failures") == {"m:bad": 1, "m:good": 1, "m:late": 0, "m:paused": 0}
+    assert each("job_last_success_timestamp_seconds") == {"m:good": good.last_success.timestamp()}
+    assert each("job_last_duration_seconds")["m:good"] == good.last_duration_ms / 1000
+    assert each("job_next_run_timestamp_seconds")["m:good"] == good.next_run.timestamp()
+    assert "m:paused" not in each("job_next_run_timestamp_seconds")
+    late = pytest.approx(2 * 3600, abs=300)
+    assert each("job_lateness_seconds") == {"m:bad": 0, "m:good": 0, "m:late": late, "m:paused": 0}
+    assert found["mongobeat_job_state", "m:late", "overdue"] == 1
+
+    names = {key[0] for key in found}
+    rules = " ".join(re.findall(r"expr: (.*)", (ROOT / "examples" / "alerts.yml").read_text()))
+    assert set() < set(re.findall(r"mongobeat_\w+", rules)) <= names
+    assert (
+        set(re.findall(r"^\| `(mongobeat_\w+)`", (ROOT / "docs" / "metrics.md").read_text(), re.M)) == names
+    )
+
+
+def test_series_are_bounded_and_names_stay_text(mongo_url, client, monkeypatch):
+    names = ['m:"} 1\nmongobeat_live_nodes 9', "m:\\", "m:夜"]
+    register(client, names)
+
+    def series(**settings):
+        found = scrape(open_web(mongo_url, **settings))
+        assert found["mongobeat_live_nodes",] == 0
+        return [key[1] for key in found if key[0] == "mongobeat_job_failing"], found[
+            "mongobeat_series_truncated",
+        ]
+
+    assert series() == ([], 0)
+    monkeypatch.setattr(metrics, "MAX_JOBS", 3)
+    assert series(metrics_prefix="m:") == (names, 0)
+    monkeypatch.setattr(metrics, "MAX_JOBS", 2)
+    assert series(metrics_prefix="m:") == (names[:2], 1)
