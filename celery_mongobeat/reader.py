@@ -1,5 +1,6 @@
 """The reading half of `Client`."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -17,11 +18,12 @@ from .rows import Row
 from .schedules import from_ms
 from .settings import load_settings
 from .store import Store
-from .store.listing import STATES, Filter, Moment
+from .store.listing import DAMAGE, STATES, Filter, Moment, damaged
 
 MAX_HISTORY = 100_000
 MAX_NEXT_RUNS = 10_000
 _PAGE = 1000
+_PART_OF_NAME = re.compile(rf"[^\ud800-\udfff]{{0,{MAX_NAME}}}")
 
 
 class Reader:
@@ -124,9 +126,13 @@ class Reader:
     def _describe(self, page: Sequence[Listed], scene: Scene) -> list[JobInfo]:
         runs = [open_run(listed, self._settings.namespace) for listed in page]
         records = self._store.runs.get(filter(None, runs)) if any(runs) else {}
-        return [
-            job_info(listed, scene, records.get(run or "")) for listed, run in zip(page, runs, strict=True)
-        ]
+        jobs = []
+        for listed, run in zip(page, runs, strict=True):
+            try:
+                jobs.append(job_info(listed, scene, records.get(run or "")))
+            except DAMAGE as error:
+                jobs.append(job_info(damaged(listed.row, error), scene, None))
+        return jobs
 
     def _row(self, name: str, *, leases_too: bool = False) -> Row:
         row = self._store.locks.read([check_name(name)])[name]
@@ -153,11 +159,8 @@ def make_filter(
     search: str | None = None,
 ) -> Filter:
     for field, text in (("prefix", prefix), ("after", after), ("search", search)):
-        if text is not None and not (isinstance(text, str) and not text.strip()):
-            try:
-                check_name(text)
-            except InvalidJob:
-                raise InvalidJob(f"{field} must be Unicode text of up to {MAX_NAME} characters") from None
+        if text is not None and not (isinstance(text, str) and _PART_OF_NAME.fullmatch(text)):
+            raise InvalidJob(f"{field} must be Unicode text of up to {MAX_NAME} characters")
     states = [str(state).strip().lower()] if state else []
     if states and states[0] not in STATES:
         raise InvalidJob(f"unknown state {state!r}: use one of {', '.join(STATES)}")

@@ -70,7 +70,10 @@ def _check(target: Target, external: Sequence[str]) -> tuple[int, list[tuple[str
     zone = "UTC"
     try:
         # A CI job seldom has the URL.
-        zone = load_settings(app, url=target.url, namespace=target.namespace, need_url=False).timezone
+        settings = load_settings(app, url=target.url, namespace=target.namespace, need_url=False)
+        zone = settings.timezone
+        if settings.url:
+            _ = target.admin  # The driver checks the URL's form, and connects to nothing.
     except ConfigError as error:
         problems.append((None, str(error)))
     jobs = read_schedule(entries, zone, guarded=is_guarded(app))

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..facts import FAILURES, Ended, Listed, Sent, Skip
+from ..rows import Row
+from ..text import describe
 from .connection import FORMAT, Connection, Doc
 from .documents import Shape, read_row
 
 STATES = ("active", "paused", "overdue", "orphaned", "finished", "invalid")
 OVERDUE = 60_000
+DAMAGE = (TypeError, ValueError, OverflowError)  # What reading a row that was edited by hand may raise.
 _WINDOW = 20_000  # The most rows that one query looks at.
 
 _SENT = Shape(Sent, "at tick id status error")
@@ -121,17 +124,30 @@ class Listing:
     def _read(self, doc: Doc) -> Listed:
         row = read_row(self._db.name(doc["_id"]), doc)
         if row.unreadable:
-            return Listed(row, "invalid", None, None, None, None, None, 0, 0, 0, 0)
-        return Listed(
-            row,
-            doc["state"],
-            _SENT.read(doc.get("sent")),
-            _ENDED.read(doc.get("ended")),
-            _SKIP.read(doc.get("skip")),
-            doc.get("lastSuccess"),
-            doc.get("token"),
-            *(int(doc.get(key, 0)) for key in ("runCount", "failCount", "skippedCount", "missedCount")),
-        )
+            return _invalid(row)
+        try:
+            return Listed(
+                row,
+                doc["state"],
+                _SENT.read(doc.get("sent")),
+                _ENDED.read(doc.get("ended")),
+                _SKIP.read(doc.get("skip")),
+                doc.get("lastSuccess"),
+                doc.get("token"),
+                *(int(doc.get(key, 0)) for key in ("runCount", "failCount", "skippedCount", "missedCount")),
+            )
+        except DAMAGE as error:
+            return damaged(row, error)
+
+
+def damaged(row: Row, error: Exception) -> Listed:
+    """One bad row must not cost the operator the list of all the others."""
+    problem = f"job {row.name!r}: its row cannot be read ({describe(error)})"
+    return _invalid(Row(row.name, row.rev, row.source, error=problem, unreadable=True))
+
+
+def _invalid(row: Row) -> Listed:
+    return Listed(row, "invalid", None, None, None, None, None, 0, 0, 0, 0)
 
 
 def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:

@@ -1,0 +1,113 @@
+"""Makes the writes of nodes and workers one at a time, so that a test can read any moment between them."""
+
+from pymongo import MongoClient
+
+from celery_mongobeat import edits
+from celery_mongobeat.admin import Admin
+from celery_mongobeat.declared import read_schedule
+from celery_mongobeat.facts import Attempt, Outcome, Presence
+from celery_mongobeat.rows import Item, item_id, run_id
+from celery_mongobeat.settings import load_settings
+from celery_mongobeat.store import Store
+from celery_mongobeat.store.runs import Entry
+from harness import wait_for
+
+MINUTE = 60_000
+HOUR = 60 * MINUTE
+
+
+class Stage:
+    def __init__(self, url):
+        self.url = url
+        self.admin = Admin(url=url, timeout=30)
+        self.store = Store(load_settings(url=url), 30)
+        self.db = MongoClient(url).get_default_database()
+        self._started = {}
+        self.store.connection.ensure_indexes()
+
+    def cleared(self):
+        """Tests share a database, since making one with its indexes takes longer than most of them."""
+        for collection in ("cron_lock", "cron_run", "cron_node"):
+            self.db[collection].delete_many({})
+        return self
+
+    def close(self):
+        self.db.client.drop_database(self.db)
+        self.admin.close()
+        self.store.connection.close()
+        self.db.client.close()
+
+    def now(self):
+        """Later than every earlier write, so that the order of steps is that of their times."""
+        start = self.store.connection.now()
+        return wait_for(lambda: (now := self.store.connection.now()) > start and now, every=0.001)
+
+    def node(self, name="web-1:7:aaaa", *, silent_for=None, **fields):
+        now = self.now()
+        fields = {
+            "host": name.partition(":")[0],
+            "started": now,
+            "skew": 3,
+            "version": "0.1.0",
+            "app": "shop",
+            "broker": "redis://queue:6379/0",
+            "roster": "current",
+            "revision": 0,
+            "guarded": True,
+            "lease": 300_000,
+            "warnings": (),
+            **fields,
+        }
+        self.store.nodes.announce(Presence(id=name, seen=now, **fields))
+        # By default it stays live however slowly the test runs.
+        seen = now + HOUR if silent_for is None else now - silent_for
+        self.db.cron_node.update_one({"_id": name}, {"$set": {"seen": seen}})
+
+    def declare(self, name, schedule="@yearly", *, roster="current", **options):
+        entry = {"task": "shop.work", "schedule": schedule, **options}
+        job = read_schedule({name: entry}, "UTC", guarded=True)[name]
+        self.edit(name, lambda row, now: edits.declare(row, job.definition, job.error, roster, now, None))
+
+    def store_job(self, name, schedule="@yearly", **options):
+        return self.admin.register(name, "shop.work", schedule, **options)
+
+    def edit(self, name, change):
+        row, now = self.store.locks.read([name])[name], self.now()
+        assert self.store.locks.swap([(row, change(row, now))], now) == ["won"]
+
+    def change(self, name, **fields):
+        self.edit(name, lambda row, now: row._replace(**fields))
+
+    def claim(self, name, *, ago=0, **fields):
+        tick = self.now() - ago
+        item = Item(item_id(tick), "send", tick, tick, owner="web-1:7:aaaa/1", until=tick + 5000)
+        item = item._replace(**fields)
+        self.edit(name, lambda row, now: row._replace(pending=(*row.pending, item)))
+        return item
+
+    def send(self, name, kind="sent", **fields):
+        """Claim a tick and confirm it as `kind`."""
+        item = self.claim(name, **fields)._replace(kind=kind)
+        run = run_id("default", name, item.id)
+        self.store.runs.write([Entry(name, item, run, self.now() + HOUR)], "web-1:7:aaaa")
+        self.store.locks.confirm([(name, item)])
+        return Attempt(f"attempt-{item.id}", name, run, item.tick, "schedule", run, 0, "celery@work-1")
+
+    def start(self, attempt, *, alive_for=HOUR):
+        self.now()
+        self._started[attempt] = self.store.work.start(attempt, alive_for, once=True).record.started
+        self.now()
+        return attempt
+
+    def hold(self, attempt, *, length=HOUR):
+        self.store.work.acquire(attempt, length, length, earlier=(), replaceable=False)
+        self.now()
+        return attempt
+
+    def end(self, attempt, status="ok", *, duration=1234, **fields):
+        outcome = Outcome(status, duration, **fields)
+        self.store.work.finish(attempt, self._started[attempt], self.now(), outcome)
+        return attempt
+
+    def run(self, name, status="ok", **fields):
+        return self.end(self.start(self.send(name)), status, **fields)
