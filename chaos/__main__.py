@@ -1,6 +1,7 @@
 """Run three nodes with wrong clocks, two workers, a three-member replica set and a durable Redis. Kill,
-freeze and restart them at random, and step the primary down. Then heal, drain, and check what the tasks wrote
-against the schedules and against history. Exits with 1 on a violation, and keeps the logs.
+freeze and restart them at random, step the primary down, and have the broker repeat some messages. Then heal,
+drain, and check what the tasks wrote against the schedules and against history.
+Exits with 1 on a violation, and keeps the logs.
 """
 
 import argparse

@@ -23,6 +23,7 @@ from harness import Process, Redis, binaries
 #: A filed message comes back after the visibility timeout, an hour by default. This one is short enough to
 #: drain a run, and to make copies of what a frozen worker holds.
 TRANSPORT_OPTIONS = {"visibility_timeout": 8, "unacked_mutex_expire": 5}
+_REPEATS = 2
 _QUEUE, _FILED = b"celery", b"unacked"
 
 
@@ -35,12 +36,11 @@ class Broker(Redis):
 
     def restore_overdue(self) -> None:
         """Queue again what has passed the visibility timeout. Workers do, but only every 100 s."""
-        options = {**TRANSPORT_OPTIONS, "socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
-        with (
-            suppress(redis.RedisError, OperationalError),
-            Connection(self.url, transport_options=options) as connection,
-        ):
-            connection.default_channel.qos.restore_visible(num=None, interval=1)
+        self._restore(None)
+
+    def repeat_some(self) -> None:
+        """Queue again a few messages that workers still hold. Faults alone make too few copies to go by."""
+        self._restore(_REPEATS, visibility_timeout=0)
 
     def is_empty(self) -> bool:
         with redis.Redis.from_url(self.url) as client:
@@ -50,6 +50,14 @@ class Broker(Redis):
         (path,) = self.folder.glob("appendonlydir/*.incr.aof")
         with path.open("rb") as file:
             return replay(read_commands(file))
+
+    def _restore(self, most: int | None, **options: float) -> None:
+        limits = {"socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
+        with (
+            suppress(redis.RedisError, OperationalError),
+            Connection(self.url, transport_options=TRANSPORT_OPTIONS | limits | options) as connection,
+        ):
+            connection.default_channel.qos.restore_visible(num=most, interval=1)
 
 
 def read_commands(file: BinaryIO) -> Iterator[list[bytes]]:

@@ -171,7 +171,7 @@ class _Checker:
         answered = {delivery.message for delivery in deliveries if delivery.returned < math.inf}
         receivers = self.evidence.journal.receivers
         held = (m for m in messages if m.place == "acknowledged" and m.id not in answered)
-        return Fate.KILLED if any(receivers.get(message.id) in self.killed for message in held) else None
+        return Fate.KILLED if any(self.killed.intersection(receivers.get(m.id, ())) for m in held) else None
 
     def _check_starts(self, tick: _Tick, runs: list[Delivery]) -> None:
         if (early := tick.at - runs[0].started_on_clock) > 0:

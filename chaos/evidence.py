@@ -72,8 +72,8 @@ class Fault(NamedTuple):
 
 class Journal(NamedTuple):
     deliveries: list[Delivery]
-    #: For each message, the worker that took it from the broker last.
-    receivers: dict[str, int]
+    #: For each message, the workers that took it from the broker.
+    receivers: dict[str, set[int]]
 
 
 class Evidence(NamedTuple):
@@ -89,12 +89,12 @@ class Evidence(NamedTuple):
 
 def read_journal(lines: Iterable[Mapping[str, Any]]) -> Journal:
     deliveries: dict[str, Delivery] = {}
-    receivers: dict[str, int] = {}
+    receivers: dict[str, set[int]] = {}
     for line in lines:
         now, delivery = line["monotonic"], deliveries.get(line.get("delivery", ""))
         match line["event"]:
             case "received":
-                receivers[line["message"]] = line["worker"]
+                receivers.setdefault(line["message"], set()).add(line["worker"])
             case "entered":
                 about = (line[key] for key in ("job", "tick", "retries", "message", "worker"))
                 deliveries[line["delivery"]] = Delivery(*about, entered=now)

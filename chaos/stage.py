@@ -85,6 +85,7 @@ class Stage:
                         if lane.done():
                             lane.result()
                     self._broker.restore_overdue()
+                    self._broker.repeat_some()
                     time.sleep(1)
             finally:
                 self._ending.set()
