@@ -56,9 +56,8 @@ class Agenda:
         names: dict[str, None] = {}
         timers, found = self._ready_timers, self._ready_found
         while len(names) < limit and (timers or found):
-            names[heapq.heappop(timers if timers and (not found or timers[0] < found[0]) else found)[1]] = (
-                None
-            )
+            queue = timers if timers and (not found or timers[0] < found[0]) else found
+            names[heapq.heappop(queue)[1]] = None
         return list(names)
 
     def _queued(self, waking: Waking) -> tuple[float, str]:

@@ -20,7 +20,7 @@ class Audit:
 
     @property
     def running(self) -> bool:
-        return self._pass is not None
+        return self._pass is not None and bool(self._names)
 
     def request(self) -> None:
         if self._pass is None:
@@ -33,7 +33,6 @@ class Audit:
 
     def take(self, limit: int) -> list[str]:
         if not self.is_due():
-            self._pass = None
             return []
         self._swept = time.monotonic()
         if self._pass is None:

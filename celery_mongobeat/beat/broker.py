@@ -4,9 +4,11 @@ Celery's own producer blocks for minutes on a dead or frozen broker, and retries
 within seconds, and a batch counts as sent only when the broker has answered for it.
 """
 
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import pymongo
@@ -70,20 +72,21 @@ class Broker:
         with ExitStack() as stack:
             stack.enter_context(_no_result_tracking(self._app.backend))
             if getattr(self.producer, "supports_batch_publish", False):
-                stack.enter_context(self.producer.batch())
+                # No flush halfway: its failure would look like a fault of the message at hand.
+                stack.enter_context(self.producer.batch(max_size=sys.maxsize))
             yield
             if self._driver == "amqp":
                 self.producer.channel.tx_commit()
 
-    def limit(self) -> AbstractContextManager[object]:
-        """A time limit for one call. Kombu's MongoDB transport has no option for it."""
-        return pymongo.timeout(_TIMEOUT) if self._driver == "mongodb" else nullcontext()
-
     def reset(self) -> None:
         connection, self._connection, self.producer = self._connection, None, None
         if connection is not None:
-            with suppress(Exception), self.limit():
+            with suppress(Exception), self._limit():
                 connection.collect(socket_timeout=_TIMEOUT)  # Unlike `close`, it awaits no reply.
+
+    def _limit(self) -> AbstractContextManager[object]:
+        """A time limit for one call. Kombu's MongoDB transport has no option for it."""
+        return pymongo.timeout(_TIMEOUT) if self._driver == "mongodb" else nullcontext()
 
     def _connect(self) -> None:
         options = {**_TRANSPORT_OPTIONS.get(self._driver, {}), "max_retries": 0}
@@ -91,7 +94,7 @@ class Broker:
         if len(connection.alt) > 1:  # Failover URLs: each failure moves on to the next.
             connection.switch(connection.alt[self._attempts % len(connection.alt)])
         self._connection = connection
-        with self.limit():
+        with self._limit():
             connection.ensure_connection(max_retries=0)
             if self._driver == "amqp" and (sock := getattr(connection.connection, "sock", None)):
                 sock.settimeout(_TIMEOUT)
@@ -99,14 +102,22 @@ class Broker:
             if self._driver == "amqp":
                 channel.tx_select()
             self.producer = self._app.amqp.Producer(connection, auto_declare=False)
+        if self._driver == "mongodb":
+            # Around the publish alone: the user's own queries, in a `BeatLazyFunc`, may take their time.
+            self.producer.publish = partial(self._publish_in_time, self.producer.publish)
+
+    def _publish_in_time(self, publish: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        with self._limit():
+            return publish(*args, **kwargs)
 
     def _probe(self) -> None:
         channel = self.producer.channel
-        with self.limit():
+        with self._limit():
             if self._driver == "amqp":
                 channel.tx_commit()
             elif self._driver == "redis":
-                channel.client.ping()
+                with channel.conn_or_acquire() as client:  # The pool that a publish uses.
+                    client.ping()
             elif self._driver == "mongodb":
                 channel.client.command("ping")
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from celery.utils.time import maybe_make_aware
@@ -150,7 +151,7 @@ class Claimer:
                     "rename the entry, or unregister the stored job",
                 )
             return self._decide_stored(row, turn, room) if row.source == "stored" else tidy(row, turn)
-        except Exception as error:  # One bad job, such as an `is_due` that raises, never stops the others.
+        except Exception as error:  # One bad job never stops the others.
             self._peers.warn(row.name, f"job {row.name!r} cannot be planned: {describe(error)}")
             return Decision(row, turn.now + _RETRY_BAD_JOB if row.name in self.declared else None)
 
@@ -166,19 +167,29 @@ class Claimer:
         return Decision(row._replace(error=error, wake=turn.now + _RETRY_UNGUARDED), None)
 
     def _decide_declared(self, row: Row, own: Declared, turn: Turn, room: int) -> Decision:
-        self._peers.unwarn(row.name)
         if self._may_define(row) and (row.source != "declared" or self._peers.outranks(row.roster)):
             last_run = own.entry.get("last_run_at")
             since = None if last_run is None else to_ms(maybe_make_aware(last_run))
             row = edits.declare(row, own.definition, own.error, self._peers.roster, turn.now, since)
         if own.definition and row.definition and self._can_follow(row.definition, own.definition):
-            ask = asker(own, self._app) if row.definition.ticks.is_custom else None
+            ask = partial(self._ask, row.name) if row.definition.ticks.is_custom else None
             decision = decide(row, turn, room=room, ask=ask)
         else:
-            decision = tidy(row, turn)
+            ask, decision = None, tidy(row, turn)
+        if ask is None:
+            self._peers.unwarn(row.name)
         if row.roster != self._peers.roster and not turn.settled:  # Too soon to tell if its definer is live.
             return decision._replace(again=min(decision.again or turn.now + 3000, turn.now + 3000))
         return decision
+
+    def _ask(self, name: str, last_run: int, now: int) -> tuple[bool, int]:
+        try:
+            answer = asker(self.declared[name], self._app)(last_run, now)
+        except Exception as error:  # The row's other work goes on: requests, and what other nodes left.
+            self._peers.warn(name, f"job {name!r}: schedule: its is_due raised {describe(error)}")
+            return False, _RETRY_BAD_JOB
+        self._peers.unwarn(name)
+        return answer
 
     def _can_follow(self, definition: Definition, own: Definition) -> bool:
         """A node cannot ask an `is_due` that it lacks, nor keep an overlap policy without the guard."""

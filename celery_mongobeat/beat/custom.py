@@ -1,5 +1,6 @@
 """Asks a schedule that has its own `is_due`."""
 
+import math
 import time
 from datetime import UTC, datetime
 from numbers import Real
@@ -13,10 +14,16 @@ from ..schedules import from_ms, to_ms
 
 _NO_DELAY = 300_000  # Stock beat's longest sleep, for an answer without a delay.
 _SHORTEST = 10
+_LONGEST = 366 * 86_400_000  # "Never" is often spelled as infinity, or as a number that no row can hold.
+
+
+def celery_schedule(job: Declared, app: Any) -> Any:
+    """The object that stock beat would make of the entry's schedule."""
+    return maybe_schedule(job.entry["schedule"], bool(job.entry.get("relative")), app=app)
 
 
 def asker(job: Declared, app: Any) -> Ask:
-    schedule = maybe_schedule(job.entry["schedule"], bool(job.entry.get("relative")), app=app)
+    schedule = celery_schedule(job, app)
 
     def ask(last_run: int, now: int) -> tuple[bool, int]:
         own = schedule.now() if hasattr(schedule, "now") else app.now()
@@ -33,6 +40,12 @@ def asker(job: Declared, app: Any) -> Ask:
             due, delay = schedule.is_due(moment(last_run))
         finally:
             schedule.nowfun = nowfun
-        return bool(due), max(_SHORTEST, round(float(delay) * 1000)) if isinstance(delay, Real) else _NO_DELAY
+        return bool(due), _milliseconds(delay)
 
     return ask
+
+
+def _milliseconds(delay: object) -> int:
+    if not isinstance(delay, Real) or math.isnan(delay):
+        return _NO_DELAY
+    return round(max(_SHORTEST, min(float(delay) * 1000, _LONGEST)))

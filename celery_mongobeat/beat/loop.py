@@ -70,8 +70,9 @@ class Loop:
         """Send what is due. Returns the seconds to sleep."""
         try:
             self._keep_up()
-            can_send = not self._has_work() or self._broker.ready()
-            if self._has_work() and can_send:
+            has_work = self._is_due() or self._audit.is_due()
+            can_send = not has_work or self._broker.ready()
+            if has_work and can_send and not stopping():
                 self._work(stopping)
             elif not can_send:
                 self._finish(self._claim([], room=0))  # Definitions need no broker.
@@ -80,6 +81,8 @@ class Loop:
             self._outage.begin(error)
             self._peers.lost_touch()
             return _RETRY_SECONDS
+        if self._outage.active:
+            self._upkeep.collection_may_be_gone()
         self._outage.end()
         if self._audit.running:
             return 0
@@ -150,9 +153,6 @@ class Loop:
         soonest = self._agenda.next_time()
         return soonest is not None and soonest <= self._clock.now()
 
-    def _has_work(self) -> bool:
-        return self._is_due() or self._audit.is_due()
-
     def _claim_due(self) -> list[Job]:
         return self._claim(self._agenda.take(self._clock.now(), self._batch), room=self._batch)
 
@@ -192,12 +192,12 @@ class Loop:
         if sends:
             began = time.monotonic()
             results = self._sender.send(sends, self._claimer.declared)
+            report_ticks(results, self._namespace, self._node)  # A slow receiver slows the sends too.
             each = (time.monotonic() - began) / max(1, sum(job.item.kind != "send" for job in results))
             if len(sends) >= min(self._batch, 10) or each * len(sends) > _BATCH_SECONDS:
                 self._batch = max(1, min(MAX_BATCH, int(_BATCH_SECONDS / max(each, 1e-6))))
             else:
                 self._batch = max(self._batch, min(_FIRST_BATCH, 2 * self._batch))
-            report_ticks(results, self._namespace, self._node)
             done += results
         return done
 

@@ -71,6 +71,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         entries: dict[str, Any] = self.data
         return entries
 
+    @schedule.setter
+    def schedule(self, entries: dict[str, Any]) -> None:
+        self.data, self._changed = entries, True
+
     def setup_schedule(self) -> None:
         self.update_from_dict(self.app.conf.beat_schedule or {})
         self.install_default_entries(self.data)
@@ -83,7 +87,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         """One turn of the loop. It returns within seconds whatever is down, and raises for no fault."""
         self._touch_heartbeat()
         if self._store is None:
-            return float(self.max_interval)
+            return 1.0
         with _signals_deferred() as stopping, self._turning:
             loop = self._loop = self._loop or Loop(self.app, self._store, self.apply_entry)
             if self._changed:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amqp.exceptions import AMQPError
+from amqp.exceptions import AMQPError, FrameSyntaxError
 from celery.beat import ScheduleEntry, SchedulingError
 from kombu.exceptions import OperationalError
 
@@ -19,8 +19,10 @@ from ..schedules import from_ms
 from ..text import describe, printable
 from .broker import Broker
 from .clock import ServerClock
+from .custom import celery_schedule
 
 _MAX_SUSPECTS = 1000
+_GIVING_BACK = 1000  # The time allowed for the write that gives an item back.
 
 
 class Job(NamedTuple):
@@ -63,9 +65,9 @@ class Sender(logging.Filter):
         self._app, self._apply_entry, self._broker, self._clock = app, apply_entry, broker, clock
         self._node, self._namespace, self._guarded = node, namespace, guarded
         self._current: Job | None = None
-        self._suspects: set[str] = (
-            set()
-        )  # Jobs that the broker has refused. They go alone, and hurt no other.
+        # Jobs that the broker has refused. They go alone, and hurt no other.
+        self._suspects: set[str] = set()
+        self._slowest = self._slowest_before = 0  # Of the sends of this batch, and of the last one.
 
     def filter(self, record: logging.LogRecord) -> bool:
         if (job := self._current) is not None:
@@ -80,11 +82,9 @@ class Sender(logging.Filter):
         groups = [[job for job in jobs if job.row.name not in alone]]
         groups += [[job] for job in jobs if job.row.name in alone]
         done: list[Job] = []
+        self._slowest, self._slowest_before = 0, self._slowest
         for group in filter(None, groups):
-            if self._broker.producer is None and not self._broker.ready():
-                done += group
-            else:
-                done += self._send_batch(group, declared)
+            done += self._send_batch(group, declared) if self._is_connected(group[0].item) else group
         now = self._clock.now()
         return [
             Job(row, item._replace(until=now + min(item.tries**2 * 250, 10_000)))
@@ -93,18 +93,25 @@ class Sender(logging.Filter):
             for row, item in done
         ]
 
+    def _is_connected(self, item: Item) -> bool:
+        if self._broker.producer is not None:
+            return True
+        # An attempt may take seconds and fail. By then the item must still be ours to give back.
+        left = item.until - self._clock.now()
+        return not 0 < left < OWNERSHIP - _GIVING_BACK and self._broker.ready()
+
     def _send_batch(self, jobs: list[Job], declared: Mapping[str, Declared]) -> list[Job]:
         results, buffers = list(jobs), self._broker.buffers
         published: list[int] = []
         try:
             with self._broker.batch():
                 for index, job in enumerate(jobs):
-                    if not self._may_send(job.item, first=index == 0):
+                    if not self._may_send(job.item):
                         continue
                     error = self._publish(
                         job, declared.get(job.row.name) if job.row.source == "declared" else None
                     )
-                    if error is not None and not isinstance(error, OperationalError | AMQPError):
+                    if error is not None and not _is_the_brokers(error):
                         results[index] = Job(job.row, job.item._replace(kind="error", reason=describe(error)))
                         continue
                     published.append(index)
@@ -129,13 +136,18 @@ class Sender(logging.Filter):
             self._suspects.difference_update(job.row.name for job in results if job.item.kind == "sent")
         return results
 
-    def _may_send(self, item: Item, *, first: bool) -> bool:
+    def _may_send(self, item: Item) -> bool:
         left = item.until - self._clock.now()
         if left <= 0:
             # Another node may have taken it. With the guard that node sends it; without, only this one can.
             return not self._guarded
+        if left < _GIVING_BACK and not self._guarded:
+            return True
         # When sends are slow, give the rest back while it is still ours to give.
-        return first or not OWNERSHIP // 5 < left < OWNERSHIP // 2
+        if self._slowest:
+            return left - self._slowest > OWNERSHIP // 2
+        # The first of a fresh claim always goes, or a send that is slow enough never would.
+        return left > OWNERSHIP - _GIVING_BACK or left - self._slowest_before > _GIVING_BACK
 
     def _failed(self, job: Job, error: BaseException, *, alone: bool) -> Job:
         item = job.item._replace(tries=job.item.tries + 1, reason=describe(error))
@@ -147,16 +159,15 @@ class Sender(logging.Filter):
         return Job(job.row, item)
 
     def _publish(self, job: Job, own: Declared | None) -> BaseException | None:
-        self._current = job
+        self._current, began = job, self._clock.now()
         try:
             entry = self._entry(job, own)
-            with self._broker.limit():
-                self._apply_entry(entry, producer=self._broker.producer)
+            self._apply_entry(entry, producer=self._broker.producer)
             error = entry.error
         except Exception as raised:
             error = raised
         finally:
-            self._current = None
+            self._current, self._slowest = None, max(self._slowest, self._clock.now() - began, 1)
         return error.__context__ or error if isinstance(error, SchedulingError) else error
 
     def _entry(self, job: Job, own: Declared | None) -> Send:
@@ -170,6 +181,8 @@ class Sender(logging.Filter):
             (args, kwargs, options), task = own.call, own.entry["task"]
             if own.definition and own.definition.schedule == definition.schedule:
                 schedule = own.entry["schedule"]
+                if definition.ticks.is_custom:
+                    schedule = celery_schedule(own, self._app)
         if not hasattr(schedule, "is_due"):
             schedule = definition.ticks.celery(self._app)
         run = run_id(self._namespace, row.name, item.id)
@@ -177,3 +190,9 @@ class Sender(logging.Filter):
         headers = {**(options.get("headers") or {}), **write_stamp(row.name, item, run, definition)}
         options = {**options, "headers": headers, "task_id": options.get("task_id") or run, "retry": False}
         return Send(self._app, row.name, task, schedule, Call(args, kwargs, options), item.tick)
+
+
+def _is_the_brokers(error: BaseException) -> bool:
+    """Whether the broker or the connection failed, and not the making of the message."""
+    # The AMQP client raises a syntax error, before it writes a byte, for a header that it cannot encode.
+    return isinstance(error, OperationalError | AMQPError) and not isinstance(error, FrameSyntaxError)

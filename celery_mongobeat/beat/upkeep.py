@@ -2,9 +2,10 @@
 
 import threading
 import time
+from contextlib import suppress
 
 from ..errors import MongobeatError
-from ..log import logger
+from ..log import fields, logger
 from ..store import Store
 from .report import report_lost
 
@@ -53,10 +54,16 @@ class Upkeep:
                     report_lost(run, self._node)
 
     def _build_indexes(self) -> None:
-        try:
-            self._store.connection.ensure_indexes()
-        except MongobeatError as error:
-            # An outage is logged by the loop. Only a server that answers, and refuses, is news.
-            if "not authorized" in str(error) and not self._complained:
-                self._complained = True
-                logger.warning("Could not create the indexes: %s", error)
+        connection = self._store.connection
+        with suppress(MongobeatError):
+            return connection.ensure_indexes()
+        # An outage is logged by the loop. Only a server that answers, and refuses again, is news.
+        with suppress(MongobeatError):
+            connection.hello()
+            try:
+                connection.ensure_indexes()
+            except MongobeatError as error:
+                connection.hello()
+                if not self._complained:
+                    self._complained = True
+                    logger.warning("Could not create the indexes: %s", error, extra=fields(node=self._node))
