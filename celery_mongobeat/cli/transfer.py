@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -47,6 +48,7 @@ def export(target: Target, file: str, prefix: str | None) -> None:
     with _output(file) as output:
         for job in counted(jobs, "Exporting"):
             if isinstance(job, MongobeatError):
+                _clear_progress()
                 note(f"Not exported: {job}")
                 failed += 1
             else:
@@ -92,6 +94,8 @@ def import_(target: Target, source: str, file: str | None, dry_run: bool, replac
     else:
         items = jsonl.read_lines(_input(target, source), target.admin.settings.timezone, replace=replace)
     counts = _report(counted(load(target.admin, items, dry_run=dry_run), "Importing", total), dry_run)
+    if not counts:
+        note("Warning: the source is empty. If it should not be, check that it is the right one.")
     say(("Dry run, nothing written: " if dry_run else "") + _summary(counts) + ".")
     if counts["failed"]:
         target.ctx.exit(REFUSED)
@@ -117,6 +121,8 @@ def _report(outcomes: Iterable[Outcome], dry_run: bool) -> Counter[str]:
     try:
         for kind, item, message in outcomes:
             counts[kind] += 1
+            if message or dry_run:
+                _clear_progress()
             if message:
                 note(message)
             if dry_run and kind != "failed" and isinstance(item.content, StoredArrival | DeclaredArrival):
@@ -126,6 +132,11 @@ def _report(outcomes: Iterable[Outcome], dry_run: bool) -> Counter[str]:
             note(f"Stopped after {_summary(counts)}. It is safe to run the import again.")
         raise Failure(str(error), UNREACHABLE if isinstance(error, StoreUnavailable) else REFUSED) from None
     return counts
+
+
+def _clear_progress() -> None:
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", err=True, nl=False)
 
 
 def _summary(counts: Counter[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from celery import beat
 
 from ..arrivals import DeclaredArrival, StoredArrival
-from ..declared import _ADDRESS, Declared, is_guarded, read_schedule
+from ..declared import Declared, entry_name, is_guarded, read_schedule
 from ..errors import InvalidJob, MongobeatError
 from ..jobs import invalid
 from ..registration import Registration, read_registration
@@ -83,7 +83,7 @@ def convert(
             yield entry
             continue
         try:
-            if (name := _ADDRESS.sub("", entry.name)) in declared:
+            if (name := entry_name(entry.name)) in declared:
                 yield _declared(name, entry, declared[name])
             elif entry.name == _CLEANUP:
                 yield _left_out(entry.name, "Celery adds it by itself where the result backend needs it")

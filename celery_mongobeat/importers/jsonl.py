@@ -24,6 +24,7 @@ from .loading import Item
 FORMAT = 1
 MAX_LINE = 4 * MAX_CALL_BYTES
 
+_SPREAD = "the file is indented JSON: put each job on one line, as `jq -c .` does, or for a list `jq -c .[]`"
 _REGISTERED = frozenset({"name", "task", "schedule", "args", "kwargs", "options", "paused", *JOB_OPTIONS})
 _KEYS = _REGISTERED | {"format", "anchor", "last_tick"}
 
@@ -71,6 +72,9 @@ def read_lines(file: io.BufferedReader, default_zone: str, *, replace: bool) -> 
             # Files that were joined have a byte order mark in the middle.
             if not (line := line.strip().lstrip("\ufeff")):
                 continue
+            if number == 1 and line in ("[", "{"):
+                yield Item(InvalidJob(_SPREAD), "line 1")
+                return  # Every other line would fail for the same reason.
             arrival = _read_job(_parse(line), default_zone, replace)
             first, fingerprint = seen.setdefault(arrival.name, (number, hash(arrival)))
             if fingerprint != hash(arrival):
@@ -91,6 +95,8 @@ def _bounded_lines(text: TextIO) -> Iterator[str]:
 def _parse(line: str) -> dict[str, Any]:
     if "\ufffd" in line:
         raise InvalidJob("it has bytes that are not UTF-8: save the file as UTF-8")
+    if not line.startswith("{"):
+        raise InvalidJob(f"it starts with {line[:12]!r}, but each line is one JSON object, in {{ }}")
     try:
         fields = json.loads(line, object_pairs_hook=_read_object)
     except json.JSONDecodeError as error:
@@ -100,7 +106,7 @@ def _parse(line: str) -> dict[str, Any]:
     except ValueError as error:  # Such as a number of thousands of digits.
         raise InvalidJob(f"it cannot be read: {error}") from None
     if not isinstance(fields, dict):
-        raise InvalidJob("it is not one JSON object: an export has one job on each line, in { }")
+        raise InvalidJob("it is a typed value, and not a job")
     return fields
 
 
@@ -119,12 +125,16 @@ def _read_object(pairs: list[tuple[str, Any]]) -> Any:
 
 
 def _read_job(fields: dict[str, Any], default_zone: str, replace: bool) -> StoredArrival:
-    version = fields.get("format")
-    if version != FORMAT or version is True:
-        if isinstance(version, int) and version > FORMAT:
-            raise InvalidJob(f"it has format {version}, and this release reads {FORMAT}: upgrade mongobeat")
+    version = str(fields.get("format")).strip()
+    if version != str(FORMAT):
+        if version.isdecimal():
+            raise InvalidJob(
+                f"it has format {version[:9]}, and this release reads {FORMAT}: upgrade mongobeat"
+            )
         raise InvalidJob(f'it lacks "format": {FORMAT}, which each line of an export has')
-    name = check_name(fields.get("name"))
+    if fields.get("name") is None:
+        raise InvalidJob('it lacks a "name"')
+    name = check_name(fields["name"])
     for key in sorted(fields.keys() - _KEYS):
         raise invalid(name, key[:100], f"unknown key{suggestion(key[:100], _KEYS)}")
     given = {key: value for key, value in fields.items() if key in _REGISTERED}

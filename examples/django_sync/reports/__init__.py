@@ -1,0 +1,1 @@
+"""A Django app whose model is kept in step with its jobs."""

@@ -1,0 +1,278 @@
+"""`export` and `import FILE` against a real MongoDB."""
+
+import json
+import tracemalloc
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from uuid import UUID
+
+import pytest
+from celery import Celery
+from celery.schedules import crontab
+from click.testing import CliRunner
+from pymongo import MongoClient
+
+from celery_mongobeat import Client, StoreUnavailable
+from celery_mongobeat.admin import Admin
+from celery_mongobeat.cli import mongobeat
+from celery_mongobeat.importers import jsonl
+
+# Written by release 0.1. Never regenerate it: every later release must read these very bytes.
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "export-format-1.jsonl"
+SAMPLE = FIXTURE.read_text().replace("\r\n", "\n")
+
+
+@pytest.fixture
+def run(mongo_url):
+    def invoke(*words, input=None):
+        obj = SimpleNamespace(app=Celery(set_as_current=False))
+        words = [*map(str, words), "--url", mongo_url]
+        return CliRunner().invoke(mongobeat, words, input=input, obj=obj, catch_exceptions=False)
+
+    return invoke
+
+
+@pytest.fixture
+def client(mongo_url):
+    with Client(url=mongo_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def rows(mongo_url):
+    with MongoClient(mongo_url) as opened:
+        yield opened.get_default_database().cron_lock
+
+
+def line(name="job", **fields):
+    return json.dumps({"format": 1, "name": name, "task": "t", "schedule": "5m", **fields}) + "\n"
+
+
+def test_format_1_is_read_with_its_meaning(run, client):
+    assert run("import", FIXTURE).stdout == "5 created.\n"
+
+    def coming(name, count=1):
+        after = datetime(2025, 3, 4, 14, tzinfo=UTC)
+        return [tick.isoformat() for tick in client.next_runs(name, count, after)]
+
+    assert coming("digest:zürich") == ["2025-03-05T07:00:00+00:00"]
+    assert coming("friday-13th", 2) == ["2025-06-13T06:00:00+00:00", "2026-02-13T06:00:00+00:00"]
+    assert coming("invoice") == ["2025-03-04T14:50:30.456000+00:00"]
+    assert coming("launch", 2) == ["2100-06-01T09:00:00+00:00"]
+    assert coming("poll") == ["2025-03-04T14:00:30+00:00"]
+    assert [job.name for job in client.jobs(state="paused")] == ["friday-13th"]
+    invoice = client.job("invoice")
+    assert list(invoice.args) == [Decimal("19.90"), UUID(int=7), b"\xff"]
+    assert invoice.kwargs == {
+        "since": datetime(2025, 1, 1, tzinfo=UTC),
+        "day": date(2025, 1, 2),
+        "a.b": {"$x": 1.5},
+    }
+    assert invoice.options == {"queue": "billing", "headers": {"team": "finance"}}
+    assert run("export").stdout == SAMPLE
+
+
+def test_round_trip_gives_the_same_bytes_and_the_same_rows(run, client, rows, tmp_path):
+    own_zone = crontab(30, 1)
+    own_zone.tz = "Asia/Tokyo"
+    schedules = ["@daily", "0 0 L * * 15", "0 9 * * 5L", "*/7 * 1,15 * fri#2", "1h30m", 0.0015, 1 / 3]
+    schedules += [crontab("*/5"), own_zone, datetime(2100, 1, 1, tzinfo=UTC)]
+    for number, schedule in enumerate(schedules):
+        client.register(f"job {number}", "t", schedule, timezone="America/St_Johns", paused=number % 2 == 0)
+    awkward = ["\u2028\x85\r\n\0\ufffd\ud800", 10**30, 1e-320, -0.0, None, {"z": 1, "a": []}]
+    client.register(" $a.b\n\x1b😀 ", "t", "5m", args=awkward, options={"task_id": "fixed"}, jitter=0.001)
+    first, second = tmp_path / "first.jsonl", tmp_path / "second.jsonl"
+
+    assert run("export", first).exit_code == 0
+    assert run("import", first, "--namespace", "copy").stdout == "11 created.\n"
+    assert run("export", second, "--namespace", "copy").exit_code == 0
+
+    assert first.read_bytes() == second.read_bytes()
+    assert first.read_bytes().isascii()
+    assert first.stat().st_mode & 0o777 == 0o600
+    meaning = dict.fromkeys(("def", "call", "paused", "anchor", "mark", "due", "wake"), 1) | {"_id": 0}
+    original, copy = (list(rows.find({"ns": ns}, meaning).sort("_id")) for ns in ("default", "copy"))
+    assert copy == original
+    for namespace in ("default", "copy"):
+        assert run("import", first, "--namespace", namespace).stdout == "11 unchanged.\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SAMPLE.replace("\n", "\r\n").encode("utf-8-sig"),
+        SAMPLE.replace("\n", "\r\n").encode("utf-16"),
+        SAMPLE.replace("\n", "\r").encode(),
+        ("\n \n" + SAMPLE.replace("\n", " \t\n\n").rstrip()).encode(),
+        b"".join(each.encode("utf-8-sig") for each in SAMPLE.splitlines(keepends=True)),
+        SAMPLE.replace("\\u00fc", "ü").encode(),
+        SAMPLE.replace('"format": 1', '"format": "1"').encode(),
+        SAMPLE.replace("T10:20:30.456Z", " 15:50:30.456+05:30").encode(),
+    ],
+    ids=["notepad", "powershell", "bare-cr", "blank-lines", "joined", "unescaped", "quoted", "offset"],
+)
+def test_a_file_saved_again_imports_the_same(run, saved):
+    assert run("import", "-", input=saved).exit_code == 0
+    assert run("export").stdout == SAMPLE
+
+
+def test_each_bad_line_is_named_and_the_others_are_taken(run, client):
+    bad = {
+        line()[:30]: "not one JSON object",
+        "# a comment": "starts with '# a comment'",
+        '{"args": ' + "[" * 100_000: "nested too deeply",
+        '{"args": ' + "9" * 5000: "cannot be read",
+        '{"__type__": "decimal", "__value__": "1"}': "not a job",
+        "x" * (jsonl.MAX_LINE + 5000): "characters, which no job is",
+        line(format=2): "upgrade mongobeat",
+        line(format=None): 'lacks "format": 1',
+        line(name=None): 'lacks a "name"',
+        line(task=""): "task",
+        line(schedule="61 * * * *"): "schedule",
+        line(schedule="custom:solar()"): "cannot be stored",
+        line(schedule="interval:soon"): "schedule",
+        line(timezone="Europe/Berln"): "did you mean 'Europe/Berlin'",
+        line(lastTick="2025-01-01"): "did you mean 'last_tick'",
+        line(replace=True): "unknown key",
+        line(last_tick="01/02/2025"): "last_tick: '01/02/2025' is not an ISO 8601",
+        line(last_tick="2999-01-01"): "is in the future",
+        line(paused="no"): "paused",
+        line(args="abc"): "args",
+        line(args=[{"__type__": "decimal", "__value__": "x"}]): "type 'decimal' cannot be decoded",
+        line(args=[{"__type__": "money", "__value__": 1}]): "pass -A",
+        line().replace("{", '{"task": "other", '): "key 'task' twice",
+        line("good 0", task="other"): "line 1 has it too",
+        line("caf\xe9").replace("\\u00e9", "\xe9"): "not UTF-8",
+        line("\x1b[2J", schedule="x"): "\\x1b[2J",
+    }
+    text = "".join(line(f"good {n}") + each.rstrip() + "\n" for n, each in enumerate(bad))
+
+    result = run("import", "-", input=text.encode("latin-1"))
+
+    assert (result.exit_code, result.stdout) == (1, f"{len(bad)} created, {len(bad)} failed.\n")
+    for n, (message, expected) in enumerate(zip(result.stderr.splitlines(), bad.values(), strict=True)):
+        assert message.startswith(f"line {2 * n + 2}: ")
+        assert expected in message
+    assert {job.name for job in client.jobs()} == {f"good {n}" for n in range(len(bad))}
+
+
+def test_an_indented_file_gets_one_message_and_an_empty_one_a_warning(run):
+    indented = run("import", "-", input=json.dumps([json.loads(line())], indent=2))
+    empty = run("import", "-", input="")
+
+    assert (indented.exit_code, indented.stdout) == (1, "1 failed.\n")
+    assert "jq -c" in indented.stderr
+    assert (empty.exit_code, empty.stdout) == (0, "0 jobs.\n")
+    assert "the source is empty" in empty.stderr
+
+
+def test_dry_run_lists_the_jobs_and_writes_nothing(run, rows):
+    result = run("import", FIXTURE, "--dry-run")
+
+    assert "created    digest:zürich  (0 8 * * mon-fri in Europe/Zurich)\n" in result.stdout
+    assert result.stdout.endswith("Dry run, nothing written: 5 created.\n")
+    assert rows.database.list_collection_names() == []
+
+
+def test_a_job_that_differs_is_overwritten_only_on_request(run, client):
+    run("import", FIXTURE)
+    client.pause("poll")
+    client.register("launch", "shop.launch", "@daily", replace=True)
+    before = run("export").stdout
+
+    refused = run("import", FIXTURE)
+    assert (refused.exit_code, refused.stdout) == (1, "3 unchanged, 2 failed.\n")
+    assert (
+        "line 5: job 'poll' exists, and the import would change its pause: pass --replace" in refused.stderr
+    )
+    assert run("export").stdout == before
+
+    assert run("import", FIXTURE, "--replace").stdout == "2 updated, 3 unchanged.\n"
+    assert client.job("poll").state == "active"
+    assert client.next_runs("launch") == [datetime(2100, 6, 1, 9, tzinfo=UTC)]
+
+
+def test_last_tick_follows_a_newer_export_and_never_an_older(run):
+    old, new = (line(schedule=3600, last_tick=f"2025-01-0{day}T00:10:00.000Z") for day in (1, 2))
+
+    assert [run("import", "-", input=text).stdout for text in (old, new, old)] == [
+        "1 created.\n",
+        "1 updated.\n",
+        "1 unchanged.\n",
+    ]
+    assert json.loads(run("export").stdout)["last_tick"] == "2025-01-02T00:10:00.000Z"
+
+
+def test_a_job_registered_at_boot_takes_the_cadence_of_the_import(run, client):
+    client.register("job", "t", timedelta(days=1))
+    last = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=20)
+
+    run("import", "-", input=line(schedule=86400, last_tick=last.isoformat()))
+
+    assert client.next_runs("job", 1) == [last + timedelta(days=1)]
+
+
+def test_export_takes_stored_jobs_alone_and_names_those_it_cannot_read(run, client, rows):
+    run("import", "-", input="".join(map(line, ("a:1", "a:declared", "a:gone", "a:newer", "b:1"))))
+    client.unregister("a:gone")
+    rows.update_one({"_id": "default:a:declared"}, {"$set": {"source": "declared"}})
+    rows.update_one({"_id": "default:a:newer"}, {"$set": {"v": 2}})
+
+    result = run("export", "--prefix", "a:")
+
+    assert [json.loads(each)["name"] for each in result.stdout.splitlines()] == ["a:1"]
+    assert result.exit_code == 1
+    assert "Not exported: job 'a:newer'" in result.stderr
+    assert "is declared" in run("import", "-", "--replace", input=line("a:declared")).stderr
+
+
+def test_a_failed_export_leaves_the_last_good_file(run, tmp_path, monkeypatch):
+    run("import", FIXTURE)
+    target, export = tmp_path / "jobs.jsonl", Admin.export
+    target.write_text("the last good export")
+
+    def interrupted(self, prefix):
+        yield next(export(self, prefix))
+        raise StoreUnavailable("MongoDB went away")
+
+    monkeypatch.setattr(Admin, "export", interrupted)
+
+    assert run("export", target).exit_code == 69
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the last good export"]
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["import", "readbeat"], 2, "did you mean 'redbeat'?"),
+        (["import", "."], 2, "Is a directory"),
+        (["import", "shelve"], 2, "import shelve FILE"),
+        (["import", "redbeat", "file"], 2, "give one SOURCE"),
+        (["import", "Django_Celery_Beat"], 2, "needs your app"),
+        (["export", "no/such/folder/jobs.jsonl"], 1, "cannot write"),
+    ],
+)
+def test_wrong_arguments_are_explained(run, words, code, message):
+    result = run(*words)
+    assert result.exit_code == code
+    assert message in result.stderr
+
+
+def test_a_large_file_is_streamed_both_ways(run, tmp_path):
+    source, copy = tmp_path / "source.jsonl", tmp_path / "copy.jsonl"
+    with source.open("w") as file:
+        file.writelines(line(f"job {n:05}", args=["x" * 20_000]) for n in range(2500))
+
+    tracemalloc.start()
+    try:
+        assert run("import", source).stdout == "2,500 created.\n"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    run("export", copy)
+
+    assert peak < source.stat().st_size * 0.6
+    with copy.open() as file:
+        assert [json.loads(each)["name"] for each in file] == [f"job {n:05}" for n in range(2500)]
