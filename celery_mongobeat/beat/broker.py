@@ -37,11 +37,19 @@ class Broker:
         self._connection: Any = None
         self._attempts = 0
         self._not_before = 0.0
+        self._blocked = False  # RabbitMQ is short of memory or disk, and reads nothing from this connection.
         self.producer: Any = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._outage.cause
 
     def ready(self) -> bool:
         """Whether the broker answers now. Asking before a claim keeps most failures away from a publish."""
         if time.monotonic() < self._not_before:
+            return False
+        if self._blocked and self._is_still_blocked():
+            self._outage.begin("The broker is unavailable: it blocks publishers, for want of memory or disk")
             return False
         if self._connection is not None:
             try:
@@ -76,9 +84,19 @@ class Broker:
                 stack.enter_context(self.producer.batch(max_size=sys.maxsize))
             yield
             if self._driver == "amqp":
+                # A broker that has stopped reading would apply a commit when it goes on, however late, and
+                # each repeat would add a copy. So it gets one only after it has answered behind the batch.
+                self.producer.channel.tx_select()
                 self.producer.channel.tx_commit()
 
+    def give_up_batch(self) -> None:
+        """A blocked connection is kept to hear of the end: a new one looks well until it publishes."""
+        self.producer = None
+        if not self._blocked:
+            self.reset()
+
     def reset(self) -> None:
+        self._blocked = False
         connection, self._connection, self.producer = self._connection, None, None
         if connection is not None:
             with suppress(Exception), self._limit():
@@ -101,6 +119,8 @@ class Broker:
             channel = connection.default_channel
             if self._driver == "amqp":
                 channel.tx_select()
+                connection.connection.on_blocked = lambda reason: setattr(self, "_blocked", True)
+                connection.connection.on_unblocked = lambda: setattr(self, "_blocked", False)
             self.producer = self._app.amqp.Producer(connection, auto_declare=False)
         if self._driver == "mongodb":
             # Around the publish alone: the user's own queries, in a `BeatLazyFunc`, may take their time.
@@ -109,6 +129,18 @@ class Broker:
     def _publish_in_time(self, publish: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         with self._limit():
             return publish(*args, **kwargs)
+
+    def _is_still_blocked(self) -> bool:
+        try:
+            while self._blocked:
+                self._connection.drain_events(timeout=0.01)
+        except TimeoutError as error:
+            if error.errno is None:  # With one, it is TCP that has given up.
+                return True
+        except Exception:  # The connection is gone. A new one will tell.
+            pass
+        self.reset()
+        return False
 
     def _probe(self) -> None:
         channel = self.producer.channel

@@ -71,7 +71,8 @@ class Loop:
         try:
             self._keep_up()
             has_work = self._is_due() or self._audit.is_due()
-            can_send = not has_work or self._broker.ready()
+            can_send = not (has_work or self._broker.problem) or self._broker.ready()
+            self._peers.show_outage(self._broker.problem)
             if has_work and can_send and not stopping():
                 self._work(stopping)
             elif not can_send:

@@ -47,6 +47,7 @@ class Peers:
         )
         self._announced: float | None = None
         self._in_touch_since: float | None = None
+        self._outage: tuple[str, ...] = ()
         self._warnings: dict[str, tuple[float, str]] = {}
 
     @property
@@ -80,7 +81,7 @@ class Peers:
             skew=self._clock.skew(),
             roster=self.roster,
             revision=self.revision,
-            warnings=tuple(text for _, text in self._warnings.values())[:_MAX_WARNINGS],
+            warnings=(*self._outage, *(text for _, text in self._warnings.values()))[:_MAX_WARNINGS],
         )
         self._store.nodes.announce(self._me)
         self.refresh()
@@ -110,6 +111,10 @@ class Peers:
         if (job or "") not in self._warnings:
             logger.error("%s", printable(text), extra=fields(job, node=self.id))
         self._warnings[job or ""] = time.monotonic(), bounded(text)
+
+    def show_outage(self, cause: str | None) -> None:
+        """Say in status why this node sends nothing. It has been logged already."""
+        self._outage = () if cause is None else (bounded(f"Node {self.id} sends nothing. {cause}"),)
 
     def unwarn(self, job: str) -> None:
         self._warnings.pop(job, None)

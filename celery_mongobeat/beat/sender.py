@@ -119,7 +119,7 @@ class Sender(logging.Filter):
                         raise _Interrupted from error
                     results[index] = Job(job.row, job.item._replace(kind="sent", reason=None))
         except Exception as error:
-            self._broker.reset()
+            self._broker.give_up_batch()
             cause = (error.__cause__ if isinstance(error, _Interrupted) else None) or error
             doubtful = (
                 published if buffers else [index for index in published if results[index].item.kind == "send"]
