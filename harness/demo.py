@@ -72,6 +72,7 @@ class Demo:
         print("\n$ celery mongobeat status")
         status = self.cluster.mongobeat("status")
         print(status.stdout + status.stderr)
+        print("A killed node stays in that list until it has been silent for 15 s. No tick waits for that.\n")
 
         # A tick that a beat claimed just before its death goes out again some seconds later.
         with contextlib.suppress(TimeoutError):

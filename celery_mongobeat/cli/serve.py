@@ -1,6 +1,7 @@
 """`celery mongobeat serve`."""
 
 import contextlib
+import logging
 import signal
 
 import click
@@ -29,6 +30,8 @@ def serve(target: Target, host: str, port: int) -> None:
     except ModuleNotFoundError as error:
         raise Failure(str(error)) from None
 
+    # Celery gives the package's logger a null handler, which would swallow warnings and tracebacks.
+    logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")
     host = host.strip().strip("[]")
     try:
         server = Server(target.app, target.url, target.namespace, host, port)

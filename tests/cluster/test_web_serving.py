@@ -140,9 +140,10 @@ def test_serve_prints_a_token_that_works_refuses_a_taken_port_and_ends_on_sigter
     assert fetch(visitor(), f"http://127.0.0.1:{port}/jobs")[0] == 401
     assert fetch(visitor(), f"http://127.0.0.1:{port}/jobs", Authorization=f"Bearer {token}")[0] == 200
 
-    second = cluster.mongobeat("serve", "--port", str(port))
+    second = cluster.mongobeat("serve", "--port", str(port), env={"MONGOBEAT_JWT_KEY": "short"})
     assert (second.returncode, second.stdout) == (1, "")
     assert "Try another --host or --port" in second.stderr
+    assert "easy to guess" in second.stderr  # The package's log reaches the terminal.
     assert server.terminate() == 0
     assert "Traceback" not in server.log()
 
