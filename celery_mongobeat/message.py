@@ -30,7 +30,6 @@ class Stamp(NamedTuple):
     run: str
     overlap: str
     lease: int | None
-    earlier: tuple[str, ...]
 
     def public(self) -> Tick:
         return Tick(self.job, from_ms(self.tick), self.trigger)
@@ -53,8 +52,12 @@ def write_stamp(name: str, item: Item, run: str, definition: Definition) -> dict
 
 def our_headers(request: Any) -> dict[str, Any]:
     """Protocol 2 makes headers attributes of the request; protocol 1 and eager calls keep them in a dict."""
-    nested = request.headers if isinstance(request.headers, Mapping) else {}
-    if "mongobeat_run" not in nested and not hasattr(request, "mongobeat_run"):
+    nested = _nested(request)
+    if not (run := nested.get("mongobeat_run") or getattr(request, "mongobeat_run", None)):
+        return {}
+    # A task may pass all of its headers on, as for tracing. The guard must not drop its children as copies.
+    is_child = request.id != run and request.parent_id not in (None, request.id)
+    if is_child or getattr(request, "replaced_task_nesting", 0):
         return {}
     return {key: value for key, value in (*vars(request).items(), *nested.items()) if key.startswith(PREFIX)}
 
@@ -69,5 +72,13 @@ def read_stamp(request: Any) -> Stamp | None:
         headers["mongobeat_run"],
         headers.get("mongobeat_overlap", "allow"),
         headers.get("mongobeat_lease_ms"),
-        tuple(headers.get(EARLIER, "").split()),
     )
+
+
+def earlier_attempts(request: Any) -> list[str]:
+    """Any message may have been put off, since a task called by hand may take a lease."""
+    return str(_nested(request).get(EARLIER) or getattr(request, EARLIER, "")).split()
+
+
+def _nested(request: Any) -> Mapping[str, Any]:
+    return request.headers if isinstance(request.headers, Mapping) else {}

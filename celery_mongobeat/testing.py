@@ -1,11 +1,12 @@
 """Test scheduled tasks with no MongoDB, broker or worker."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
 from celery.beat import BeatLazyFunc
+from celery.exceptions import Retry
 
 from .declared import is_guarded, read_schedule
 from .errors import InvalidJob, JobNotFound
@@ -47,7 +48,10 @@ def fake_run(name: str, at: datetime | None = None, held: bool = False) -> Itera
 
 
 def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
-    """Run a declared job's task here, as for the tick `at`. Returns its result, or raises its error."""
+    """Run a declared job's task here, as for the tick `at`. Returns its result, or raises its error.
+
+    Inside a `fake_run` of the same job, and without `at`, the task gets that run.
+    """
     app.loader.import_default_modules()
     app.finalize()
     settings = load_settings(app, need_url=False)
@@ -60,21 +64,32 @@ def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
     if (task := app.tasks.get(job.definition.task)) is None:
         raise invalid(name, "task", f"the app has no task {job.definition.task!r}")
     args, kwargs, options = job.call
-    with fake_run(name, at) as run:
-        tick = to_ms(run.scheduled_at or datetime.now(UTC))
+    outer = context.pretended.get()
+    with nullcontext() if outer and outer.job == name and at is None else fake_run(name, at):
+        current = context.pretended.get()
+        assert current is not None
+        tick = to_ms(current.scheduled_at)
         item = Item(item_id(tick), "send", tick, tick)
         run_uuid = run_id(settings.namespace, name, item.id)
         headers = {**(options.get("headers") or {}), **write_stamp(name, item, run_uuid, job.definition)}
-        result = task.apply(
+        call = task.signature(
             [_evaluated(value) for value in args],
             {key: _evaluated(value) for key, value in kwargs.items()},
             task_id=job.definition.task_id or run_uuid,
             headers=headers,
-            throw=False,  # With True, Celery raises Retry and does not retry.
         )
+        result = _apply(call)
     if isinstance(result.result, BaseException) and not result.successful():
         raise result.result
     return result.result
+
+
+def _apply(call: Any) -> Any:
+    while True:
+        try:
+            return call.apply(throw=False)
+        except Retry as retry:  # Under `task_eager_propagates`, Celery follows only the first retry.
+            call = retry.sig
 
 
 def _evaluated(value: Any) -> Any:

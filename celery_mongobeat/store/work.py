@@ -26,6 +26,7 @@ _WIRE_VERSION_8_0 = 25
 class Marked(NamedTuple):
     record: Record
     now: int
+    begun: bool  # An earlier attempt of this run may have entered the task's body.
 
 
 class Acquired(NamedTuple):
@@ -53,10 +54,10 @@ class Work:
         `earlier` are attempts of this same message that gave up before the task's body. `redeliverable`
         lets it follow an attempt that was lost, and `take_lapsed` one whose heartbeat has merely stopped.
         """
-        resumable: list[object] = [
-            {"$in": ["$attempt", _text([attempt.id, *earlier])]},
-            _is("$status", "sent"),
-        ]
+        is_own = {"$in": ["$attempt", _text([attempt.id, *earlier])]}
+        was_cut_off = {"$and": [{"$in": ["$status", ["running", "lost"]]}, {"$not": [is_own]}]}
+        has_begun = {"$or": [was_cut_off, {"$isNumber": "$duration"}]}
+        resumable: list[object] = [is_own, _is("$status", "sent")]
         if redeliverable:
             resumable.append(_is("$status", "lost"))
         if take_lapsed:
@@ -72,7 +73,8 @@ class Work:
         keep = _date(alive_for + (86_400_000 if redeliverable else _GRACE))
         mark = _when(
             may_start,
-            v=FORMAT,
+            v={"$ifNull": ["$v", FORMAT]},
+            begun={"$cond": [has_begun, True, "$begun"]},
             ns=_text(self._db.namespace),
             job=_text(self._db.key(attempt.job)),
             at={"$ifNull": ["$at", NOW]},
@@ -90,7 +92,7 @@ class Work:
             **dict.fromkeys(("ended", "duration", "error", "reason"), "$$REMOVE"),
         )
         doc = self._upsert(self._db.runs, attempt.run, [*mark, {"$set": {"asked": NOW}}])
-        return Marked(read_record(self._db, doc), doc["asked"])
+        return Marked(read_record(self._db, doc), doc["asked"], doc.get("begun", False))
 
     def beat(self, attempt: Attempt, alive_for: int) -> None:
         """Show that the attempt's worker is alive, even if it was already taken for lost."""
@@ -99,7 +101,7 @@ class Work:
         kept = {key: {"$max": [f"${key}", keep]} for key in ("keep", "expiresAt")}
         with self._db.call():
             self._db.runs.update_one(
-                {"_id": attempt.run, "attempt": attempt.id, "status": {"$in": ["running", "lost"]}},
+                {"_id": attempt.run, "attempt": attempt.id, "ended": {"$exists": False}},
                 [{"$set": alive | kept}],
             )
 
@@ -119,6 +121,8 @@ class Work:
         if replaceable:
             tests.append({"$lte": [{"$ifNull": ["$cutoff", 0]}, attempt.tick]})
         until = {"$add": [NOW, length or {"$ifNull": ["$def.lease", default]}]}
+        # A request that was given up on may land after its repeat, and must not shorten the lease.
+        until = {"$max": [until, {"$cond": [_is("$lease.holder", attempt.id), "$lease.until", 0]}]}
         holder = {"holder": attempt.id, "run": attempt.run, "worker": attempt.worker, "tick": attempt.tick}
         is_new = {"$and": [{"$not": ["$source"]}, {"$ne": ["$lease.run", _text(attempt.run)]}]}
         take = _when(
@@ -137,7 +141,7 @@ class Work:
         return Acquired(read_row(attempt.job, doc), int(doc.get("token", 0)))
 
     def renew(self, attempt: Attempt, length: int) -> bool:
-        until = {"$add": [NOW, length]}
+        until = {"$max": [{"$add": [NOW, length]}, "$lease.until"]}
         update = [{"$set": {"lease.until": until, "expiresAt": self._sweep(until)}}]
         with self._db.call():
             return self._db.locks.update_one(self._holds(attempt), update).matched_count == 1
@@ -146,14 +150,15 @@ class Work:
         with self._db.call():
             return self._db.locks.find_one(self._holds(attempt), {"_id": 1}) is not None
 
-    def finish(self, attempt: Attempt, started: int, outcome: Outcome | None, holder: str | None) -> None:
-        """Record the outcome, if there is one, and release the lease if `holder` still has it."""
+    def finish(self, attempt: Attempt, started: int, ended: int, outcome: Outcome | None) -> None:
+        """Record the outcome, if there is one, and release the lease if the attempt still has it."""
         db = self._db
-        stages = _release(attempt, outcome, holder)
+        stages = _release(attempt, outcome)
         writes: list[tuple[Collection[Doc], Doc, list[Doc]]] = []
         if outcome is not None:
-            stages.append(_tally(attempt, started, NOW, outcome))
-            writes.append((db.runs, {"_id": attempt.run, "attempt": attempt.id}, [_close(outcome)]))
+            at = {"$min": [NOW, ended]}  # An outage may have held this write up.
+            stages.append(_tally(attempt, started, at, outcome))
+            writes.append((db.runs, {"_id": attempt.run, "attempt": attempt.id}, [_close(outcome, at)]))
         writes.append((db.locks, {"_id": db.key(attempt.job), "v": FORMAT}, stages))
         if self._one_trip is None:
             self._one_trip = db.hello()["maxWireVersion"] >= _WIRE_VERSION_8_0
@@ -181,8 +186,14 @@ class Work:
                 lapsed, {"$set": {"status": "lost", "error": outcome.error}}
             ).matched_count:
                 return False
-            db.locks.update_one({"_id": db.key(record.job), "v": FORMAT, "$or": unended}, [tally])
-            return db.runs.update_one(lapsed, {"$unset": {"aliveUntil": 1}}).modified_count == 1
+            row = {"_id": db.key(record.job), "v": FORMAT}
+            db.locks.update_one({**row, "$or": unended}, [tally])
+            if db.runs.update_one(lapsed, {"$unset": {"aliveUntil": 1}}).modified_count:
+                return True
+            # The row remembers only the last run that ended, so that test can miss. History knows.
+            if db.runs.find_one({"_id": record.id, "status": {"$in": ["ok", "skipped"]}}, {"_id": 1}):
+                db.locks.update_one(row, [{"$set": _count(record.id, failed=False)}])
+            return False
 
     def _holds(self, attempt: Attempt) -> Doc:
         return {"_id": self._db.key(attempt.job), "lease.holder": attempt.id, "revoked": {"$ne": attempt.id}}
@@ -233,7 +244,7 @@ def _when(test: object, **values: object) -> list[Doc]:
     return [{"$set": {"_go": test}}, {"$set": {**chosen, "_go": "$$REMOVE"}}]
 
 
-def _close(outcome: Outcome) -> Doc:
+def _close(outcome: Outcome, at: object) -> Doc:
     values = {
         "status": outcome.status,
         "duration": outcome.duration,
@@ -244,19 +255,20 @@ def _close(outcome: Outcome) -> Doc:
     return {
         "$set": {key: "$$REMOVE" if value is None else _text(value) for key, value in values.items()}
         | {key: {"$max": [f"${key}", keep]} for key in ("keep", "expiresAt")}
-        | {"ended": NOW, "aliveUntil": "$$REMOVE"}
+        | {"ended": at, "aliveUntil": "$$REMOVE"}
     }
 
 
-def _release(attempt: Attempt, outcome: Outcome | None, holder: str | None) -> list[Doc]:
+def _release(attempt: Attempt, outcome: Outcome | None) -> list[Doc]:
     """The holder's id is in the test, so a late release leaves the next holder alone."""
-    holds = _is("$lease.holder", holder or "")
+    holds = _is("$lease.holder", attempt.id)
     queued = _is("$place.run", attempt.run)
     place: object = {"$cond": [queued, "$$REMOVE", "$place"]}
     if outcome is None or (outcome.status == "sent" and outcome.place_for is None):
         place = "$place"
     elif outcome.place_for is not None:
-        kept = {"run": _text(attempt.run), "until": {"$add": [NOW, outcome.place_for]}}
+        until = {"$max": [{"$add": [NOW, outcome.place_for]}, "$place.until"]}
+        kept = {"run": _text(attempt.run), "until": until}
         # A run that has lost its lease must not push a later run out of its place.
         vacant = {"$lte": [{"$ifNull": ["$place.until", 0]}, NOW]}
         place = {"$cond": [{"$or": [queued, vacant]}, kept, "$place"]}
@@ -264,34 +276,25 @@ def _release(attempt: Attempt, outcome: Outcome | None, holder: str | None) -> l
     return _when({"$or": [holds, queued]}, lease=lease, place=place, rev=new_rev(), wake=WAKE_IF_WAITING)
 
 
+def _count(run: str, *, failed: bool) -> Doc:
+    """The row lists the runs that it has counted, so a repeat, or a lost run that ends well, adds up."""
+    known = {"$ifNull": ["$failed", []]}
+    counted = {"$in": [_text(run), known]}
+    if failed:
+        added = {"$slice": [{"$concatArrays": [known, [_text(run)]]}, -_FAILURES_KEPT]}
+        listed, change = [counted, "$failed", added], [counted, 0, 1]
+    else:
+        others = {"$filter": {"input": known, "cond": {"$ne": ["$$this", _text(run)]}}}
+        listed, change = [counted, others, "$failed"], [counted, -1, 0]
+    return {"failed": {"$cond": listed}, "failCount": _plus("$failCount", {"$cond": change})}
+
+
 def _tally(attempt: Attempt, started: int, at: object, outcome: Outcome) -> Doc:
     run, tick = _text(attempt.run), _text(attempt.tick)
-    # `failed` remembers the runs that are counted, so that a repeat, or a lost run that ends after all,
-    # leaves the count right.
-    failed = {"$ifNull": ["$failed", []]}
-    counted = {"$in": [run, failed]}
-    if outcome.status in FAILURES:
-        values: Doc = {
-            "failed": {
-                "$cond": [
-                    counted,
-                    "$failed",
-                    {"$slice": [{"$concatArrays": [failed, [run]]}, -_FAILURES_KEPT]},
-                ]
-            },
-            "failCount": _plus("$failCount", {"$cond": [counted, 0, 1]}),
-        }
-    else:
-        values = {
-            "failed": {
-                "$cond": [
-                    counted,
-                    {"$filter": {"input": failed, "cond": {"$ne": ["$$this", run]}}},
-                    "$failed",
-                ]
-            },
-            "failCount": _plus("$failCount", {"$cond": [counted, -1, 0]}),
-        }
+    # A retry is published before its attempt's end is written, so it may end first. Its word then stands.
+    is_stale = {"$and": [_is("$ended.run", attempt.run), {"$gt": ["$ended.started", started]}]}
+    counts = _count(attempt.run, failed=outcome.status in FAILURES)
+    values: Doc = {key: {"$cond": [is_stale, f"${key}", value]} for key, value in counts.items()}
     if outcome.status == "skipped":
         values["skippedCount"] = _plus("$skippedCount", {"$cond": [_is("$skip.run", attempt.run), 0, 1]})
         values["skip"] = {
@@ -307,5 +310,5 @@ def _tally(attempt: Attempt, started: int, at: object, outcome: Outcome) -> Doc:
             "$max": ["$ended", ended | {"duration": outcome.duration, "error": _text(outcome.error)}]
         }
     if outcome.status == "ok":
-        values["lastSuccess"] = at
+        values["lastSuccess"] = {"$max": ["$lastSuccess", at]}
     return {"$set": values}

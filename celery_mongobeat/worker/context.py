@@ -1,22 +1,28 @@
 """What the code of a task is running inside: its tick, its leases, its app's store."""
 
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from celery._state import get_current_worker_task
+from celery.exceptions import SoftTimeLimitExceeded
 
+from ..log import fields, logger
 from ..message import EARLIER, Stamp, Tick, read_stamp
 from ..settings import load_settings
 from ..store import Store
+from ..text import describe, printable
 from .execution import Execution
 from .run import Run
 
 _TIMEOUT = 3.0
 _LONGEST_PUT_OFF = 30
 _ATTEMPTS_KEPT = 100
+_PAUSE_SECONDS = 1.0
 
 #: The leases that this task holds, by name.
 held: ContextVar[Mapping[str, Run]] = ContextVar("mongobeat_held", default=MappingProxyType({}))
@@ -44,10 +50,9 @@ def current_stamp() -> Stamp | None:
 
 
 def worker_request(task: Any) -> Any:
-    """The message's request. A task that calls itself, or has a `__call__`, pushes others on top."""
-    return next(
-        (each for each in reversed(task.request_stack.stack) if not each.called_directly), task.request
-    )
+    """The message's request. A task that calls itself pushes copies on top, with other arguments."""
+    requests = [each for each in task.request_stack.stack if not each.called_directly] or [task.request]
+    return next(each for each in requests if each.id == requests[-1].id)
 
 
 def is_enabled(app: Any) -> bool:
@@ -58,14 +63,25 @@ def store_for(app: Any) -> Store:
     return _stores.get(app) or _stores.setdefault(app, Store(load_settings(app), _TIMEOUT))
 
 
-def put_off(task: Any, earlier: Sequence[str]) -> None:
-    """Publish the message again for later, without using up a retry.
+def put_off_seconds(attempts: int) -> float:
+    return min(1.5 ** (min(attempts, _ATTEMPTS_KEPT) - 1), _LONGEST_PUT_OFF)
+
+
+def put_off(task: Any, job: str, earlier: Sequence[str]) -> bool:
+    """Publish the message again for later, without using up a retry. If that fails, pause and say so.
 
     It names the attempts that gave up, so that it may take over a mark or a lease that one of them wrote
     without hearing back. A copy of the message cannot: the first to start writes an id of its own.
     """
     request = worker_request(task)
     kept = earlier if len(earlier) <= _ATTEMPTS_KEPT else [*earlier[:10], *earlier[10 - _ATTEMPTS_KEPT :]]
-    signature = task.signature_from_request(request, countdown=min(1.5 ** (len(kept) - 1), _LONGEST_PUT_OFF))
-    signature.options["headers"] = {**(signature.options.get("headers") or {}), EARLIER: " ".join(kept)}
-    signature.apply_async()
+    try:
+        signature = task.signature_from_request(request, countdown=put_off_seconds(len(kept)))
+        signature.options["headers"] = {**(signature.options.get("headers") or {}), EARLIER: " ".join(kept)}
+        signature.apply_async()
+    except Exception as error:  # The message may be acknowledged, so the caller must not let go of it.
+        logger.warning("Cannot put off a run of %r: %s", job, printable(describe(error)), extra=fields(job))
+        with suppress(SoftTimeLimitExceeded):
+            time.sleep(_PAUSE_SECONDS)
+        return False
+    return True

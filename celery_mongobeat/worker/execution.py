@@ -3,7 +3,9 @@
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery.exceptions import Ignore, Reject, Retry
@@ -11,7 +13,7 @@ from celery.utils.time import maybe_make_aware
 
 from .. import signals
 from ..errors import LeaseHeld, LeaseLost, StoreUnavailable
-from ..facts import Attempt, Outcome
+from ..facts import FAILURES, Attempt, Outcome
 from ..log import fields, logger
 from ..rows import Row
 from ..schedules import from_ms
@@ -23,6 +25,7 @@ from .run import Run, uptime
 _WATCH_SECONDS = 2.0  # How soon a holder learns that it was released or replaced.
 _RETRY_SECONDS = 0.5
 _FINISH_SECONDS = 3600
+_TIME_TO_CONNECT = 1.0  # With less, a new connection might never be made.
 
 
 class PutOff(LeaseHeld):
@@ -36,23 +39,36 @@ def worker_name(request: Any) -> str:
 class Execution:
     """Without `mark` it is only a lease, whose outcome the guard around it records."""
 
-    def __init__(self, store: Store, attempt: Attempt, length: int) -> None:
-        self.attempt, self.length = attempt, length
+    def __init__(self, store: Store, attempt: Attempt, length: int, limits: Sequence[float] = ()) -> None:
+        """`limits` are the uptimes at which Celery's time limits strike."""
+        self.attempt, self.length, self._limits = attempt, length, limits
         self.run: Run | None = None
         self.inner: Run | None = None  # A lease that the task took on this job by itself.
         self._store = store
         self._started: int | None = None
-        self._began = uptime()
+        self._marked = self._began = uptime()
         self._asked_for_lease = False
         self._renewed = 0.0
         self._done = threading.Event()
         self._extra = fields(attempt.job, attempt.tick)
 
+    @property
+    def is_over(self) -> bool:
+        return self._done.is_set()
+
     def mark(self, **how: Any) -> Marked:
-        marked = self._store.work.start(self.attempt, self.length, **how)
+        asked = uptime()
+        with self._store.connection.call(self.patience(_TIME_TO_CONNECT)):
+            marked = self._store.work.start(self.attempt, self.length, **how)
         if marked.record.attempt == self.attempt.id:
-            self._started = marked.record.started
+            self._started, self._marked = marked.record.started, asked
         return marked
+
+    def patience(self, at_least: float = 0.001) -> float:
+        """How long to wait for MongoDB. The wait counts against the task's time limits."""
+        now = uptime()
+        shares = [max((limit - now) / 4, at_least) for limit in self._limits if limit > now]
+        return min([self._store.connection.timeout, *shares])
 
     def acquire(
         self,
@@ -62,43 +78,51 @@ class Execution:
         earlier: Sequence[str] = (),
         replaceable: bool = False,
     ) -> Row:
-        """Sets `run` if the lease was free. What is not given comes from the job's row."""
+        """Sets `run`, and renews it, if the lease was free. What is not given comes from the job's row."""
         attempt, asked, self._asked_for_lease = self.attempt, uptime(), True
-        row, token = self._store.work.acquire(
-            attempt, length, self.length, earlier=earlier, replaceable=replaceable
-        )
+        with self._store.connection.call(self.patience(_TIME_TO_CONNECT)):
+            row, token = self._store.work.acquire(
+                attempt, length, self.length, earlier=earlier, replaceable=replaceable
+            )
         if row.unreadable:
             raise StoreUnavailable(row.error)
         if row.lease is None or row.lease.holder != attempt.id:
             self._asked_for_lease = False
             return row
         self.length, self._renewed = row.lease.until - row.lease.since, asked
+        if uptime() >= self._expiry(asked):
+            raise StoreUnavailable("MongoDB is unavailable: it took longer to answer than the lease lasts")
         max_hold = max_hold or (row.definition.max_hold if row.definition else None)
         limit = asked + max_hold / 1000 if max_hold else float("inf")
         self.run = Run(
             attempt.job, token, attempt.tick, expires=self._expiry(asked), limit=limit, on_abort=self._lost
         )
+        _in_background(self._keep_lease)
         return row
 
     def begin(self) -> None:
         self._began = uptime()
-        # Apart, so that a slow write of the mark never makes a renewal late.
-        for needed, target in ((self.run, self._keep_lease), (self._started, self._keep_mark)):
-            if needed is not None:
-                threading.Thread(target=target, name="mongobeat-heartbeat", daemon=True).start()
+        if self._started is not None:
+            _in_background(self._keep_mark)  # Apart, so that a slow write never makes a renewal late.
 
-    def end(self, result: object, error: BaseException | None, *, keeps_place: bool) -> None:
+    def end(self, result: object, error: BaseException | None, *, keeps_place: bool, acks_late: bool) -> None:
         """Record how the body ended, release the lease, and tell the signals."""
         run = self.run or self.inner
         lost = run._error() if run is not None and run.aborted else None
-        outcome = _outcome(error, lost, self.length if keeps_place else None)
-        self.finish(outcome._replace(duration=round((uptime() - self._began) * 1000)))
-        if self._started is None:
-            return
-        if outcome.status == "ok":
-            signals.run_succeeded.send(**self._about(), result=result)
-        elif outcome.status in ("error", "aborted"):
-            signals.run_failed.send(**self._about(), error=error or lost)
+        outcome = _outcome(error, lost, self.length if keeps_place else None, acks_late)
+        try:
+            self.finish(outcome._replace(duration=round((uptime() - self._began) * 1000)))
+        finally:
+            if self._started is not None and outcome.status == "ok":
+                signals.run_succeeded.send(**self._about(), result=result)
+            elif self._started is not None and outcome.status in FAILURES:
+                cause = (lost or error) if outcome.status == "aborted" else error
+                signals.run_failed.send(**self._about(), error=cause)
+
+    def give_up(self, reason: str) -> None:
+        """Record as aborted a run that was between two attempts."""
+        self._lost(reason)
+        self.end(None, LeaseLost(reason), keeps_place=False, acks_late=False)
 
     def finish(self, outcome: Outcome | None) -> None:
         self._done.set()
@@ -106,26 +130,21 @@ class Execution:
             self.run._on_abort = lambda reason: None
             self.run._abort("it was released")
         outcome = outcome if self._started is not None else None
-        if (outcome is not None or self._asked_for_lease) and not self._write_end(outcome):
-            # The task's own result must not wait for MongoDB, nor be replaced by this error.
-            logger.warning(
-                "MongoDB is unavailable: the end of %r is recorded later.",
-                self.attempt.job,
-                extra=self._extra,
-            )
-            threading.Thread(target=self._write_end_later, args=(outcome,), daemon=True).start()
-
-    def _write_end(self, outcome: Outcome | None) -> bool:
+        if outcome is None and not self._asked_for_lease:
+            return
+        started = self._started or 0
+        ended = started + 1 + round((uptime() - self._marked) * 1000)
+        write, written = partial(self._store.work.finish, self.attempt, started, ended, outcome), False
         try:
-            self._store.work.finish(self.attempt, self._started or 0, outcome, self.attempt.id)
-        except StoreUnavailable:
-            return False
-        return True
-
-    def _write_end_later(self, outcome: Outcome | None) -> None:
-        end = uptime() + _FINISH_SECONDS
-        while uptime() < end and not self._write_end(outcome):
-            time.sleep(_RETRY_SECONDS)
+            # The task's own result must not wait long for MongoDB, nor be replaced by this error.
+            with suppress(StoreUnavailable), self._store.connection.call(self.patience()):
+                write()
+                written = True
+        finally:
+            if not written:
+                message = "MongoDB is unavailable: the end of %r is recorded later."
+                logger.warning(message, self.attempt.job, extra=self._extra)
+                _in_background(partial(_insist, write))
 
     def _expiry(self, asked: float) -> float:
         # Counted from before the request, so it is earlier than the server's. The rest is for clock drift.
@@ -173,12 +192,30 @@ class Execution:
         return {"sender": attempt.job, "job": attempt.job, "tick": tick, "task_id": attempt.task_id}
 
 
-def _outcome(error: BaseException | None, lost: LeaseLost | None, place_for: int | None) -> Outcome:
+def _in_background(target: Callable[[], None]) -> None:
+    threading.Thread(target=target, name="mongobeat-run", daemon=True).start()
+
+
+def _insist(write: Callable[[], None]) -> None:
+    end = uptime() + _FINISH_SECONDS
+    while uptime() < end:
+        with suppress(StoreUnavailable):
+            return write()
+        time.sleep(_RETRY_SECONDS)
+
+
+def _outcome(
+    error: BaseException | None, lost: LeaseLost | None, place_for: int | None, acks_late: bool
+) -> Outcome:
+    if error is not None and not isinstance(error, Exception):
+        # This is how Celery ends a task at a cold shutdown or a hard time limit. The run is unfinished,
+        # so its redelivery must start.
+        return Outcome("lost", error=f"it was ended from outside, by {describe(error)}")
     if isinstance(error, Retry):
         wait = round(_seconds_until(error.when) * 1000)
         cause = describe(error.exc) if isinstance(error.exc, BaseException) else None
         return Outcome("retrying", error=cause, place_for=None if place_for is None else place_for + wait)
-    if isinstance(error, PutOff) or (isinstance(error, Reject) and error.requeue):
+    if isinstance(error, PutOff) or (isinstance(error, Reject) and error.requeue and acks_late):
         return Outcome("sent", reason="it is queued again", place_for=place_for)
     if isinstance(error, LeaseHeld):
         return Outcome("skipped", reason=bounded(str(error)))

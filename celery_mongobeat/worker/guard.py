@@ -2,51 +2,56 @@
 
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, SoftTimeLimitExceeded
 
 from ..errors import LeaseHeld, StoreUnavailable
 from ..facts import Attempt, Outcome
 from ..log import fields, logger
-from ..message import Stamp
-from ..text import describe, printable
+from ..message import Stamp, earlier_attempts
+from ..text import printable
 from . import context
 from .execution import Execution, worker_name
 from .lease import holding, refusal
+from .run import uptime
 
 _LAPSE_GRACE_SECONDS = 2.5
-_RETRY_SECONDS = 1.0
 
 
 class _Later(Exception):
     """The run may neither start now nor be dropped."""
 
 
-def guarded(task: Any, stamp: Stamp, body: Callable[[], Any]) -> Any:
+def guarded(task: Any, stamp: Stamp, body: Callable[[], Any], time_limits: Sequence[float]) -> Any:
     """Run the body, or raise `Ignore` if the message is a copy, is skipped, or has been put off."""
-    execution = _admit(task, stamp)
-    keeps_place = stamp.overlap != "allow"
+    execution = _admit(task, stamp, time_limits)
+
+    def end(result: object, error: BaseException | None) -> None:
+        with suppress(SoftTimeLimitExceeded):  # The body was in time. Only its record is late.
+            execution.end(result, error, keeps_place=stamp.overlap != "allow", acks_late=bool(task.acks_late))
+
     token = context.guarding.set(execution)
     try:
         execution.begin()
         with holding(execution.run) if execution.run else nullcontext():
             result = body()
     except BaseException as error:
-        execution.end(None, error, keeps_place=keeps_place)
+        end(None, error)
         raise
     finally:
         context.guarding.reset(token)
-    execution.end(result, None, keeps_place=keeps_place)
+    end(result, None)
     return result
 
 
-def _admit(task: Any, stamp: Stamp) -> Execution:
-    store, request = context.store_for(task.app), task.request
-    earlier, extra = list(stamp.earlier), fields(stamp.job, stamp.tick)
-    outages = 0
+def _admit(task: Any, stamp: Stamp, time_limits: Sequence[float]) -> Execution:
+    store, request, arrived = context.store_for(task.app), task.request, uptime()
+    earlier, extra = earlier_attempts(request), fields(stamp.job, stamp.tick)
+    length, limits = stamp.lease or store.connection.settings.lease, [arrived + each for each in time_limits]
+    may_repeat = True
     while True:
         # A new id each time: a put-off message that failed may have gone out, naming the last one.
         attempt = Attempt(
@@ -56,52 +61,53 @@ def _admit(task: Any, stamp: Stamp) -> Execution:
             stamp.tick,
             stamp.trigger,
             request.id,
-            request.retries or 0,
+            int(request.retries or 0),
             worker_name(request),
         )
-        execution = Execution(store, attempt, stamp.lease or store.connection.settings.lease)
+        execution = Execution(store, attempt, length, limits)
         try:
             _start(execution, stamp, earlier, redeliverable=bool(task.acks_late))
             return execution
         except _Later as reason:
             logger.info("Put off a run of %r: %s.", stamp.job, printable(str(reason)), extra=extra)
-        except StoreUnavailable as error:
-            outages += 1
-            if outages == 2:
+            may_repeat = False
+        except (StoreUnavailable, SoftTimeLimitExceeded) as error:
+            # Try once more first, as an election or a lost reply is over in a moment. But leave the
+            # body most of its time.
+            may_repeat = may_repeat and all(uptime() - arrived < each / 8 for each in time_limits)
+            if not may_repeat:
                 logger.warning("Put off a run of %r: %s", stamp.job, error, extra=extra)
+        except BaseException:
+            execution.finish(None)  # Or a lease that it has just got would be renewed for ever.
+            raise
+        if execution.run is not None:
+            execution.finish(None)
         earlier.append(attempt.id)
-        if outages == 1 and len(earlier) == len(stamp.earlier) + 1:
-            continue  # Try once more first: an election, or a lost reply, is over in a moment.
-        try:
-            context.put_off(task, earlier)
-        except Exception as error:  # The message is acknowledged, so this worker has the only copy.
-            logger.warning(
-                "Cannot put off a run of %r: %s", stamp.job, printable(describe(error)), extra=extra
-            )
-            time.sleep(_RETRY_SECONDS)
-        else:
+        if not may_repeat and context.put_off(task, stamp.job, earlier):
             raise Ignore
+        may_repeat = False
 
 
 def _start(execution: Execution, stamp: Stamp, earlier: list[str], *, redeliverable: bool) -> None:
     attempt = execution.attempt
     how = {"once": True, "earlier": earlier, "redeliverable": redeliverable}
-    record, now = execution.mark(**how)
+    record, now, begun = execution.mark(**how)
     is_unfinished = record.retries == attempt.retries and record.status == "running"
     if record.attempt != attempt.id and redeliverable and is_unfinished and (record.alive_until or 0) < now:
         # After an outage every heartbeat has lapsed. Give a worker that is alive the time to say so.
-        time.sleep(_LAPSE_GRACE_SECONDS)
-        record, now = execution.mark(**how, take_lapsed=True)
+        time.sleep(min(_LAPSE_GRACE_SECONDS, execution.patience()))
+        record, now, begun = execution.mark(**how, take_lapsed=True)
     if record.attempt != attempt.id:
         if redeliverable and record.retries == attempt.retries and record.status == "running":
             raise _Later("it may still be running elsewhere")
         logger.info("Dropped a copy of a run of %r.", stamp.job, extra=fields(stamp.job, stamp.tick))
         raise Ignore
     if stamp.overlap != "allow":
-        _take_lease(execution, stamp, earlier)
+        _take_lease(execution, stamp, earlier, has_begun=begun or attempt.retries > 0)
 
 
-def _take_lease(execution: Execution, stamp: Stamp, earlier: list[str]) -> None:
+def _take_lease(execution: Execution, stamp: Stamp, earlier: list[str], *, has_begun: bool) -> None:
+    """A run that has begun is never recorded as skipped: some of its work may be done."""
     replaces = stamp.overlap == "replace"
     row = execution.acquire(stamp.lease, None, earlier=earlier, replaceable=replaces)
     if execution.run is not None:
@@ -109,11 +115,16 @@ def _take_lease(execution: Execution, stamp: Stamp, earlier: list[str]) -> None:
     is_own = row.lease is not None and row.lease.run == stamp.run
     if replaces and row.cutoff > stamp.tick:
         reason = "a later tick replaced it"
-    elif stamp.overlap == "skip" and not is_own and not execution.attempt.retries:
+    elif stamp.overlap == "skip" and not is_own and not has_begun:
         reason = refusal(row)
     else:
-        execution.finish(Outcome("sent", reason=f"it waits, as {refusal(row)}"))
+        place_for = execution.length + round(context.put_off_seconds(len(earlier) + 1) * 1000)
+        execution.finish(Outcome("sent", reason=f"it waits, as {refusal(row)}", place_for=place_for))
         raise _Later(refusal(row))
-    execution.finish(Outcome("skipped", reason=reason))
-    logger.info("Skipped a run of %r: %s.", stamp.job, printable(reason), extra=fields(stamp.job, stamp.tick))
+    if has_begun:
+        execution.give_up(reason)
+    else:
+        execution.finish(Outcome("skipped", reason=reason))
+        extra = fields(stamp.job, stamp.tick)
+        logger.info("Skipped a run of %r: %s.", stamp.job, printable(reason), extra=extra)
     raise LeaseHeld(reason)

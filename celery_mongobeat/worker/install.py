@@ -6,11 +6,13 @@ from typing import Any
 from celery import bootsteps, current_app, signals, states
 from celery.app import trace
 
-from ..declared import is_guarded
 from ..errors import ConfigError
 from ..message import EARLIER, our_headers, read_stamp
 from . import context
 from .guard import guarded
+
+#: From the worker's command line or settings. The pool enforces them, and tells no task.
+_pool_limits: dict[str, float | None] = {}
 
 
 def install(app: Any) -> None:
@@ -20,7 +22,6 @@ def install(app: Any) -> None:
     messages that mongobeat did not send none either.
     """
     app.steps["worker"].add(_Guard)
-    signals.worker_process_init.connect(_guard_spawned_child)
 
 
 class _Guard(bootsteps.Step):  # type: ignore[misc]
@@ -36,28 +37,48 @@ class _Guard(bootsteps.Step):  # type: ignore[misc]
                 context.store_for(app)
         except ConfigError as error:  # Now, and not by failing each scheduled run.
             raise SystemExit(f"mongobeat: {error}") from None
+        _pool_limits.update(time_limit=parent.time_limit, soft_time_limit=parent.soft_time_limit)
+        # A pool process that is spawned gets the app's settings, but not its bootsteps.
+        app.conf.include = (*app.conf.include, __name__)
         for task in list(app.tasks.values()):
             _wrap(task)
+        signals.task_received.connect(_guard_late_task)
 
 
-def _guard_spawned_child(sender: Any = None, **_: Any) -> None:
+def _guard_late_task(request: Any, **_: Any) -> None:
+    """A task may be registered after the bootsteps are made."""
+    _wrap_traced(request.task, request.hostname)
+
+
+def _guard_pool_process(sender: Any = None, **_: Any) -> None:
     """A pool process that was spawned, and not forked, has imported the tasks afresh."""
-    app = current_app._get_current_object()
-    if is_guarded(app):
-        for name, task in list(app.tasks.items()):
-            if _wrap(task):
-                task.__trace__ = trace.build_tracer(name, task, app.loader, sender, app=app)
+    for task in list(current_app.tasks.values()):
+        _wrap_traced(task, sender)
 
 
-def _wrap(task: Any) -> bool:
+signals.worker_process_init.connect(_guard_pool_process)
+
+
+def _wrap_traced(task: Any, hostname: str | None) -> None:
+    app = task.app
+    if not _is_wrapped(task) and __name__ in app.conf.include:
+        _wrap(task)
+        task.__trace__ = trace.build_tracer(task.name, task, app.loader, hostname, app=app)
+
+
+def _is_wrapped(task: Any) -> bool:
+    return "_mongobeat_tracks_start" in vars(task)
+
+
+def _wrap(task: Any) -> None:
     """Errors in `task_prerun` are swallowed, so the guard goes on the task's own class."""
-    if "_mongobeat_tracks_start" in vars(task):
-        return False
+    if _is_wrapped(task):
+        return
     # Celery stores STARTED before any hook, so a copy would overwrite the result of the run that it copies.
     task._mongobeat_tracks_start, task.track_started = task.track_started, False
     kind = type(task)
     if "_mongobeat_wrapped" in vars(kind):
-        return True
+        return
     has_own_call = bool(trace.task_has_custom(task, "__call__"))
     call, before_start, from_request = kind.__call__, kind.before_start, kind.signature_from_request
 
@@ -82,7 +103,7 @@ def _wrap(task: Any) -> bool:
             # The tracer calls `run` itself unless there is a `__call__`, which would push an empty request.
             return call(self, *args, **kwargs) if has_own_call else self.run(*args, **kwargs)
 
-        return body() if stamp is None else guarded(self, stamp, body)
+        return body() if stamp is None else guarded(self, stamp, body, _time_limits(self, request))
 
     def signature_from_request(self: Any, request: Any = None, *args: Any, **options: Any) -> Any:
         signature = from_request(self, request, *args, **options)
@@ -93,7 +114,15 @@ def _wrap(task: Any) -> bool:
 
     kind.__call__, kind.before_start = guarded_call, guarded_before_start
     kind.signature_from_request, kind._mongobeat_wrapped = signature_from_request, True
-    return True
+
+
+def _time_limits(task: Any, request: Any) -> list[float]:
+    sent = request.timelimit or (None, None)
+    limits = [
+        limit or getattr(task, name) or _pool_limits.get(name) or task.app.conf[f"task_{name}"]
+        for name, limit in zip(("time_limit", "soft_time_limit"), sent, strict=True)
+    ]
+    return [float(limit) for limit in limits if limit]
 
 
 def _awaits_guard(request: Any) -> bool:

@@ -2,10 +2,10 @@
 
 import secrets
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from celery import current_app
@@ -15,6 +15,7 @@ from ..declared import read_schedule
 from ..errors import InvalidJob, LeaseHeld, StoreUnavailable
 from ..facts import Attempt, Outcome
 from ..jobs import Definition, check_name, checked, positive_duration
+from ..message import earlier_attempts
 from ..rows import Row
 from ..schedules import to_ms
 from ..settings import lease_length
@@ -24,6 +25,7 @@ from .execution import Execution, PutOff, worker_name
 from .run import Run
 
 Duration = float | timedelta | str
+T = TypeVar("T")
 
 
 class _Declarations(NamedTuple):
@@ -32,6 +34,8 @@ class _Declarations(NamedTuple):
 
 
 _declarations: WeakKeyDictionary[Any, _Declarations] = WeakKeyDictionary()
+#: For each request, the last block that got each lease.
+_blocks: WeakKeyDictionary[Any, dict[str, Execution]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -78,52 +82,70 @@ def refusal(row: Row) -> str:
 
 @contextmanager
 def _acquired(app: Any, name: str, length: int | None, limit: int | None) -> Iterator[Run]:
-    store = context.store_for(app)
+    store, task = context.store_for(app), get_current_worker_task()
     declared = _declared(app, store).by_name.get(name)
     default = (declared and declared.lease) or store.connection.settings.lease
-    execution = Execution(store, _attempt(name), default)
+    execution = Execution(store, _attempt(name, task), default)
     guard = context.guarding.get()
     guard = guard if guard is not None and guard.attempt.job == name else None
     try:
-        row = _acquire(execution, length, limit or (declared.max_hold if declared else None))
-        if execution.run is None and row.lease and row.lease.run == execution.attempt.run:
-            # A retry, or a redelivery, that came before its own run's last attempt let go.
-            stamp = context.current_stamp()
-            earlier = [*(stamp.earlier if stamp else ()), (guard or execution).attempt.id]
-            context.put_off(get_current_worker_task(), earlier)
-            raise PutOff(refusal(row))
-        if guard is None:
-            execution.mark(once=False)
-    except StoreUnavailable:
-        execution.finish(None)  # In case it was acquired, and only the reply was lost.
+        run = _enter(execution, guard, task, length, limit or (declared.max_hold if declared else None))
+    except LeaseHeld:
         raise
+    except BaseException:
+        execution.finish(None)  # It may hold the lease, even if only the reply was lost.
+        raise
+
+    def end(error: BaseException | None) -> None:
+        if guard is not None and run.aborted:
+            guard.inner = run
+        execution.end(None, error, keeps_place=False, acks_late=task is not None and bool(task.acks_late))
+
+    try:
+        execution.begin()
+        yield run
+    except BaseException as error:
+        end(error)
+        raise
+    end(None)
+
+
+def _enter(
+    execution: Execution, guard: Execution | None, task: Any, length: int | None, limit: int | None
+) -> Run:
+    attempt = execution.attempt
+    blocks = {} if task is None else _blocks.setdefault(context.worker_request(task), {})
+    # If an earlier block of this task could not release the lease, this one takes it over.
+    last = blocks.get(attempt.job)
+    ended = [last.attempt.id] if last is not None and last.is_over else []
+    row = _twice(lambda: execution.acquire(length, limit, earlier=ended))
+    if execution.run is not None:
+        blocks[attempt.job] = execution
+    elif row.lease is not None and row.lease.run == attempt.run:
+        if last is not None and row.lease.holder == last.attempt.id:
+            raise LeaseHeld(refusal(row))  # By another coroutine of this task, whose record this is.
+        # A retry, or a redelivery, that came before its own run's last attempt let go.
+        earlier = [*earlier_attempts(context.worker_request(task)), (guard or execution).attempt.id]
+        while not context.put_off(task, attempt.job, earlier):
+            pass
+        raise PutOff(refusal(row))
+    if guard is None:
+        _twice(lambda: execution.mark(once=False))
     if execution.run is None:
         execution.finish(Outcome("skipped", reason=refusal(row)))
         raise LeaseHeld(refusal(row))
-    execution.begin()
+    return execution.run
+
+
+def _twice(write: Callable[[], T]) -> T:
     try:
-        yield execution.run
-    except BaseException as error:
-        _end(execution, guard, error)
-        raise
-    _end(execution, guard, None)
+        return write()
+    except StoreUnavailable:  # Under the same id, so it finds its own write if only the reply was lost.
+        return write()
 
 
-def _acquire(execution: Execution, length: int | None, limit: int | None) -> Row:
-    try:
-        return execution.acquire(length, limit)
-    except StoreUnavailable:  # Once more, under the same holder id, which finds a lease whose reply was lost.
-        return execution.acquire(length, limit)
-
-
-def _end(execution: Execution, guard: Execution | None, error: BaseException | None) -> None:
-    if guard is not None and execution.run is not None and execution.run.aborted:
-        guard.inner = execution.run
-    execution.end(None, error, keeps_place=False)
-
-
-def _attempt(name: str) -> Attempt:
-    task, stamp = get_current_worker_task(), context.current_stamp()
+def _attempt(name: str, task: Any) -> Attempt:
+    stamp = context.current_stamp()
     request = None if task is None else context.worker_request(task)
     task_id = request.id if request else None
     if stamp is not None and stamp.job == name:
@@ -134,7 +156,7 @@ def _attempt(name: str) -> Attempt:
     else:
         run = str(uuid.uuid4())
     tick, trigger = (stamp.tick, stamp.trigger) if stamp else (None, "manual")
-    retries = request.retries if request else 0
+    retries = int(request.retries or 0) if request else 0
     return Attempt(secrets.token_hex(6), name, run, tick, trigger, task_id, retries, worker_name(request))
 
 

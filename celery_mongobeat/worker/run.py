@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from datetime import datetime
+from typing import Any
 
 from ..errors import LeaseLost
 from ..log import fields, logger
@@ -14,6 +15,12 @@ from ..schedules import from_ms
 def uptime() -> float:
     """A monotonic clock that, where there is one, also counts the time that the machine was suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
+
+
+class _Log(logging.LoggerAdapter[logging.Logger]):
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        """The plain adapter throws the caller's `extra` away."""
+        return msg, {**kwargs, "extra": {**(self.extra or {}), **(kwargs.get("extra") or {})}}
 
 
 class Run:
@@ -40,7 +47,7 @@ class Run:
     ) -> None:
         self.name, self.token = name, token
         self.scheduled_at = None if tick is None else from_ms(tick)
-        self.log = logging.LoggerAdapter(logger.getChild("run"), fields(name, tick))
+        self.log = _Log(logger.getChild("run"), fields(name, tick))
         self._expires, self._limit, self._on_abort = expires, limit, on_abort
         self._reason: str | None = None
         self._event = threading.Event()

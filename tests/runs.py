@@ -1,0 +1,52 @@
+"""For the tests of the worker side: messages as beat stamps them, and what became of their runs."""
+
+import uuid
+from datetime import UTC, datetime
+
+from pymongo import monitoring
+
+from celery_mongobeat import JobNotFound
+from celery_mongobeat.jobs import Definition
+from celery_mongobeat.message import write_stamp
+from celery_mongobeat.rows import Item
+
+AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)
+TICK = round(AT.timestamp() * 1000)
+
+
+def stamped(job, *, overlap="allow", lease=None, tick=TICK):
+    """The options that send one new run of a job. Sending them twice makes a copy."""
+    run = str(uuid.uuid4())
+    item = Item(str(tick), "send", tick, tick, overlap=overlap)
+    headers = write_stamp(job, item, run, Definition("", "", "UTC", lease=lease and round(lease * 1000)))
+    return {"task_id": run, "headers": headers}
+
+
+def history(client, job):
+    """Oldest first."""
+    try:
+        return client.history(job, 10_000)[::-1]
+    except JobNotFound:
+        return []
+
+
+def statuses(client, job):
+    return [entry.status for entry in history(client, job)]
+
+
+class Commands(monitoring.CommandListener):
+    """The names of the commands that a MongoClient sends. `before` is called ahead of each."""
+
+    def __init__(self):
+        self.names = []
+        self.before = lambda command: None
+
+    def started(self, event):
+        self.names.append(event.command_name)
+        self.before(event.command)
+
+    def succeeded(self, event):
+        pass
+
+    def failed(self, event):
+        pass
