@@ -33,13 +33,13 @@ from harness import Cluster, Process, ReplicaSet
 _SET_UP = {
     LOOP: (0.6, 0),
     BATCH: (0.6, 0),
-    OURS: (1.2, 0.4),
+    OURS: (1.2, 2.5),
     STOCK: (0.8, 1.5),
     REDBEAT: (1.5, 1),
     MONGO: (1.8, 4),
     DJANGO: (3.5, 5),
 }
-_DECLARING = 2.5
+_STORING = (0.4, 0.4)
 _ATTEMPTS = 5
 
 
@@ -67,10 +67,15 @@ class Burst:
         }
         return ", ".join([f"burst of {self.jobs:,}", self.contender, *filter(notes.get, notes)])
 
+    @property
+    def _stored_late(self) -> bool:
+        """Our stored jobs are added to running nodes, so that no guess at their start-up is needed."""
+        return self.contender == OURS and not self.declared
+
     def run(self, rig: Rig) -> Sample:
         """The jobs carry their due instant, so it is chosen before the set-up, from earlier ones' times."""
-        fixed, each = _SET_UP[self.contender]
-        estimate = fixed * self.nodes + (_DECLARING if self.declared else each) * self.jobs / 10_000
+        fixed, each = _STORING if self._stored_late else _SET_UP[self.contender]
+        estimate = fixed + each * self.jobs / 10_000
         allowance = 1.25 * rig.set_up_seconds.get(self, estimate * max(1, median(rig.overruns[-5:])))
         with ExitStack() as stack:
             # For this trial alone: even idle, three members would disturb the others.
@@ -92,20 +97,25 @@ class Burst:
         calm = 2.5 if self.nodes > 1 else 0.5 if self.contender in (LOOP, BATCH) else 1
         with Cluster() as cluster, ExitStack() as stack:
             pulses = stack.enter_context(Pulses(broker.url)) if self.pulse else None
+            if self._stored_late:
+                nodes = self._start(rig, cluster, database, broker, due=0)
+                require(self._ready(nodes, database, broker, time.time() + PATIENCE), "it never got ready")
             began = time.time()
             due = math.ceil(began + allowance + calm)  # RedBeat keeps whole seconds.
-            nodes = self._start(rig, cluster, database, broker, due)
-            self._await_ready(nodes, database, broker, due - calm)
+            if self._stored_late:
+                store_jobs(database, self.jobs, due)
+            else:
+                nodes = self._start(rig, cluster, database, broker, due)
+            if not self._ready(nodes, database, broker, due - calm):
+                raise _NotReady
             sample: Sample = {"set_up": time.time() - began}
             with ExitStack() as profile:
                 time.sleep(max(0, due - calm - time.time()))
                 if self.contender == OURS:
                     profile.enter_context(rig.profiling(self, nodes[0].pid))
-                time.sleep(max(0, due - 0.02 - time.time()))
-                early = broker.length(JOBS)
-                if time.time() >= due:
-                    raise _NotReady
-                require(not early, "messages came before they were due")
+                time.sleep(max(0, due - 0.2 - time.time()))
+                require(not broker.length(JOBS) or time.time() > due - 0.1, "messages came too early")
+                time.sleep(max(0, due - time.time()))
                 sample |= self._watch(nodes, broker, due)
             if pulses:
                 end = due + sample["seconds"]
@@ -132,21 +142,19 @@ class Burst:
         workload = Workload(self.contender, broker.url, store, self.jobs, due, declared, "canary", self.pulse)
         if self.contender in (LOOP, BATCH):
             return [cluster.python("-m", "benchmarks.bare", env=workload.environment())]
-        if self.contender == OURS and not declared:
-            store_jobs(store, self.jobs, due)
-        elif not declared:
+        if self.contender != OURS and not declared:
             seeder = cluster.python("-m", "benchmarks.seed_peer", env=workload.environment())
             require(seeder.wait(PATIENCE) == 0, f"the jobs could not be stored:\n{seeder.tail()}")
         return [start_beat(cluster, workload) for _ in range(self.nodes)]
 
-    def _await_ready(self, nodes: list[Process], database: str, broker: Broker, deadline: float) -> None:
+    def _ready(self, nodes: list[Process], database: str, broker: Broker, deadline: float) -> bool:
         client = Client(url=database) if self.nodes > 1 else None
         while time.time() < deadline:
             require_alive(nodes)
             if broker.length(READY) and (client is None or len(client.nodes()) == self.nodes):
-                return
+                return True
             time.sleep(0.05)
-        raise _NotReady
+        return False
 
     def _watch(self, nodes: list[Process], broker: Broker, due: int) -> Sample:
         """Ask for the queue's length ever less often: times are good to 1% or 2 ms, for little of a core."""

@@ -27,7 +27,7 @@ def store_jobs(url: str, jobs: int, due: float) -> None:
     require(not failures, f"the jobs were refused: {failures}")
     with MongoClient(url) as client:
         rows = client.get_default_database().cron_lock
-        first, second = rows.find(sort=[("_id", 1)])
+        first, second = rows.find({"source": "stored"}, sort=[("_id", 1)])
         template, marker = bson.encode(first), key(0).encode()
 
         def copy(number: int) -> bytes:

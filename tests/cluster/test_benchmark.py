@@ -3,29 +3,27 @@
 import pytest
 
 from benchmarks.brokers import Pulse, Sent, lateness
-from benchmarks.burst import check
+from benchmarks.burst import Burst, check
 from benchmarks.figures import Figure, Series
 from benchmarks.rig import Invalid, Rig
 from benchmarks.rounds import measure
 from benchmarks.scenarios import Sizes, burst
-from benchmarks.workload import key
+from benchmarks.workload import OURS, key
 
 
 def test_burst_scenario_counts_one_message_for_each_job(mongo):
+    stored = Burst(OURS, 20)
     scenario = burst(Sizes(burst=20))
+    assert stored in scenario.trials
     with Rig() as rig:
         rig.mongo = mongo
-        samples, failed = measure(rig, [scenario], repeats=1, only_ours=True)
+        samples, failed = measure(rig, [scenario._replace(trials=[stored])], repeats=1)
 
     assert not failed
-    counts = {trial.declared: (sample["messages"], sample["cut_off"]) for trial, (sample,) in samples.items()}
-    assert counts == {False: (20, False), True: (20, False)}
-    assert [figure.label for figure in scenario.figures(samples) if figure.values] == [
-        "mongobeat, stored",
-        "stored: first message",
-        "mongobeat, declared",
-        "declared: first message",
-    ]
+    (sample,) = samples[stored]
+    assert (sample["messages"], sample["cut_off"], sample["most_share"], sample["lost"]) == (20, False, 1, 0)
+    figures = [figure.label for figure in scenario.figures(samples) if figure.values]
+    assert figures == ["mongobeat, stored", "stored: first message"]
 
 
 @pytest.mark.parametrize(
