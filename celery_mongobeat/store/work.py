@@ -120,9 +120,9 @@ class Work:
         ]
         if replaceable:
             tests.append({"$lte": [{"$ifNull": ["$cutoff", 0]}, attempt.tick]})
-        until = {"$add": [NOW, length or {"$ifNull": ["$def.lease", default]}]}
+        wanted = {"$add": [NOW, length or {"$ifNull": ["$def.lease", default]}]}
         # A request that was given up on may land after its repeat, and must not shorten the lease.
-        until = {"$max": [until, {"$cond": [_is("$lease.holder", attempt.id), "$lease.until", 0]}]}
+        until = {"$max": [wanted, {"$cond": [_is("$lease.holder", attempt.id), "$lease.until", 0]}]}
         holder = {"holder": attempt.id, "run": attempt.run, "worker": attempt.worker, "tick": attempt.tick}
         is_new = {"$and": [{"$not": ["$source"]}, {"$ne": ["$lease.run", _text(attempt.run)]}]}
         take = _when(

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from celery._state import get_current_worker_task
+from celery._state import _task_stack
 from celery.exceptions import SoftTimeLimitExceeded
 
 from ..log import fields, logger
@@ -45,13 +45,21 @@ def current_tick() -> Tick | None:
 
 
 def current_stamp() -> Stamp | None:
-    task = get_current_worker_task()
+    task = worker_task()
     return None if task is None else read_stamp(worker_request(task))
+
+
+def worker_task() -> Any:
+    """The task that a message started. Celery 5.4's own answer misses one that has called itself."""
+    for task in reversed(_task_stack.stack):
+        if not all(request.called_directly for request in task.request_stack.stack):
+            return task
+    return None
 
 
 def worker_request(task: Any) -> Any:
     """The message's request. A task that calls itself pushes copies on top, with other arguments."""
-    requests = [each for each in task.request_stack.stack if not each.called_directly] or [task.request]
+    requests = [each for each in task.request_stack.stack if not each.called_directly]
     return next(each for each in requests if each.id == requests[-1].id)
 
 

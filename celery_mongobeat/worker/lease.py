@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from celery import current_app
-from celery._state import get_current_task, get_current_worker_task
+from celery._state import get_current_task
 
 from ..declared import read_schedule
 from ..errors import InvalidJob, LeaseHeld, StoreUnavailable
@@ -82,7 +82,7 @@ def refusal(row: Row) -> str:
 
 @contextmanager
 def _acquired(app: Any, name: str, length: int | None, limit: int | None) -> Iterator[Run]:
-    store, task = context.store_for(app), get_current_worker_task()
+    store, task = context.store_for(app), context.worker_task()
     declared = _declared(app, store).by_name.get(name)
     default = (declared and declared.lease) or store.connection.settings.lease
     execution = Execution(store, _attempt(name, task), default)

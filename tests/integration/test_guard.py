@@ -399,7 +399,7 @@ def test_a_run_that_finds_the_lease_held_follows_its_policy(make, client, overla
     assert client.job("job").skipped_count == (overlap == "skip")
 
 
-@pytest.mark.parametrize("error", [SystemExit(), Reject(requeue=True)], ids=repr)
+@pytest.mark.parametrize("error", [SystemExit(), Reject(requeue=True)], ids=["lost", "requeued"])
 def test_a_redelivery_of_a_run_that_had_begun_waits_and_is_not_skipped(make, client, error):
     def die(task):
         raise error
