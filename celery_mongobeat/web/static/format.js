@@ -8,13 +8,16 @@ export function duration(ms) {
   return ms < 10000 ? `${+(ms / 1000).toFixed(1)} s` : span(ms);
 }
 
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+// Two units while the second one still matters.
 function span(ms) {
-  const seconds = Math.round(ms / 1000);
-  const two = (large, unit, small, rest) => `${large} ${unit}` + (small && large < 10 ? ` ${small} ${rest}` : "");
-  if (seconds < 60) return `${seconds} s`;
-  if (seconds < 3600) return two(Math.floor(seconds / 60), "min", seconds % 60, "s");
-  if (seconds < 86400) return two(Math.floor(seconds / 3600), "h", Math.floor(seconds / 60) % 60, "min");
-  return two(Math.floor(seconds / 86400), "d", Math.floor(seconds / 3600) % 24, "h");
+  const seconds = Math.max(Math.round(ms / 1000), 1);
+  const index = UNITS.findIndex(([, size]) => seconds >= size);
+  const [[unit, size], next] = UNITS.slice(index);
+  if (!next || seconds >= 10 * size) return `${Math.round(seconds / size)} ${unit}`;
+  const rest = Math.floor((seconds % size) / next[1]);
+  return `${Math.floor(seconds / size)} ${unit}` + (rest ? ` ${rest} ${next[0]}` : "");
 }
 
 export function relative(time, now) {
