@@ -25,10 +25,11 @@ APP = """
     app.conf.update(timezone="Asia/Kolkata", result_expires=None)
     app.conf.redbeat_redis_url = os.environ["CELERY_BROKER_URL"]
     app.conf.mongodb_scheduler_url = os.environ["MONGOBEAT_URL"]
-    now = datetime.fromisoformat(os.environ["STARTED"])
+    # Celery 5.4 reads a crontab in the zone of the last run.
+    now = datetime.fromisoformat(os.environ["STARTED"]).astimezone(app.timezone)
 
     def daily(minutes_ago):
-        local = (now - timedelta(minutes=minutes_ago)).astimezone(app.timezone)
+        local = now - timedelta(minutes=minutes_ago)
         return crontab(str(local.minute), str(local.hour))
 
     # Each job's schedule, and its last run before the old beat starts.
