@@ -94,21 +94,21 @@ class Stage:
 
     def drain(self) -> None:
         """Wait until no tick, message or run is left, or until nothing has started for a long time."""
-        progress, since = None, time.monotonic()
-        while time.monotonic() - since < _PATIENCE_SECONDS:
+        progress, deadline = 0, time.monotonic() + _PATIENCE_SECONDS
+        while True:
             for name, process in self._processes.items():
                 self.faults += faults.revive("node" if name in NODES else "worker", process)
             self._broker.restore_overdue()
-            lines = self._cluster.records()
-            # In the order in which work moves on, and the journal again for what a worker has put back.
-            if self._all_sent() and self._broker.is_empty() and self._is_idle(lines):
-                time.sleep(1)
-                if len(self._cluster.records()) == len(lines) and self._broker.is_empty():
-                    self._drained = True
+            # In the order in which work moves on.
+            if self._all_sent() and self._broker.is_empty() and self._workers_are_idle():
+                self._drained = True
+                return
+            if time.monotonic() > deadline:
+                deliveries = read_journal(self._cluster.records()).deliveries
+                started = len({(d.job, d.tick) for d in deliveries if d.started < math.inf})
+                if started == progress:
                     return
-            started = {(d.job, d.tick) for d in read_journal(lines).deliveries if d.started < math.inf}
-            if len(started) != progress:
-                progress, since = len(started), time.monotonic()
+                progress, deadline = started, time.monotonic() + _PATIENCE_SECONDS
             time.sleep(1)
 
     def evidence(self) -> Evidence:
@@ -165,9 +165,14 @@ class Stage:
             return done >= {job.name for job in self.jobs}
         return False
 
-    def _is_idle(self, lines: list[dict]) -> bool:
-        live = {process.pid for process in self._processes.values()}
-        return not any(d.worker in live and d.returned == math.inf for d in read_journal(lines).deliveries)
+    def _workers_are_idle(self) -> bool:
+        lines = self._cluster.records()
+        ends = {fault.process: fault.healed for fault in self.faults if fault.kind != "freeze"}
+        unreturned = (d for d in read_journal(lines).deliveries if d.returned == math.inf)
+        if any(d.entered > ends.get(d.worker, -math.inf) for d in unreturned):
+            return False
+        time.sleep(1)  # Then look again, for a retry, or a message that a worker has put off.
+        return len(self._cluster.records()) == len(lines) and self._broker.is_empty()
 
 
 def _patiently(call: Callable):
