@@ -3,28 +3,40 @@
 import heapq
 import random
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 
 from ..store.locks import Waking
 
-_YIELD = 2000  # How far back in the queue another node's share goes.
+_YIELD = 2000  # How far back in its lane another node's share goes.
+_UNFINISHED, _TIMER, _FOUND = range(3)
+
+#: A class of paces, and where its rows came from.
+_Lane = tuple[int, int]
 
 
 class Agenda:
     """Timers for the jobs that this node declares, and the last page that the index gave.
 
-    It only sets an order, so it needs to be neither complete nor shared. When more is due than one batch
-    holds, a frequent job goes before a rare one, and each node starts with its own share of the names, so
-    that nodes seldom collide. It then helps with the rest, in an order of its own.
+    It only sets an order, so it needs to be neither complete nor shared. Due rows queue in lanes by their
+    pace, and the lanes take turns: however long a burst of hourly jobs lasts, it holds up no frequent job,
+    nor the other way round. In a lane each node starts with its own share of the names, so that nodes
+    seldom collide. It then helps with the rest, in an order of its own.
     """
 
     def __init__(self) -> None:
         self._timers: list[Waking] = []
         self._timer_of: dict[str, int] = {}
         self._found: list[Waking] = []
-        self._ready_timers: list[tuple[float, str]] = []
-        self._ready_found: list[tuple[float, str]] = []
+        self._lanes: dict[_Lane, list[tuple[float, str]]] = defaultdict(list)
+        self._last: _Lane = (-1, 0)
         self._rank, self._nodes = 0, 1
+        #: Roughly how much of this node's share of the last page it has not taken yet.
+        self.share_left = 0
+
+    @property
+    def timers(self) -> int:
+        return len(self._timer_of)
 
     def share(self, rank: int, nodes: int) -> None:
         self._rank, self._nodes = rank, nodes
@@ -38,28 +50,46 @@ class Agenda:
                 self._timers = sorted(t for t in self._timers if self._timer_of.get(t.name) == t.at)
 
     def found(self, page: Iterable[Waking]) -> None:
-        self._found, self._ready_found = sorted(page), []
+        """Replace the last page."""
+        self._found = sorted(page)
+        self.share_left = len(self._found) // self._nodes
+        for lane in [lane for lane in self._lanes if lane[1] == _FOUND]:
+            del self._lanes[lane]
+
+    def unfinished(self, names: Iterable[str]) -> None:
+        """Replace the rows with an item to take over."""
+        self._lanes.pop((0, _UNFINISHED), None)
+        for name in names:
+            self._queue(Waking(0, 0, name), _UNFINISHED)
 
     def next_time(self) -> int | None:
-        if self._ready_timers or self._ready_found:
+        if self._lanes:
             return 0
         return min((heap[0].at for heap in (self._timers, self._found) if heap), default=None)
 
     def take(self, now: int, limit: int) -> list[str]:
+        """The next due rows, the frequent ones first."""
         while self._timers and self._timers[0].at <= now:
             timer = heapq.heappop(self._timers)
             if self._timer_of.get(timer.name) == timer.at:
                 del self._timer_of[timer.name]
-                heapq.heappush(self._ready_timers, self._queued(timer))
+                self._queue(timer, _TIMER)
         while self._found and self._found[0].at <= now:
-            heapq.heappush(self._ready_found, self._queued(heapq.heappop(self._found)))
-        names: dict[str, None] = {}
-        timers, found = self._ready_timers, self._ready_found
-        while len(names) < limit and (timers or found):
-            queue = timers if timers and (not found or timers[0] < found[0]) else found
-            names[heapq.heappop(queue)[1]] = None
-        return list(names)
+            self._queue(heapq.heappop(self._found), _FOUND)
+        taken: dict[str, _Lane] = {}
+        while self._lanes and len(taken) < limit:
+            # From where the last batch stopped, since a batch may hold fewer names than there are lanes.
+            lanes = sorted(self._lanes)
+            self._last = lane = next((lane for lane in lanes if lane > self._last), lanes[0])
+            queue = self._lanes[lane]
+            for _ in range(min(len(queue), max(1, (limit - len(taken)) // len(lanes)))):
+                taken[heapq.heappop(queue)[1]] = lane
+                self.share_left -= lane[1] == _FOUND
+            if not queue:
+                del self._lanes[lane]
+        return sorted(taken, key=taken.__getitem__)
 
-    def _queued(self, waking: Waking) -> tuple[float, str]:
+    def _queue(self, waking: Waking, origin: int) -> None:
         mine = self._nodes == 1 or zlib.crc32(waking.name.encode()) % self._nodes == self._rank
-        return waking.at + waking.pace + (0 if mine else _YIELD * (1 + random.random())), waking.name
+        place = waking.at + (0 if mine else _YIELD * (1 + random.random()))
+        heapq.heappush(self._lanes[int(waking.pace).bit_length(), origin], (place, waking.name))

@@ -60,7 +60,7 @@ class Claimer:
                 swaps.append((row, decision))
                 room -= sum(item.owner == turn.claim and item.kind == "send" for item in decision.row.pending)
             elif decision.again is not None:
-                self._set_timer(claimed, row, decision.again, turn.now)
+                claimed.timers.append(Waking(decision.again, row.pace or MAX_PACE, row.name))
             elif row.unreadable or _wants_a_look(row, turn.now):
                 claimed.foreign.append(row.name)
         try:
@@ -86,7 +86,7 @@ class Claimer:
                 again = turn.now
                 logger.debug("Lost the race for %r.", row.name, extra=fields(row.name, node=self._peers.id))
             if again is not None:
-                self._set_timer(claimed, row, again, turn.now)
+                claimed.timers.append(Waking(again, row.pace or MAX_PACE, row.name))
         self._note(changed, turn.now)
         return claimed
 
@@ -199,11 +199,6 @@ class Claimer:
 
     def _may_define(self, row: Row) -> bool:
         return row.name in self.declared and (row.source != "declared" or row.roster != self._peers.roster)
-
-    def _set_timer(self, claimed: Claimed, row: Row, at: int, now: int) -> None:
-        # The index brings a stored job back, so only those that are due again at once stay in memory.
-        if row.name in self.declared or at < now + 2000:
-            claimed.timers.append(Waking(at, row.pace or MAX_PACE, row.name))
 
     def _note(self, changes: list[tuple[str, str, str | None]], now: int) -> None:
         for name, _, detail in changes:

@@ -12,8 +12,8 @@ from celery.beat import logger as beat_logger
 from ..declared import Declared, is_guarded, roster_of
 from ..errors import StoreUnavailable
 from ..log import fields, logger
+from ..plan import MAX_PACE
 from ..store import Store
-from ..store.locks import Waking
 from .agenda import Agenda
 from .audit import Audit
 from .broker import Broker
@@ -145,9 +145,11 @@ class Loop:
         now, locks = self._clock.now(), self._store.locks
         self._ignored = {name: until for name, until in self._ignored.items() if until > now}
         limit = _PAGE + len(self._ignored)  # Rows that this node cannot serve must not crowd out the rest.
+        self._agenda.unfinished(name for name in locks.unfinished(now, limit) if name not in self._ignored)
+        if self._more_pages and self._agenda.share_left > 2 * MAX_BATCH:
+            return  # The index would give the same rows again.
         page = locks.waking(now + _LOOKAHEAD, limit)
         self._more_pages = len(page) == limit and page[-1].at <= now
-        page += [Waking(now, 0, name) for name in locks.unfinished(now, limit)]
         self._agenda.found(waking for waking in page if waking.name not in self._ignored)
 
     def _is_due(self) -> bool:
@@ -172,8 +174,14 @@ class Loop:
         return claimed.jobs
 
     def _plan_ahead(self, claimed: Claimed, *, in_pass: bool) -> None:
+        declared, agenda = self._claimer.declared, self._agenda
+        soon = self._clock.now() + _LOOKAHEAD + 500
         for timer in claimed.timers:
-            self._agenda.set(timer.name, timer.at, timer.pace)
+            # The index brings a stored job back, but only after all that were due before it. So frequent
+            # ones keep a timer too, as far as there is room.
+            frequent = timer.pace < MAX_PACE and agenda.timers < len(declared) + _PAGE
+            if timer.name in declared or timer.at < soon or frequent:
+                agenda.set(timer.name, timer.at, timer.pace)
         self._ignored.update(dict.fromkeys(claimed.foreign, self._clock.now() + _IGNORE))
         if claimed.row_missing and not in_pass:
             logger.warning(

@@ -36,7 +36,7 @@ def test_newest_node_defines_a_job_and_an_orphan_catches_up(cluster, mongo_url, 
     publishes(cluster, 3)
     open_gate(cluster)
     publishes(cluster, 3, job="added")
-    assert client.job("shared").schedule == "70ms"
+    wait_for(lambda: client.job("shared").schedule == "70ms", what="the new node to define the job")
 
     # The definer is no leader: the old node claims on the new schedule, with its own arguments.
     new.freeze()
@@ -105,8 +105,11 @@ def test_bad_jobs_are_reported_and_the_others_run(cluster, mongo_url, redis_url)
     with MongoClient(mongo_url) as mongo:
         locks = mongo.get_default_database().cron_lock
         locks.insert_one(future)
+        locks.database.cron_node.drop_indexes()
+        locks.database.cron_node.create_index("host", name="namespace")
         beat = cluster.beat()
         publishes(cluster, 5, job="both")
+        beat.wait_for_log("Could not create the indexes")
         client.run_now("broken")
         wait_for(lambda: len(cluster.records(event="asked")) >= 2, what="a second call of is_due")
         assert locks.find_one("default:future") == future
@@ -115,6 +118,7 @@ def test_bad_jobs_are_reported_and_the_others_run(cluster, mongo_url, redis_url)
     for name, cause in {"never": "schedule", "typo": "'jitter'", "unguarded": "install(app)"}.items():
         assert cause in invalid[name]
         assert beat.log().count(invalid[name]) == 1
+    assert beat.log().count("Could not create the indexes") == 1
     warnings = client.nodes()[0].warnings
     assert len(warnings) == 3
     for warning, cause in zip(sorted(warnings), ("is stored", "KeyError", "upgrade mongobeat"), strict=True):
@@ -198,3 +202,19 @@ def test_slow_node_keeps_only_what_it_can_publish_in_time(cluster, mongo_url, re
     assert list(queued_ticks(redis_url).values()) == [1] * jobs
     assert "Could not confirm" not in beats[1].log()
     assert cluster.records(event="publish", process="quick")
+
+
+def test_slow_arguments_do_not_use_up_the_time_limit_of_a_mongodb_broker(cluster, mongo_url):
+    cluster.env.update(CELERY_BROKER_URL=mongo_url)
+    write_app(
+        cluster,
+        """
+        from celery.beat import BeatLazyFunc
+
+        app.conf.beat_schedule = {"slow": once(args=[BeatLazyFunc(time.sleep, 3.1)])}
+        """,
+    )
+    beat = cluster.beat()
+    wait_for(lambda: cluster.records(event="publish"), what="the send")
+    assert beat.terminate() == 0
+    assert list(queued_ticks(mongo_url).values()) == [1]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -167,3 +168,36 @@ def test_burst_is_shared_without_a_repeat_and_sigterm_finishes_what_is_claimed(c
     queued += queued_ticks(redis_url)
     assert sorted(job for job, _ in queued.elements()) == sorted(f"job{n}" for n in range(2000))
     assert {(job.run_count, job.fail_count) for job in client.jobs()} == {(1, 0)}
+
+
+def test_frequent_stored_job_is_served_during_a_burst_of_more_than_a_page(cluster, mongo_url, redis_url):
+    cluster.env.update(MONGOBEAT_URL=mongo_url, CELERY_BROKER_URL=redis_url)
+    write_app(
+        cluster,
+        """
+        from celery_mongobeat.beat import loop
+
+        loop._PAGE, loop.MAX_BATCH = 100, 20
+
+        @signals.before_task_publish.connect
+        def slowly(**_):
+            time.sleep(0.01)
+        """,
+    )
+    client = Client(url=mongo_url)
+    client.register("pulse", "ping", "3s")
+    beat = cluster.beat(loglevel="WARNING")
+    publishes(cluster, job="pulse")
+    owed = {"task": "ping", "schedule": timedelta(days=9000), "last_run_at": datetime(2000, 1, 1, tzinfo=UTC)}
+    client.register_many({"name": f"job{n}", **owed} for n in range(700))
+
+    def burst():
+        return [n for n, line in enumerate(cluster.records(event="publish")) if line["job"] != "pulse"]
+
+    wait_for(lambda: len(burst()) >= 700, 120, "the burst", every=0.5)
+    assert beat.terminate() == 0
+    # The last page is left out, as the index shows the frequent job by then.
+    during = cluster.records(event="publish")[burst()[0] : burst()[-150]]
+    assert "pulse" in [line["job"] for line in during]
+    assert len({job for job, _ in queued_ticks(redis_url)}) == 701
+    assert len(burst()) == 700

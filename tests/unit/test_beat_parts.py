@@ -1,0 +1,119 @@
+"""The parts of a node that need no server."""
+
+import time
+from datetime import timedelta
+
+import pytest
+from celery import Celery
+
+from celery_mongobeat import Scheduler
+from celery_mongobeat.beat.agenda import Agenda
+from celery_mongobeat.beat.clock import ServerClock
+from celery_mongobeat.beat.custom import asker
+from celery_mongobeat.declared import Declared
+from celery_mongobeat.store.locks import Waking
+
+NOW = 1_800_000_000_000
+
+
+@pytest.fixture
+def seconds(monkeypatch):
+    """The monotonic clock, as a list of one number."""
+    value = [100.0]
+    monkeypatch.setattr(time, "monotonic", lambda: value[0])
+    return value
+
+
+def test_clock_is_never_ahead_and_a_slow_answer_does_not_set_it_back(seconds):
+    def answer_after(delay, reading):
+        def read():
+            seconds[0] += delay
+            return reading
+
+        return read
+
+    clock = ServerClock()
+    clock.sync(answer_after(1, NOW))
+    assert clock.now() == NOW
+    clock.sync(answer_after(0, NOW + 1000))
+    assert clock.now() == NOW + 1000
+    clock.sync(answer_after(2, NOW + 1000))
+    assert (clock.now(), clock.stepped_back) == (NOW + 3000, None)
+
+
+def test_clock_follows_a_server_that_steps_back_and_says_so(seconds):
+    clock = ServerClock()
+    clock.sync(lambda: NOW)
+    clock.sync(lambda: NOW - 60_000)
+    assert clock.now() == NOW - 60_000
+    assert clock.stepped_back == (NOW - 60_000, pytest.approx(60_000, abs=1))
+
+
+def test_agenda_gives_what_is_due_once_and_frequent_jobs_first():
+    agenda = Agenda()
+    agenda.set("rare", 100, 60_000)
+    agenda.set("frequent", 500, 100)
+    agenda.set("frequent", 110, 100)
+    agenda.set("later", 2000, 100)
+    agenda.found([Waking(100, 1000, "stored"), Waking(100, 60_000, "rare")])
+    assert agenda.take(99, 10) == []
+    assert agenda.take(1000, 10) == ["frequent", "stored", "rare"]
+    assert agenda.next_time() == 2000
+
+
+@pytest.mark.parametrize("limit", [1, 250])
+@pytest.mark.parametrize(("crowd", "single"), [(60_000, 1000), (100, 60_000)])
+def test_no_crowd_holds_up_a_job_of_another_pace(crowd, single, limit):
+    agenda = Agenda()
+    agenda.found(Waking(0, crowd, f"job{n}") for n in range(5000))
+    agenda.take(0, limit)
+    agenda.set("single", 3_600_000, single)
+    batches = [agenda.take(3_600_000, limit) for _ in range(2)]
+    assert "single" in batches[0] + batches[1]
+    assert list(map(len, batches)) == [limit, limit]
+
+
+def test_nodes_start_on_different_names_and_a_new_page_replaces_the_last():
+    page = [Waking(0, 60_000, f"job{n}") for n in range(900)]
+    agendas = [Agenda() for _ in range(3)]
+    for rank, agenda in enumerate(agendas):
+        agenda.share(rank, 3)
+        agenda.found(page)
+    assert len({name for agenda in agendas for name in agenda.take(0, 250)}) == 750
+    agendas[0].unfinished(["left"])
+    agendas[0].found(page[:1])
+    assert agendas[0].take(0, 250) == ["left", "job0"]
+    assert agendas[0].next_time() is None
+
+
+@pytest.mark.parametrize(
+    ("delay", "wait"),
+    [
+        (1.5, 1500),
+        (0, 10),
+        (float("-inf"), 10),
+        (None, 300_000),
+        (float("nan"), 300_000),
+        (float("inf"), 366 * 86_400_000),
+        (2**63, 366 * 86_400_000),
+    ],
+)
+def test_any_delay_from_is_due_becomes_a_time_that_a_row_can_hold(delay, wait):
+    class Own:
+        def is_due(self, last_run_at):
+            return False, delay
+
+    ask = asker(Declared(None, None, {"schedule": Own()}), Celery(set_as_current=False))
+    assert ask(NOW - 1, NOW) == (False, wait)
+
+
+def test_schedule_can_be_read_and_replaced_as_on_a_stock_scheduler():
+    app = Celery(set_as_current=False)
+    app.conf.update(mongobeat_enabled=False, result_expires=None)
+    app.conf.beat_schedule = {"cron": {"task": "a", "schedule": "@daily", "jitter": "1m"}}
+    scheduler = Scheduler(app)
+    assert scheduler.schedule["cron"].schedule == "@daily"
+    scheduler.schedule = {"number": {"task": "b", "schedule": 5}}
+    assert {name: entry.schedule.run_every for name, entry in scheduler.schedule.items()} == {
+        "number": timedelta(seconds=5)
+    }
