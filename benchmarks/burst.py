@@ -33,11 +33,11 @@ from harness import Cluster, Process, ReplicaSet
 _SET_UP = {
     LOOP: (0.6, 0),
     BATCH: (0.6, 0),
-    OURS: (1.2, 2.5),
-    STOCK: (0.8, 1.5),
-    REDBEAT: (1.5, 1),
-    MONGO: (1.8, 4),
-    DJANGO: (3.5, 5),
+    OURS: (1, 1.2),
+    STOCK: (0.6, 1.2),
+    REDBEAT: (1.2, 0.5),
+    MONGO: (1.3, 4),
+    DJANGO: (2.8, 5),
 }
 _STORING = (0.4, 0.4)
 _ATTEMPTS = 5

@@ -36,8 +36,8 @@ def draw(scaling: Mapping[str, Any], path: Path) -> None:
     ]
     if any(sample["cut_off"] for trial in scaling["trials"] for sample in trial["samples"]):
         style = {"color": "black", "marker": "o", "markerfacecolor": "white", "linestyle": ":"}
-        handles.append(Line2D([], [], label="cut off: the true time is longer", **style))
-    axes.legend(handles=handles, loc="lower right", frameon=False, fontsize=9)
+        handles.append(Line2D([], [], label="cut off, and projected from its rate until then", **style))
+    axes.legend(handles=handles, loc="upper left", edgecolor="none", framealpha=1, fontsize=9)
 
     counts = sorted({trial["jobs"] for trial in scaling["trials"]})
     axes.set_xticks(counts, [f"{count:,}" for count in counts])
@@ -50,7 +50,7 @@ def draw(scaling: Mapping[str, Any], path: Path) -> None:
     figure.suptitle("Time to send a burst of jobs", fontweight="bold")
     axes.set_title(
         f"One beat, Celery {versions['celery']}, Redis as the broker, all on {hardware['cores']} cores. "
-        "Both scales are logarithmic.",
+        f"Both scales are logarithmic.\nOnly {OURS} was run with {counts[-1]:,} jobs.",
         fontsize=9,
         color="#555555",
     )
@@ -64,8 +64,9 @@ def _curve(axes: Axes, contender: str, trials: list[dict[str, Any]]) -> Line2D:
     for trial in sorted(trials, key=lambda trial: trial["jobs"]):
         point = trial["jobs"], median(sample["seconds"] for sample in trial["samples"])
         if cut := [sample["messages"] for sample in trial["samples"] if sample["cut_off"]]:
-            # Several are cut off at the same point, so the legend says how far each got.
             label = f"{contender} ({max(cut):,} of {point[0]:,} sent in {_duration(point[1])})"
+            # At the limit itself, all would meet in one point, as if they were about to finish.
+            point = point[0], point[1] * (point[0] / max(cut) if max(cut) else 1)
             axes.plot(*zip(*finished[-1:], point, strict=True), color=colour, linestyle=":")
             axes.plot(*point, **style, markerfacecolor="white", markersize=8)
             break

@@ -21,7 +21,7 @@ class Sizes(NamedTuple):
     runs: int = 200
     ticks: int = 34  # A hundred in three rounds.
     idle_seconds: float = 10
-    limit: float = 30  # Seconds, for the schedulers whose time grows with the square of the jobs.
+    limit: float = 20  # Seconds, for the schedulers whose time grows with the square of the jobs.
 
 
 FULL = Sizes()
