@@ -7,9 +7,10 @@ repeated, since its reply may be lost. Values go in as `$literal`: a name may st
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from celery.exceptions import SoftTimeLimitExceeded
 from pymongo import ReturnDocument, UpdateOne
 from pymongo.collection import Collection
-from pymongo.errors import DuplicateKeyError
+from pymongo.errors import ClientBulkWriteException, DuplicateKeyError
 
 from ..facts import FAILURES, Attempt, Outcome, Record
 from ..rows import Row
@@ -165,7 +166,13 @@ class Work:
         with db.call():
             if self._one_trip:
                 models = [UpdateOne(where, update, namespace=to.full_name) for to, where, update in writes]
-                db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
+                try:
+                    db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
+                except ClientBulkWriteException as failure:
+                    # The driver wraps whatever is raised while it waits, and this one is the task's.
+                    if isinstance(failure.error, SoftTimeLimitExceeded):
+                        raise failure.error from None
+                    raise
             else:
                 for collection, where, update in writes:
                     collection.update_one(where, update)

@@ -284,8 +284,17 @@ def test_waiting_for_mongodb_does_not_use_up_a_time_limit(make, server):
     assert (worker.receive(later), worker.starts) == ("SUCCESS", [0])
 
 
-@pytest.mark.parametrize("commands", [["findAndModify"], ENDS], ids=["start", "end"])
-def test_a_soft_time_limit_that_strikes_in_the_guard_fails_nothing(make, server, client, commands):
+@pytest.mark.parametrize(
+    ("commands", "body", "state", "status"),
+    [
+        pytest.param(["findAndModify"], None, "SUCCESS", "ok", id="at the mark"),
+        pytest.param(ENDS, None, "SUCCESS", "ok", id="at the outcome"),
+        pytest.param(ENDS, with_lease, "FAILURE", "error", id="at the end of a lease() block"),
+    ],
+)
+def test_a_soft_time_limit_strikes_only_the_tasks_own_code(
+    make, server, client, commands, body, state, status
+):
     def strike(number, frame):
         raise SoftTimeLimitExceeded
 
@@ -295,14 +304,14 @@ def test_a_soft_time_limit_that_strikes_in_the_guard_fails_nothing(make, server,
             threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
 
     worker = make()
-    worker.commands.before = signal_soon
+    worker.body, worker.commands.before = body or worker.body, signal_soon
     before = signal.signal(signal.SIGUSR1, strike)
     try:
         with server.fail_point({"times": 1}, failCommands=commands, blockConnection=True, blockTimeMS=2000):
-            assert worker.receive(stamped("job")) == "SUCCESS"
+            assert worker.receive(stamped("job")) == state
     finally:
         signal.signal(signal.SIGUSR1, before)
-    wait_for(lambda: statuses(client, "job") == ["ok"])
+    wait_for(lambda: (statuses(client, "job"), client.job("job").lease) == ([status], None))
     assert worker.starts == [0]
 
 
