@@ -195,7 +195,7 @@ def replica(sizes: Sizes) -> Scenario:
         yield Figure("replica set / standalone", of(replicated) / of(alone), "x")
 
     title = f"{sizes.burst:,} stored jobs due at once, with three members of a replica set on this machine"
-    return Scenario(title, [alone, replicated], figures)
+    return Scenario(title, [alone], figures, once=[replicated])
 
 
 def rabbitmq(sizes: Sizes) -> Scenario:
