@@ -181,23 +181,22 @@ def test_frequent_stored_job_is_served_during_a_burst_of_more_than_a_page(cluste
 
         @signals.before_task_publish.connect
         def slowly(**_):
-            time.sleep(0.01)
+            time.sleep(0 if os.path.exists("gate") else 0.05)
         """,
     )
     client = Client(url=mongo_url)
-    client.register("pulse", "ping", "3s")
+    client.register("pulse", "ping", "4s")
     beat = cluster.beat(loglevel="WARNING")
     publishes(cluster, job="pulse")
     owed = {"task": "ping", "schedule": timedelta(days=9000), "last_run_at": datetime(2000, 1, 1, tzinfo=UTC)}
     client.register_many({"name": f"job{n}", **owed} for n in range(700))
 
-    def burst():
-        return [n for n, line in enumerate(cluster.records(event="publish")) if line["job"] != "pulse"]
-
-    wait_for(lambda: len(burst()) >= 700, 120, "the burst", every=0.5)
+    # The index lists the burst first, so these come from the node's own timer.
+    publishes(cluster, 3, job="pulse")
+    assert len(cluster.records(event="publish")) < 550
+    open_gate(cluster)
+    wait_for(lambda: len({line["job"] for line in cluster.records(event="publish")}) == 701, what="the rest")
     assert beat.terminate() == 0
-    # The last page is left out, as the index shows the frequent job by then.
-    during = cluster.records(event="publish")[burst()[0] : burst()[-150]]
-    assert "pulse" in [line["job"] for line in during]
-    assert len({job for job, _ in queued_ticks(redis_url)}) == 701
-    assert len(burst()) == 700
+    queued = queued_ticks(redis_url)
+    assert set(queued.values()) == {1}
+    assert len({job for job, _ in queued}) == 701
