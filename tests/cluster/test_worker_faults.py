@@ -43,7 +43,7 @@ APP = """
 
 
     app.task(name="early", soft_time_limit=2, time_limit=30)(work)
-    app.task(name="late", acks_late=True)(work)
+    app.task(name="late", acks_late=True, reject_on_worker_lost=True)(work)
 
 
     @app.task(name="ping")

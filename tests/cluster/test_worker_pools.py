@@ -21,7 +21,11 @@ APP = """
     app.conf.task_track_started = True
     if os.environ.get("SPAWN"):
         app.conf.worker_pool_start_method = "spawn"
-        billiard.set_start_method("spawn", force=True)  # For a Celery without that setting.
+
+        @signals.celeryd_after_setup.connect
+        def spawn_without_that_setting(**_):
+            billiard.set_start_method("spawn", force=True)
+            os.environ["FORKED_BY_MULTIPROCESSING"] = "1"
 
 
     def start(task, **fields):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from celery import Celery
+from celery import Celery, _state
 from celery.app import trace
 from celery.exceptions import Reject, SoftTimeLimitExceeded
 from pymongo import MongoClient
@@ -76,6 +76,12 @@ class Worker:
                 yield state
             finally:
                 leave.set()
+
+
+@pytest.fixture(autouse=True)
+def _may_wait_for_results_afterwards(monkeypatch):
+    """Building a worker forbids `result.get()` in the whole process."""
+    monkeypatch.setattr(_state, "_task_join_will_block", False)
 
 
 @pytest.fixture(scope="module")

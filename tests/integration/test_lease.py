@@ -519,6 +519,7 @@ def test_a_lease_outlives_an_election(replica_set):
 def test_the_examples_in_the_manual_work(app, url, rows, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs" / "leases.md").read_text(encoding="utf-8")
     monkeypatch.setenv("MONGOBEAT_URL", url)
+    page = page.replace("@app.task(", "@app.task(shared=False, ")  # Or later apps would get the task.
     written = []
     scope = {"__name__": "shop", "batches": lambda until: [until]}
     scope["write"] = lambda batch, fence: written.append((batch, fence > 0))

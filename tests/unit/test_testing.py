@@ -174,6 +174,7 @@ def test_current_tick_reaches_what_a_task_calls_but_not_other_tasks(app):
 
 def test_the_examples_in_the_manual_pass():
     page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
+    page = page.replace("@app.task(", "@app.task(shared=False, ")  # Or later apps would get the task.
     scope = {"__name__": "shop"}
     for source in re.findall(r"```python\n(.*?)```", page, re.S):
         exec(
