@@ -12,9 +12,10 @@ MAX_CATCHUP = 1000
 MAX_TRIES = 10
 MAX_PACE = 60_000
 WEEK = 7 * 86_400_000
-_ABANDONED = 60_000  # After this long, a node that cannot repeat a send ends it instead.
+ABANDONED = 60_000  # After this long with no node that could repeat a send, it is ended instead.
 _SENDS_PER_CLAIM = 20
 _RECHECK = 250
+_STILL_BUSY = "the last run was still queued or running"
 
 #: A custom schedule's `is_due`: from the last run and the time, whether it is due and the delay to wait.
 Ask = Callable[[int, int], tuple[bool, int]]
@@ -36,6 +37,8 @@ class Turn(NamedTuple):
     unanswered: Container[str] = ()
     #: Runs that history shows to have reached the broker.
     delivered: Container[str] = ()
+    #: Whether another node may yet repeat the sends of a row that this one cannot serve.
+    has_sender: Callable[[Row], bool] = lambda row: False
 
 
 class Decision(NamedTuple):
@@ -57,7 +60,7 @@ def tidy(row: Row, turn: Turn) -> Decision:
         if is_free(item, turn):
             if item.kind == "send":
                 item = _verdict(row, item, turn, None)
-            if item.kind == "send" and turn.now - item.until > _ABANDONED:
+            if item.kind == "send" and turn.now - item.until > ABANDONED and not turn.has_sender(row):
                 item = _given_up(item, "no live node could repeat the send")
             if item.kind != "send":
                 item = item._replace(owner=turn.claim, until=turn.now + OWNERSHIP)
@@ -97,8 +100,8 @@ def _due(name: str, definition: Definition, owed: Owed, hold: int) -> int | None
 
 
 def _given_up(item: Item, reason: str) -> Item:
-    """End a send. It is missed if its publish failed or never began, and unconfirmed if nobody knows."""
-    return item._replace(kind="missed" if item.owner is None else "unconfirmed", reason=reason)
+    """End a send. It is missed only if no publish ever began: one that failed may have reached the broker."""
+    return item._replace(kind="unconfirmed" if item.owner or item.tries else "missed", reason=reason)
 
 
 def _verdict(row: Row, item: Item, turn: Turn, deadline: int | None) -> Item:
@@ -117,7 +120,7 @@ def _verdict(row: Row, item: Item, turn: Turn, deadline: int | None) -> Item:
     if deadline is not None and item.trigger == "schedule" and turn.now > item.tick + deadline:
         return _given_up(item, "the deadline passed before the send could be repeated")
     # A copy is harmless only while the guard still has the start mark of the first.
-    if turn.now - item.at > max(_ABANDONED, min(WEEK, row.definition.retention(turn.history))):
+    if turn.now - item.at > max(ABANDONED, min(WEEK, row.definition.retention(turn.history))):
         return _given_up(item, "the send was too old to repeat safely")
     return item
 
@@ -239,7 +242,7 @@ class _Planner:
         assert tick is not None
         if self.busy_until > self.turn.now:
             if overlap == "skip":
-                self._note("skipped", self.owed.cut(tick), "the last run was still queued or running")
+                self._note("skipped", self.owed.cut(tick), _STILL_BUSY)
                 return
             if overlap == "replace":
                 self.cutoff = tick
@@ -259,11 +262,12 @@ class _Planner:
             return
         if overlap in ("skip", "replace"):
             # The policy is for a tick that comes on time. A backlog waits its turn, so it is kept apart.
-            if fresh > 1 and len(owed.aside) < MAX_BACKLOG // 2:
-                owed.set_aside(self.horizon)
-            elif fresh == 1 and overlap == "skip" and (tick := owed.present.first()) is not None:
-                self._note("skipped", Cut(tick, tick, 1), "earlier ticks were still waiting their turn")
+            meets_a_run = fresh == 1 and overlap == "skip" and self.busy_until > self.turn.now
+            if meets_a_run and (tick := owed.present.first()) is not None:
+                self._note("skipped", Cut(tick, tick, 1), _STILL_BUSY)
                 owed.advance(tick)
+            elif fresh and len(owed.aside) < MAX_BACKLOG // 2:
+                owed.set_aside(self.horizon)
         while (first := owed.first()) is not None and first <= self.horizon and self._has_turn():
             self._send(first, "wait")
             owed.drop(first)

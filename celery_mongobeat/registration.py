@@ -11,6 +11,7 @@ from .jobs import Definition, check_name, checked, define, instant, invalid
 from .rows import Row
 from .store import Store
 
+_REPLICATION_SECONDS = 0.01
 _KEYS = frozenset(
     {"name", "task", "schedule", "args", "kwargs", "options", "replace", "paused", "last_run_at"}
 )
@@ -63,45 +64,55 @@ def read_registration(job: object, default_zone: str) -> Registration:
 
 
 Edit = Callable[[Row, int], Row]
+#: The row before and after, or the refusal.
+Edited = tuple[Row, Row] | MongobeatError
 
 
-def edit_rows(
-    store: Store, wanted: Sequence[tuple[str, Edit]], *, dry_run: bool = False
-) -> list[tuple[Row, Row] | MongobeatError]:
-    """Apply each edit to its row, again if someone else got there first. Gives the row before and after."""
-    results: dict[int, tuple[Row, Row] | MongobeatError] = {}
+def edit_rows(store: Store, wanted: Sequence[tuple[str, Edit]], *, dry_run: bool = False) -> list[Edited]:
+    """Apply each edit to its row, again if someone else got there first."""
+    results: dict[int, Edited] = {}
     left = list(range(len(wanted)))
     patience = time.monotonic() + store.connection.timeout
-    # An edit that seems to be made already may rest on a write that timed out and will be rolled back. So
-    # the first read is durable. A lost swap has waited for the majority, and later reads can be the freshest.
-    durable = True
     while left:
-        rows = store.locks.read((wanted[index][0] for index in left), durable=durable)
-        durable = False
+        rows = store.locks.read(wanted[index][0] for index in left)
         now = store.connection.now()  # After the read, so that it is past every tick that the row shows.
         swaps: dict[int, tuple[Row, Row]] = {}
+        idle: dict[int, tuple[Row, Edited]] = {}
         for index in left:
             name, edit = wanted[index]
             if (row := rows.pop(name, None)) is None:
                 continue  # The name came twice. Its second edit waits for the first.
-            try:
-                if row.unreadable:
-                    raise InvalidJob(row.error)
-                if (new := edit(row, now)) != row:
-                    swaps[index] = row, new
-                else:
-                    results[index] = row, row
-            except MongobeatError as error:
-                results[index] = error
+            if change := _change(result := _apply(edit, row, now)):
+                swaps[index] = change
+            else:
+                idle[index] = row, result
         outcomes = ["won"] * len(swaps) if dry_run else store.locks.swap(list(swaps.values()), now)
         results.update(
             pair for pair, outcome in zip(swaps.items(), outcomes, strict=True) if outcome == "won"
         )
+        # An edit that writes nothing may rest on a write that timed out, which a failover can still undo.
+        # Its answer stands only if it is the same without such writes.
+        durable = store.locks.read((row.name for row, _ in idle.values()), durable=True) if idle else {}
+        for index, (row, result) in idle.items():
+            kept = durable[row.name]
+            if kept.rev == row.rev or not _change(_apply(wanted[index][1], kept, now)):
+                results[index] = result
         before, left = len(left), [index for index in left if index not in results]
         if len(left) < before:
             patience = time.monotonic() + store.connection.timeout
         elif time.monotonic() > patience:
-            raise StoreUnavailable(
-                f"job {wanted[left[0]][0]!r} kept changing, and nothing was written: try again"
-            )
+            raise StoreUnavailable(f"job {wanted[left[0]][0]!r} did not settle in time: try again")
+        elif idle:
+            time.sleep(_REPLICATION_SECONDS)
     return [results[index] for index in range(len(wanted))]
+
+
+def _apply(edit: Edit, row: Row, now: int) -> Edited:
+    try:
+        return InvalidJob(row.error) if row.unreadable else (row, edit(row, now))
+    except MongobeatError as error:
+        return error
+
+
+def _change(result: Edited) -> tuple[Row, Row] | None:
+    return result if isinstance(result, tuple) and result[0] != result[1] else None

@@ -121,6 +121,7 @@ class Claimer:
             guarded=self._guarded,
             settled=self._peers.settled,
             unanswered=self._unanswered,
+            has_sender=self._peers.may_send,
         )
         doubtful = [
             run_id(settings.namespace, row.name, item.id)

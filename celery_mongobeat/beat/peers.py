@@ -9,6 +9,8 @@ from typing import Any
 
 from ..facts import Presence
 from ..log import fields, logger
+from ..plan import ABANDONED
+from ..rows import Row
 from ..schedules import format_duration
 from ..store import Store
 from ..text import bounded, printable
@@ -53,7 +55,15 @@ class Peers:
     @property
     def settled(self) -> bool:
         """False just after an outage, when the silence of others proves nothing: they were cut off too."""
-        return self._in_touch_since is not None and time.monotonic() - self._in_touch_since > _SETTLING
+        return self._in_touch_for(_SETTLING)
+
+    def may_send(self, row: Row) -> bool:
+        """Whether some node can send this job, or may be on its way back from an outage."""
+        if not self._in_touch_for(ABANDONED / 1000):
+            return True
+        if row.source == "stored":
+            return any(node.guarded for node in self.live)
+        return not row.error and any(node.roster == row.roster for node in self.live)
 
     def lost_touch(self) -> None:
         self._announced = self._in_touch_since = None
@@ -118,6 +128,9 @@ class Peers:
 
     def unwarn(self, job: str) -> None:
         self._warnings.pop(job, None)
+
+    def _in_touch_for(self, seconds: float) -> bool:
+        return self._in_touch_since is not None and time.monotonic() - self._in_touch_since > seconds
 
     def _is_new(self) -> bool:
         return time.monotonic() - self._born < 15

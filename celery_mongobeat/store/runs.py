@@ -13,6 +13,7 @@ from ..rows import Item
 from .connection import FORMAT, Connection, Doc, duplicates
 
 _PURGE_STEP = 5000
+_MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")
 _NEWEST_FIRST = [("at", -1), ("tick", -1)]
 
 
@@ -80,14 +81,17 @@ class Runs:
             return [read_record(db, doc) for doc in cursor]
 
     def purge(self, names: Sequence[str]) -> None:
+        """Erase history. A start mark stays, stripped of names, while a copy of its message may come."""
         db = self._db
         of_jobs = {"job": {"$in": list(map(db.key, names))}}
+        strip: list[Doc] = [{"$project": dict.fromkeys(_MARK, 1) | {"expiresAt": "$keep"}}]
         while True:
             with db.call():
                 runs = [doc["_id"] for doc in db.runs.find(of_jobs, {"_id": 1}, limit=_PURGE_STEP)]
                 if not runs:
                     return
-                db.runs.delete_many({"_id": {"$in": runs}})
+                db.runs.update_many({"_id": {"$in": runs}, "$expr": {"$gt": ["$keep", "$$NOW"]}}, strip)
+                db.runs.delete_many({"_id": {"$in": runs}, **of_jobs})
 
     def _document(self, entry: Entry, node: str) -> Doc:
         item = entry.item
@@ -118,7 +122,7 @@ def read_record(db: Connection, doc: Doc) -> Record:
     was_sent = by_worker or status in ("sent", "unconfirmed")
     return Record(
         id=doc["_id"],
-        job=db.name(doc["job"]),
+        job=db.name(get("job", "")),
         at=doc["at"],
         status=status,
         tick=get("tick"),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from celery_mongobeat import Client, StoreUnavailable
+from celery_mongobeat.facts import Attempt, Outcome
 from celery_mongobeat.plan import OWNERSHIP, Turn, decide
 from celery_mongobeat.rows import run_id
 from celery_mongobeat.settings import load_settings
@@ -154,3 +155,17 @@ def test_a_write_concern_error_is_neither_a_win_nor_a_loss(own_mongo):
             with pytest.raises(StoreUnavailable, match="not enough members"):
                 node.claim(plans)
     node.store.connection.close()
+
+
+def test_a_purge_keeps_the_mark_that_stops_a_copy_and_nothing_of_the_job(client, nodes):
+    client.register("secret-job", "app.task", 3600)
+    work, first = (
+        nodes[0].store.work,
+        Attempt("first", "secret-job", "run", 1, "schedule", "run", 0, "worker"),
+    )
+    started = work.start(first, HOUR, once=True).record.started
+    work.finish(first, started, started, Outcome("error", error="secret detail"))
+    client.unregister("secret-job", purge=True)
+    assert client.history("secret-job") == []
+    assert "secret" not in repr(list(nodes[0].store.connection.runs.find()))
+    assert work.start(first._replace(id="copy"), HOUR, once=True).record.attempt == "first"

@@ -226,6 +226,7 @@ def test_building_a_client_needs_no_server_and_a_call_keeps_its_timeout(own_mong
 def test_a_pause_that_a_failover_could_undo_is_never_reported_as_done():
     with ReplicaSet() as servers, Client(url=(url := f"{servers.fresh_url()}&w=1"), timeout=60) as patient:
         patient.register("job", "app.task", "1h")
+        patient.register("paused", "app.task", "1h", paused=True)
         primary = servers.primary()
         first, second = (member for member in servers.members if member is not primary)
         with (
@@ -236,5 +237,8 @@ def test_a_pause_that_a_failover_could_undo_is_never_reported_as_done():
             for _ in range(2):  # The second call finds the first one's write on the primary.
                 with pytest.raises(StoreUnavailable):
                     client.pause("job")
+            for call in (client.resume, client.pause):  # Here the majority still sees the old pause.
+                with pytest.raises(StoreUnavailable):
+                    call("paused")
         patient.pause("job")
         assert patient.job("job").state == "paused"

@@ -157,6 +157,12 @@ class TestTakeover:
         row = stop(self.claimed, self.expiry - 1)
         assert look(row, self.expiry, guarded=True).pending[0].kind == "unconfirmed"
 
+    @pytest.mark.parametrize(("tries", "kind"), [(0, "missed"), (1, "unconfirmed")])
+    def test_a_send_is_missed_only_if_no_publish_began(self, tries, kind):
+        row = look(job("1h", deadline=10), T + 60 * MINUTE)
+        given_back = row._replace(pending=(row.pending[0]._replace(owner=None, tries=tries),))
+        assert look(given_back, T + 61 * MINUTE).pending[0].kind == kind
+
     def test_a_send_that_kills_every_node_is_given_up(self):
         row = self.claimed
         for n in range(MAX_TRIES + 1):
@@ -166,6 +172,8 @@ class TestTakeover:
 
     def test_a_node_without_the_job_waits_for_one_that_has_it(self):
         assert tidy(self.claimed, turn(self.expiry, guarded=True)).row == self.claimed
+        served = turn(self.expiry + DAY, guarded=True, has_sender=lambda row: True)
+        assert tidy(self.claimed, served).row == self.claimed
         assert tidy(self.claimed, turn(self.expiry + DAY, guarded=True)).row.pending[0].kind == "unconfirmed"
 
 
@@ -198,6 +206,16 @@ class TestOverlap:
             seen.append(items(row))
             row = confirmed(row)._replace(place=None)
         assert seen == [[("send", n * SECOND, 1)] for n in (1, 2, 3)]
+
+    def test_ticks_that_no_node_could_send_are_not_skipped(self):
+        row = job(overlap="skip", catchup="all")
+        for n in range(1, 41):
+            row = look(row, T + n * SECOND, room=0)
+        assert (row.pending, row.backlog[0].count(T + DAY)) == ((), 40)
+
+    def test_a_tick_that_meets_a_run_of_the_backlog_is_skipped(self):
+        row = confirmed(look(job(overlap="skip", catchup="all"), T + 3 * SECOND))
+        assert items(look(row, T + 4 * SECOND)) == [("skipped", 4 * SECOND, 1)]
 
 
 class TestEdits:
