@@ -12,6 +12,8 @@ from .schedules import from_ms, iso, to_ms
 PREFIX = "mongobeat_"
 #: Added by a worker that puts a message off: the attempts that gave up before the task's body.
 EARLIER = "mongobeat_attempts"
+#: Ends the id of one that gave up inside the body. Its mark may be taken over, but never its lease.
+MARK_ONLY = "!"
 
 
 @dataclass(frozen=True)

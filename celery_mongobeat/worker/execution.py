@@ -20,6 +20,7 @@ from ..schedules import from_ms
 from ..store import Store
 from ..store.work import Marked
 from ..text import bounded, describe, printable
+from .late import write_later
 from .run import Run, uptime
 
 _WATCH_SECONDS = 2.0  # How soon a holder learns that it was released or replaced.
@@ -80,6 +81,7 @@ class Execution:
     ) -> Row:
         """Sets `run`, and renews it, if the lease was free. What is not given comes from the job's row."""
         attempt, asked, self._asked_for_lease = self.attempt, uptime(), True
+        self.length = length or self.length
         with self._store.connection.call(self.patience(_TIME_TO_CONNECT)):
             row, token = self._store.work.acquire(
                 attempt, length, self.length, earlier=earlier, replaceable=replaceable
@@ -142,9 +144,11 @@ class Execution:
                 written = True
         finally:
             if not written:
-                message = "MongoDB is unavailable: the end of %r is recorded later."
-                logger.warning(message, self.attempt.job, extra=self._extra)
-                _in_background(partial(_insist, write))
+                # With only a lease to release, there is nothing to do once that has run out.
+                queued = write_later(self._store, write, _FINISH_SECONDS if outcome else self.length / 1000)
+                fate = "is recorded later" if queued else "is not recorded, as too many are waiting"
+                message = "MongoDB is unavailable: the end of %r %s."
+                logger.warning(message, self.attempt.job, fate, extra=self._extra)
 
     def _expiry(self, asked: float) -> float:
         # Counted from before the request, so it is earlier than the server's. The rest is for clock drift.
@@ -194,14 +198,6 @@ class Execution:
 
 def _in_background(target: Callable[[], None]) -> None:
     threading.Thread(target=target, name="mongobeat-run", daemon=True).start()
-
-
-def _insist(write: Callable[[], None]) -> None:
-    end = uptime() + _FINISH_SECONDS
-    while uptime() < end:
-        with suppress(StoreUnavailable):
-            return write()
-        time.sleep(_RETRY_SECONDS)
 
 
 def _outcome(

@@ -11,7 +11,7 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from ..errors import LeaseHeld, StoreUnavailable
 from ..facts import Attempt, Outcome
 from ..log import fields, logger
-from ..message import Stamp, earlier_attempts
+from ..message import MARK_ONLY, Stamp, earlier_attempts
 from ..text import printable
 from . import context
 from .execution import Execution, worker_name
@@ -90,7 +90,8 @@ def _admit(task: Any, stamp: Stamp, time_limits: Sequence[float]) -> Execution:
 
 def _start(execution: Execution, stamp: Stamp, earlier: list[str], *, redeliverable: bool) -> None:
     attempt = execution.attempt
-    how = {"once": True, "earlier": earlier, "redeliverable": redeliverable}
+    marks = [each.removesuffix(MARK_ONLY) for each in earlier]
+    how = {"once": True, "earlier": marks, "redeliverable": redeliverable}
     record, now, begun = execution.mark(**how)
     is_unfinished = record.retries == attempt.retries and record.status == "running"
     if record.attempt != attempt.id and redeliverable and is_unfinished and (record.alive_until or 0) < now:

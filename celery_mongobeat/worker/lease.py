@@ -15,7 +15,7 @@ from ..declared import read_schedule
 from ..errors import InvalidJob, LeaseHeld, StoreUnavailable
 from ..facts import Attempt, Outcome
 from ..jobs import Definition, check_name, checked, positive_duration
-from ..message import earlier_attempts
+from ..message import MARK_ONLY, earlier_attempts
 from ..rows import Row
 from ..schedules import to_ms
 from ..settings import lease_length
@@ -125,7 +125,8 @@ def _enter(
         if last is not None and row.lease.holder == last.attempt.id:
             raise LeaseHeld(refusal(row))  # By another coroutine of this task, whose record this is.
         # A retry, or a redelivery, that came before its own run's last attempt let go.
-        earlier = [*earlier_attempts(context.worker_request(task)), (guard or execution).attempt.id]
+        marked_by = (context.guarding.get() or execution).attempt.id  # Whatever the lease's name.
+        earlier = [*earlier_attempts(context.worker_request(task)), marked_by + MARK_ONLY]
         while not context.put_off(task, attempt.job, earlier):
             pass
         raise PutOff(refusal(row))

@@ -1,5 +1,7 @@
 """`install(app)` and `lease()` in each pool. The tests of a pool share one worker, and play beat's part."""
 
+import gc
+
 import pytest
 from celery import Celery
 
@@ -196,6 +198,7 @@ class Pool:
         return sorted(self.events("handled", message, "state"))
 
     def close(self):
+        gc.collect()  # A result unsubscribes when it is collected, which needs Redis.
         self.cluster.close()
         self.client.close()
         self.app.backend.result_consumer.stop()

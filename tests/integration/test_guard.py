@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from uuid import NAMESPACE_OID, uuid5
 
 import pytest
 from celery import Celery, _state
@@ -14,6 +15,7 @@ from celery.exceptions import Reject, SoftTimeLimitExceeded
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, current_tick, install, lease
+from celery_mongobeat.facts import Attempt
 from celery_mongobeat.message import EARLIER
 from celery_mongobeat.worker.context import store_for
 from harness import Mongo, drain, wait_for
@@ -348,6 +350,45 @@ def test_a_retry_that_meets_its_own_runs_lease_is_put_off(make, client, installe
     assert worker.receive(retry) == "SUCCESS"
     (entry,) = history(client, "job")
     assert (done, entry.status, entry.retries, client.job("job").skipped_count) == ([1], "ok", 1, 0)
+
+
+def test_a_retry_that_is_put_off_on_another_lease_runs_even_if_it_caught_the_refusal(make):
+    def retry_early(task, pause):
+        with lease("ledger"):
+            retry = task.retry(countdown=0, throw=False)
+            pause()
+            raise retry
+
+    def work(task):
+        with suppress(LeaseHeld), lease("ledger"):
+            done.append(task.request.retries)
+
+    worker, done = make(), []
+    worker.body = work
+    with worker.running(stamped("job"), retry_early):
+        assert (worker.receive(*worker.published()), done) == ("SUCCESS", [])
+    (later,) = worker.published()
+    assert ([worker.receive(later), worker.receive(later)], done) == (["SUCCESS", "IGNORED"], [1])
+
+
+def test_a_message_put_off_in_the_body_leaves_the_jobs_lease_to_its_attempt(make, client):
+    def linger(task, pause):
+        with lease() as run:
+            with suppress(LeaseHeld), lease("ledger"):
+                pass
+            pause()
+            assert not run.aborted
+
+    worker, message = make(), stamped("job", overlap="skip")
+    earlier = Attempt(
+        "a", "ledger", str(uuid5(NAMESPACE_OID, f"ledger:{message['task_id']}")), 0, "", None, 0, ""
+    )
+    worker.store.work.acquire(earlier, 60_000, 0, earlier=(), replaceable=False)
+    with worker.running(message, linger) as state:
+        token = client.job("job").lease.token
+        assert worker.receive(*worker.published()) == "IGNORED"
+        assert client.job("job").lease.token == token
+    assert (state.result(), worker.receive(*worker.published())) == ("SUCCESS", "SUCCESS")
 
 
 def test_a_redelivery_that_meets_its_own_runs_lease_is_put_off_with_its_own_arguments(make):

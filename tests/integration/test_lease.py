@@ -17,6 +17,7 @@ from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, LeaseLost, StoreUnavailable, lease, signals
 from celery_mongobeat.facts import Attempt, Outcome
+from celery_mongobeat.worker import late
 from celery_mongobeat.worker.context import store_for
 from harness import Mongo, wait_for
 from tests.runs import AT, Commands, history, stamped, statuses
@@ -104,6 +105,10 @@ def take(name="job"):
     with suppress(LeaseHeld), lease(name) as run:
         return run.token
     return None
+
+
+def late_writers():
+    return sum(thread.name == "mongobeat-late" for thread in threading.enumerate())
 
 
 def row(rows, app, name="job"):
@@ -438,13 +443,10 @@ def test_a_lease_whose_replies_were_all_lost_is_given_back(app, server, client):
 
 
 def test_an_end_that_is_written_twice_counts_once(app, server, client, commands):
-    def in_background():
-        return any(thread.name == "mongobeat-run" for thread in threading.enumerate())
-
     with server.fail_point({"times": 2}, failCommands=ENDS, appName="holder", **LOST_REPLY):
         with pytest.raises(KeyError), lease("job"):
             raise KeyError
-        wait_for(lambda: not in_background(), what="the last write")
+        wait_for(lambda: not late_writers(), what="the last write")
     assert sum(name in ENDS for name in commands.names) >= 3
     job = client.job("job")
     assert (statuses(client, "job"), job.fail_count, job.lease) == (["error"], 1, None)
@@ -460,6 +462,26 @@ def test_an_end_that_mongodb_missed_is_written_later_with_its_true_time(app, ser
     job = client.job("job")
     assert job.last_status == "ok"
     assert job.last_success == history(client, "job")[0].ended_at < ended + timedelta(seconds=1.4)
+
+
+def test_one_thread_and_a_bounded_queue_hold_the_ends_of_an_outage(app, server, client, monkeypatch, caplog):
+    monkeypatch.setattr(late, "MAX_WRITES", 10)
+    wait_for(lambda: not late_writers())
+    names = list(map(str, range(15)))
+    with server.fail_point(failCommands=ENDS, appName="holder", errorCode=13):
+        assert all(map(take, names))
+        assert late_writers() == 1
+    wait_for(lambda: not late_writers(), what="the queue to drain")
+    recorded = sum(statuses(client, name) == ["ok"] for name in names)
+    assert 10 <= recorded == 15 - caplog.text.count("too many are waiting") < 15
+
+
+def test_a_release_is_given_up_once_the_lease_would_have_run_out(app, server):
+    with server.fail_point(failCommands=["findAndModify", *ENDS], appName="holder", errorCode=13):
+        with pytest.raises(StoreUnavailable), lease("job", seconds=2):
+            pass
+        assert late_writers() == 1
+        wait_for(lambda: not late_writers(), 20, "the thread to give up")
 
 
 def test_a_second_block_takes_over_what_the_first_could_not_release(app, server):
