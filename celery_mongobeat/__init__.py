@@ -17,9 +17,17 @@ from .errors import (
 if _TYPE_CHECKING:
     from . import signals, testing
     from .beat.scheduler import Scheduler
-    from .client import Client
-    from .message import Tick
-    from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PendingSend, RegisterResult, RunNowResult
+    from .client.reports import (
+        HistoryEntry,
+        JobInfo,
+        LeaseInfo,
+        NodeInfo,
+        PendingSend,
+        RegisterResult,
+        RunNowResult,
+    )
+    from .client.writer import Client
+    from .model.message import Tick
     from .worker.context import current_tick
     from .worker.install import install
     from .worker.lease import lease
@@ -28,15 +36,15 @@ if _TYPE_CHECKING:
 # Every `celery` command imports this package, for its entry point. So the rest loads on first use.
 _HOMES = {
     "Scheduler": "beat.scheduler",
-    "Client": "client",
-    "Tick": "message",
+    "Client": "client.writer",
+    "Tick": "model.message",
     "current_tick": "worker.context",
     "install": "worker.install",
     "lease": "worker.lease",
     "Run": "worker.run",
     **dict.fromkeys(
         ("HistoryEntry", "JobInfo", "LeaseInfo", "NodeInfo", "PendingSend", "RegisterResult", "RunNowResult"),
-        "reports",
+        "client.reports",
     ),
 }
 

@@ -8,11 +8,11 @@ from typing import Any
 from celery.beat import BeatLazyFunc
 from celery.exceptions import Retry
 
-from .declared import is_guarded, read_schedule
 from .errors import InvalidJob, JobNotFound
-from .jobs import check_name, checked, instant, invalid, suggestion
-from .message import Tick, write_stamp
-from .rows import Item, item_id, run_id
+from .model.declared import is_guarded, read_schedule
+from .model.jobs import check_name, checked, instant, invalid, suggestion
+from .model.message import Tick, write_stamp
+from .model.rows import Item, item_id, run_id
 from .schedules import from_ms, to_ms
 from .settings import load_settings
 from .worker import context

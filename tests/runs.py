@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pymongo import monitoring
 
 from celery_mongobeat import JobNotFound
-from celery_mongobeat.jobs import Definition
-from celery_mongobeat.message import write_stamp
-from celery_mongobeat.rows import Item
+from celery_mongobeat.model.jobs import Definition
+from celery_mongobeat.model.message import write_stamp
+from celery_mongobeat.model.rows import Item
 
 AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)
 TICK = round(AT.timestamp() * 1000)

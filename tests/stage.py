@@ -2,11 +2,11 @@
 
 from pymongo import MongoClient
 
-from celery_mongobeat import edits
-from celery_mongobeat.admin import Admin
-from celery_mongobeat.declared import read_schedule
-from celery_mongobeat.facts import Attempt, Outcome, Presence
-from celery_mongobeat.rows import Item, item_id, run_id
+from celery_mongobeat.client.admin import Admin
+from celery_mongobeat.model import edits
+from celery_mongobeat.model.declared import read_schedule
+from celery_mongobeat.model.facts import Attempt, Outcome, Presence
+from celery_mongobeat.model.rows import Item, item_id, run_id
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import Store
 from celery_mongobeat.store.runs import Entry

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from celery.utils.time import maybe_make_aware
 
-from .. import edits
-from ..declared import Declared
 from ..errors import StoreUnavailable
-from ..jobs import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
-from ..plan import MAX_PACE, WEEK, Decision, Turn, decide, is_free, tidy
-from ..rows import Row, run_id
+from ..model import edits
+from ..model.declared import Declared
+from ..model.jobs import NEEDS_INSTALL, Definition, invalid
+from ..model.plan import MAX_PACE, WEEK, Decision, Turn, decide, is_free, tidy
+from ..model.rows import Row, run_id
 from ..schedules import to_ms
 from ..store import Store
 from ..store.locks import Waking

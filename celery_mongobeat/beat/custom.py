@@ -8,8 +8,8 @@ from typing import Any
 
 from celery.schedules import maybe_schedule
 
-from ..declared import Declared
-from ..plan import Ask
+from ..model.declared import Declared
+from ..model.plan import Ask
 from ..schedules import from_ms, to_ms
 
 _NO_DELAY = 300_000  # Stock beat's longest sleep, for an answer without a delay.

@@ -9,10 +9,10 @@ from typing import Any
 
 from celery.beat import logger as beat_logger
 
-from ..declared import Declared, is_guarded, roster_of
 from ..errors import StoreUnavailable
 from ..log import fields, logger
-from ..plan import MAX_PACE
+from ..model.declared import Declared, is_guarded, roster_of
+from ..model.plan import MAX_PACE
 from ..store import Store
 from .agenda import Agenda
 from .audit import Audit

@@ -7,10 +7,10 @@ import time
 from importlib.metadata import version
 from typing import Any
 
-from ..facts import Presence
 from ..log import fields, logger
-from ..plan import ABANDONED
-from ..rows import Row
+from ..model.facts import Presence
+from ..model.plan import ABANDONED
+from ..model.rows import Row
 from ..schedules import format_duration
 from ..store import Store
 from ..text import bounded, printable

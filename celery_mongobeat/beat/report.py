@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from .. import signals
-from ..facts import Record
 from ..log import fields, logger
-from ..rows import run_id
+from ..model.facts import Record
+from ..model.rows import run_id
 from ..schedules import from_ms, iso
 from ..text import printable
 from .sender import Job

@@ -11,9 +11,9 @@ import click
 from celery import beat
 from celery.schedules import maybe_schedule
 
-from ..declared import is_guarded, read_schedule
 from ..errors import ConfigError
 from ..log import fields, logger
+from ..model.declared import is_guarded, read_schedule
 from ..settings import load_settings
 from ..store import Store
 from ..text import describe, mask, printable

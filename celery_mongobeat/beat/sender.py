@@ -8,13 +8,13 @@ from amqp.exceptions import AMQPError, FrameSyntaxError
 from celery.beat import ScheduleEntry, SchedulingError
 from kombu.exceptions import OperationalError
 
-from ..calls import Call, decode_call
-from ..declared import Declared
-from ..jobs import Definition
 from ..log import fields, logger
-from ..message import write_stamp
-from ..plan import OWNERSHIP
-from ..rows import Item, Row, run_id
+from ..model.calls import Call, decode_call
+from ..model.declared import Declared
+from ..model.jobs import Definition
+from ..model.message import write_stamp
+from ..model.plan import OWNERSHIP
+from ..model.rows import Item, Row, run_id
 from ..schedules import from_ms
 from ..text import describe, printable
 from .broker import Broker

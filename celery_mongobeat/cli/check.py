@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from ..calls import Call
-from ..declared import Declared, is_guarded, read_schedule
 from ..errors import ConfigError
-from ..jobs import JOB_OPTIONS, invalid, suggestion
+from ..model.calls import Call
+from ..model.declared import Declared, is_guarded, read_schedule
+from ..model.jobs import JOB_OPTIONS, invalid, suggestion
 from ..settings import load_settings
 from ..text import describe
 from .common import REFUSED, Target, json_option, plural, say, say_json, with_target

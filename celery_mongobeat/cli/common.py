@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..admin import Admin
+from ..client.admin import Admin
 from ..errors import ConfigError, MongobeatError, StoreUnavailable
 from ..text import mask, printable
 

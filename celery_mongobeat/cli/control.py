@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import click
 
-from ..admin import Admin
+from ..client.admin import Admin
+from ..client.reports import JobInfo
 from ..errors import JobNotFound
-from ..jobs import checked, instant
-from ..reports import JobInfo
+from ..model.jobs import checked, instant
 from ..schedules import from_ms
 from .common import Failure, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when

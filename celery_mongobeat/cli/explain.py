@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from ..admin import Admin
-from ..reports import HistoryEntry, JobInfo, NodeInfo, PendingSend
-from ..status import cluster_warnings, job_warnings, to_json
+from ..client.admin import Admin
+from ..client.reports import HistoryEntry, JobInfo, NodeInfo, PendingSend
+from ..client.status import cluster_warnings, job_warnings, to_json
 from . import terminal
 from .common import plural, say
 from .times import exact, local, relative, took, when

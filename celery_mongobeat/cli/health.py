@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import click
 
-from ..admin import Admin
-from ..reports import JobInfo
+from ..client.admin import Admin
+from ..client.reports import JobInfo
 from ..schedules import parse_duration
 from .common import REFUSED, Target, json_option, plural, say, say_json, with_target
 from .times import exact, relative

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import click
 
+from ..client.reader import MAX_HISTORY
+from ..client.reports import HistoryEntry
+from ..client.status import to_json
 from ..errors import JobNotFound
-from ..reader import MAX_HISTORY
-from ..reports import HistoryEntry
-from ..status import to_json
 from . import terminal
 from .common import Target, json_option, plural, say, say_json, with_target
 from .times import local, took

@@ -6,10 +6,10 @@ from typing import Any
 import click
 from kombu.utils import json
 
-from ..admin import Admin
-from ..client import BULK
+from ..client.admin import Admin
+from ..client.writer import BULK
 from ..errors import JobExists
-from ..jobs import checked
+from ..model.jobs import checked
 from ..schedules import parse_zone
 from .common import (
     REFUSED,

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ..admin import Status
+from ..client.admin import Status
+from ..client.reports import JobInfo, NodeInfo
+from ..client.status import status_document, to_json
 from ..errors import StoreUnavailable
-from ..reports import JobInfo, NodeInfo
-from ..status import status_document, to_json
 from ..store.listing import STATES
 from ..text import mask
 from . import terminal

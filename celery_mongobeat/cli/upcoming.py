@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import click
 
+from ..client.reader import MAX_NEXT_RUNS
 from ..errors import ConfigError, JobNotFound
-from ..jobs import checked, instant
-from ..reader import MAX_NEXT_RUNS
+from ..model.jobs import checked, instant
 from ..schedules import Schedule, from_ms, iso, parse_instant, parse_schedule, parse_zone, to_ms
 from ..settings import load_settings
 from . import terminal

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from celery import beat
 
-from ..arrivals import DeclaredArrival, StoredArrival
-from ..declared import Declared, entry_name, is_guarded, read_schedule
+from ..client.registration import Registration, read_registration
 from ..errors import InvalidJob, MongobeatError
-from ..jobs import invalid
-from ..registration import Registration, read_registration
+from ..model.arrivals import DeclaredArrival, StoredArrival
+from ..model.declared import Declared, entry_name, is_guarded, read_schedule
+from ..model.jobs import invalid
 from ..schedules import Schedule, from_ms, parse_zone, to_ms
 from ..schedules.simple import Interval
 from ..text import describe

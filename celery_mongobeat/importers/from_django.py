@@ -11,9 +11,9 @@ from typing import Any
 from celery.schedules import crontab
 from kombu.utils import json
 
-from ..client import BULK
+from ..client.writer import BULK
 from ..errors import ConfigError
-from ..jobs import checked, invalid
+from ..model.jobs import checked, invalid
 from ..text import describe
 from .entries import Details, Entry, Source, SourceError
 

@@ -7,9 +7,9 @@ from typing import Any
 from celery.schedules import schedule as interval
 from kombu.utils.encoding import bytes_to_str
 
-from ..client import BULK
+from ..client.writer import BULK
 from ..errors import ConfigError
-from ..jobs import checked, invalid
+from ..model.jobs import checked, invalid
 from ..text import describe
 from .entries import Details, Entry, Source, SourceError, unreadable
 from .loading import Item

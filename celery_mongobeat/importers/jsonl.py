@@ -11,12 +11,12 @@ from typing import Any, TextIO
 
 from kombu.utils.json import object_hook
 
-from ..admin import Stored
-from ..arrivals import StoredArrival
-from ..calls import MAX_CALL_BYTES
+from ..client.admin import Stored
+from ..client.registration import read_registration
 from ..errors import InvalidJob
-from ..jobs import JOB_OPTIONS, check_name, checked, instant, invalid, suggestion
-from ..registration import read_registration
+from ..model.arrivals import StoredArrival
+from ..model.calls import MAX_CALL_BYTES
+from ..model.jobs import JOB_OPTIONS, check_name, checked, instant, invalid, suggestion
 from ..schedules import format_duration, iso, load_schedule
 from ..text import describe
 from .loading import Item

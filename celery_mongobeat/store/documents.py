@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from ..jobs import Definition
-from ..rows import Item, Lease, Place, Row, Span
+from ..model.jobs import Definition
+from ..model.rows import Item, Lease, Place, Row, Span
 from ..text import describe
 from .connection import FORMAT, Doc
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..facts import FAILURES, Ended, Listed, Sent, Skip
-from ..rows import Row
+from ..model.facts import FAILURES, Ended, Listed, Sent, Skip
+from ..model.rows import Row
 from ..text import describe
 from .connection import FORMAT, Connection, Doc
 from .documents import Shape, read_row

@@ -10,8 +10,8 @@ from pymongo import InsertOne, UpdateMany, UpdateOne
 from pymongo.errors import BulkWriteError
 from pymongo.read_concern import ReadConcern
 
-from ..plan import WEEK
-from ..rows import Item, Row, run_id
+from ..model.plan import WEEK
+from ..model.rows import Item, Row, run_id
 from .connection import FORMAT, NOW, Connection, Doc, duplicates
 from .documents import changes, read_row
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from bson import DatetimeMS
 
-from ..facts import Presence
+from ..model.facts import Presence
 from .connection import FORMAT, NOW, Connection, Doc
 from .documents import Shape
 

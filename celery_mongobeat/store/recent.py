@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..facts import Record
+from ..model.facts import Record
 from .connection import RUNS, Connection, Doc
 from .runs import read_record
 

@@ -8,8 +8,8 @@ from bson import DatetimeMS
 from pymongo import UpdateOne
 from pymongo.errors import BulkWriteError
 
-from ..facts import Record
-from ..rows import Item
+from ..model.facts import Record
+from ..model.rows import Item
 from .connection import FORMAT, Connection, Doc, duplicates
 
 _PURGE_STEP = 5000

@@ -12,8 +12,8 @@ from pymongo import ReturnDocument, UpdateOne
 from pymongo.collection import Collection
 from pymongo.errors import ClientBulkWriteException, DuplicateKeyError
 
-from ..facts import FAILURES, Attempt, Outcome, Record
-from ..rows import Row
+from ..model.facts import FAILURES, Attempt, Outcome, Record
+from ..model.rows import Row
 from .connection import FORMAT, MAJORITY, NOW, Connection, Doc
 from .documents import read_row
 from .locks import WAKE_IF_WAITING, new_rev

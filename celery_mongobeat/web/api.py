@@ -6,10 +6,10 @@ from typing import Any
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
 
+from ..client.reports import JobInfo
+from ..client.status import status_document, to_json
 from ..errors import InvalidJob
-from ..jobs import check_name
-from ..reports import JobInfo
-from ..status import status_document, to_json
+from ..model.jobs import check_name
 from .board import Board
 
 MAX_LIMIT = 1000

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..admin import Admin
-from ..facts import FAILURES, Listed
-from ..reader import make_filter
-from ..reporting import history_entry
-from ..reports import HistoryEntry, JobInfo
+from ..client.admin import Admin
+from ..client.reader import make_filter
+from ..client.reporting import history_entry
+from ..client.reports import HistoryEntry, JobInfo
+from ..model.facts import FAILURES, Listed
 from ..store.recent import recent_runs
 
 T = TypeVar("T")

@@ -2,10 +2,10 @@
 
 from flask import Blueprint, Response, jsonify, request
 
+from ..client.reports import JobInfo
+from ..client.status import cluster_warnings, job_warnings, to_json
 from ..errors import InvalidJob
-from ..reports import JobInfo
 from ..schedules import zone
-from ..status import cluster_warnings, job_warnings, to_json
 from .access import Access
 from .api import Json, act, job_json
 from .board import Board

@@ -12,7 +12,7 @@ from celery._state import _task_stack
 from celery.exceptions import SoftTimeLimitExceeded
 
 from ..log import fields, logger
-from ..message import EARLIER, Stamp, Tick, read_stamp
+from ..model.message import EARLIER, Stamp, Tick, read_stamp
 from ..settings import load_settings
 from ..store import Store
 from ..text import describe, printable

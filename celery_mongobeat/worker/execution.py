@@ -13,9 +13,9 @@ from celery.utils.time import maybe_make_aware
 
 from .. import signals
 from ..errors import LeaseHeld, LeaseLost, StoreUnavailable
-from ..facts import FAILURES, Attempt, Outcome
 from ..log import fields, logger
-from ..rows import Row
+from ..model.facts import FAILURES, Attempt, Outcome
+from ..model.rows import Row
 from ..schedules import from_ms
 from ..store import Store
 from ..store.work import Marked

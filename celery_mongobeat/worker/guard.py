@@ -9,9 +9,9 @@ from typing import Any
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 
 from ..errors import LeaseHeld, StoreUnavailable
-from ..facts import Attempt, Outcome
 from ..log import fields, logger
-from ..message import MARK_ONLY, Stamp, earlier_attempts
+from ..model.facts import Attempt, Outcome
+from ..model.message import MARK_ONLY, Stamp, earlier_attempts
 from ..text import printable
 from . import context
 from .execution import Execution, worker_name

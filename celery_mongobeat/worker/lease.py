@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 from celery import current_app
 from celery._state import get_current_task
 
-from ..declared import read_schedule
 from ..errors import InvalidJob, LeaseHeld, StoreUnavailable
-from ..facts import Attempt, Outcome
-from ..jobs import Definition, check_name, checked, positive_duration
-from ..message import MARK_ONLY, earlier_attempts
-from ..rows import Row
+from ..model.declared import read_schedule
+from ..model.facts import Attempt, Outcome
+from ..model.jobs import Definition, check_name, checked, positive_duration
+from ..model.message import MARK_ONLY, earlier_attempts
+from ..model.rows import Row
 from ..schedules import to_ms
 from ..settings import lease_length
 from ..store import Store

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from celery_mongobeat import Client, StoreUnavailable
-from celery_mongobeat.facts import Attempt, Outcome
-from celery_mongobeat.plan import OWNERSHIP, Turn, decide
-from celery_mongobeat.rows import run_id
+from celery_mongobeat.model.facts import Attempt, Outcome
+from celery_mongobeat.model.plan import OWNERSHIP, Turn, decide
+from celery_mongobeat.model.rows import run_id
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import Store
 from celery_mongobeat.store.runs import Entry

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, StoreUnavailable
-from celery_mongobeat.admin import Admin
 from celery_mongobeat.cli import mongobeat
+from celery_mongobeat.client.admin import Admin
 from celery_mongobeat.importers import jsonl
 
 # Written by release 0.1. Never regenerate it: every later release must read these very bytes.

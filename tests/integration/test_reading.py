@@ -6,10 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from celery_mongobeat import Client, InvalidJob, JobNotFound, reader
-from celery_mongobeat.facts import Attempt
+from celery_mongobeat import Client, InvalidJob, JobNotFound
+from celery_mongobeat.client import reader
+from celery_mongobeat.client.status import to_json
+from celery_mongobeat.model.facts import Attempt
 from celery_mongobeat.schedules import from_ms
-from celery_mongobeat.status import to_json
 from celery_mongobeat.store import listing
 from tests.stage import HOUR, MINUTE, Stage
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from celery_mongobeat import InvalidJob, JobExists, edits
-from celery_mongobeat.arrivals import MAX_AHEAD, DeclaredArrival, StoredArrival
-from celery_mongobeat.registration import read_registration
-from celery_mongobeat.rows import Row
+from celery_mongobeat import InvalidJob, JobExists
+from celery_mongobeat.client.registration import read_registration
+from celery_mongobeat.model import edits
+from celery_mongobeat.model.arrivals import MAX_AHEAD, DeclaredArrival, StoredArrival
+from celery_mongobeat.model.rows import Row
 
 HOUR = 3_600_000
 DAY = 24 * HOUR

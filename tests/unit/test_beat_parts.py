@@ -10,7 +10,7 @@ from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.agenda import Agenda
 from celery_mongobeat.beat.clock import ServerClock
 from celery_mongobeat.beat.custom import asker
-from celery_mongobeat.declared import Declared
+from celery_mongobeat.model.declared import Declared
 from celery_mongobeat.store.locks import Waking
 
 NOW = 1_800_000_000_000

@@ -8,10 +8,10 @@ import pytest
 from celery import Celery
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.calls import MAX_CALL_BYTES, MAX_NESTING, decode_call, encode_call
-from celery_mongobeat.declared import read_schedule, roster_of
-from celery_mongobeat.jobs import MAX_NAME
-from celery_mongobeat.rows import item_id, run_id
+from celery_mongobeat.model.calls import MAX_CALL_BYTES, MAX_NESTING, decode_call, encode_call
+from celery_mongobeat.model.declared import read_schedule, roster_of
+from celery_mongobeat.model.jobs import MAX_NAME
+from celery_mongobeat.model.rows import item_id, run_id
 
 ENTRY = {"task": "app.task", "schedule": "1m"}
 

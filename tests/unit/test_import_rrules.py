@@ -13,8 +13,8 @@ from redbeat.schedules import rrule
 
 from celery_mongobeat.importers.entries import Details, Entry, Source, convert
 from celery_mongobeat.importers.rrules import from_rrule
-from celery_mongobeat.owed import span_of
-from celery_mongobeat.rows import Row
+from celery_mongobeat.model.owed import span_of
+from celery_mongobeat.model.rows import Row
 from celery_mongobeat.schedules import from_ms, to_ms
 
 START = datetime(2025, 1, 31, 9, 30, 15, tzinfo=timezone(timedelta(hours=5, minutes=30)))

@@ -2,10 +2,11 @@
 
 import pytest
 
-from celery_mongobeat import InvalidJob, JobExists, edits
-from celery_mongobeat.jobs import define
-from celery_mongobeat.plan import MAX_CATCHUP, MAX_TRIES, OWNERSHIP, Turn, decide, tidy
-from celery_mongobeat.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row, run_id
+from celery_mongobeat import InvalidJob, JobExists
+from celery_mongobeat.model import edits
+from celery_mongobeat.model.jobs import define
+from celery_mongobeat.model.plan import MAX_CATCHUP, MAX_TRIES, OWNERSHIP, Turn, decide, tidy
+from celery_mongobeat.model.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row, run_id
 from celery_mongobeat.schedules import iso
 
 SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from celery_mongobeat import edits
-from celery_mongobeat.jobs import define
-from celery_mongobeat.plan import Turn, decide
-from celery_mongobeat.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row
+from celery_mongobeat.model import edits
+from celery_mongobeat.model.jobs import define
+from celery_mongobeat.model.plan import Turn, decide
+from celery_mongobeat.model.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row
 
 START = 1_800_000_000_000
 

@@ -5,19 +5,19 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from . import edits
-from .arrivals import Arrival
-from .client import BULK, Client, tick_range
-from .errors import MongobeatError
-from .jobs import Definition
+from ..errors import MongobeatError
+from ..model import edits
+from ..model.arrivals import Arrival
+from ..model.jobs import Definition
+from ..model.rows import FOREVER
+from ..schedules import from_ms
+from ..settings import Settings
 from .reader import make_filter, moment
 from .registration import edit_rows
 from .reporting import node_info
 from .reports import JobInfo, NodeInfo
-from .rows import FOREVER
-from .schedules import from_ms
-from .settings import Settings
 from .status import cluster_warnings, job_warnings
+from .writer import BULK, Client, tick_range
 
 
 class Status(NamedTuple):

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import edits
-from .calls import encode_call
-from .errors import InvalidJob, MongobeatError, StoreUnavailable
-from .jobs import Definition, check_name, checked, define, instant, invalid
-from .rows import Row
-from .store import Store
+from ..errors import InvalidJob, MongobeatError, StoreUnavailable
+from ..model import edits
+from ..model.calls import encode_call
+from ..model.jobs import Definition, check_name, checked, define, instant, invalid
+from ..model.rows import Row
+from ..store import Store
 
 _REPLICATION_SECONDS = 0.01
 _KEYS = frozenset(

@@ -8,17 +8,17 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, Self
 
-from .errors import ConfigError, InvalidJob, JobNotFound
-from .facts import Listed
-from .jobs import MAX_NAME, check_name, checked, instant, suggestion
-from .owed import span_of
+from ..errors import ConfigError, InvalidJob, JobNotFound
+from ..model.facts import Listed
+from ..model.jobs import MAX_NAME, check_name, checked, instant, suggestion
+from ..model.owed import span_of
+from ..model.rows import Row
+from ..schedules import from_ms
+from ..settings import load_settings
+from ..store import Store
+from ..store.listing import DAMAGE, STATES, Filter, Moment, damaged
 from .reporting import Scene, history_entry, job_info, node_info, open_run
 from .reports import HistoryEntry, JobInfo, NodeInfo
-from .rows import Row
-from .schedules import from_ms
-from .settings import load_settings
-from .store import Store
-from .store.listing import DAMAGE, STATES, Filter, Moment, damaged
 
 MAX_HISTORY = 100_000
 MAX_NEXT_RUNS = 10_000

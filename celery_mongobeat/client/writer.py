@@ -8,13 +8,13 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from . import edits
-from .errors import InvalidJob, MongobeatError, StoreUnavailable
-from .jobs import check_name, checked, instant
+from ..errors import InvalidJob, MongobeatError, StoreUnavailable
+from ..model import edits
+from ..model.jobs import check_name, checked, instant
+from ..model.rows import FOREVER, Row, item_id, run_id
 from .reader import Reader
 from .registration import Edit, edit_rows, read_registration
 from .reports import JobInfo, RegisterResult, RunNowResult
-from .rows import FOREVER, Row, item_id, run_id
 
 BULK = 1000
 

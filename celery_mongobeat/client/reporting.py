@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from .calls import Call, decode_call
-from .facts import Listed, Presence, Record
-from .jobs import Definition
+from ..model.calls import Call, decode_call
+from ..model.facts import Listed, Presence, Record
+from ..model.jobs import Definition
+from ..model.rows import FOREVER, Row, run_id
+from ..schedules import from_ms
 from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PendingSend
-from .rows import FOREVER, Row, run_id
-from .schedules import from_ms
 
 _NO_DEFINITION = Definition("", "", "")
 

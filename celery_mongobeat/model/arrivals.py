@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+from ..client.registration import Registration
+from ..errors import JobExists
+from ..schedules import iso
 from . import edits
 from .calls import same_call
-from .errors import JobExists
 from .jobs import Definition, invalid
 from .owed import Owed
 from .plan import with_times
-from .registration import Registration
 from .rows import Row
-from .schedules import iso
 
 #: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
 #: its tick would go out again here. One that is further ahead would silence the job, so it is a mistake.

@@ -9,9 +9,9 @@ from typing import Any
 
 from kombu.utils import json as kombu_json
 
+from ..schedules import format_duration, iso, to_ms
+from ..text import mask
 from .reports import JobInfo, NodeInfo
-from .schedules import format_duration, iso, to_ms
-from .text import mask
 
 MAX_SKEW_MS = 2000
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from ..schedules import from_ms, iso, to_ms
 from .jobs import Definition
 from .rows import Item
-from .schedules import from_ms, iso, to_ms
 
 PREFIX = "mongobeat_"
 #: Added by a worker that puts a message off: the attempts that gave up before the task's body.

@@ -1,7 +1,7 @@
 """The changes that nodes and operators make to a job's row, as functions from row to row. No I/O."""
 
+from ..errors import InvalidJob, JobExists
 from .calls import same_call
-from .errors import InvalidJob, JobExists
 from .jobs import Definition, invalid
 from .owed import Cut, Owed, span_of
 from .plan import unsent, with_times

@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from .errors import InvalidJob
-from .schedules import (
+from ..errors import InvalidJob
+from ..schedules import (
     Schedule,
     load_schedule,
     parse_duration,
@@ -17,8 +17,8 @@ from .schedules import (
     parse_zone,
     to_ms,
 )
-from .settings import lease_length
-from .text import printable
+from ..settings import lease_length
+from ..text import printable
 
 T = TypeVar("T")
 

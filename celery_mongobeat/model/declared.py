@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from celery.beat import ScheduleEntry
 
+from ..errors import InvalidJob
+from ..text import bounded, describe
 from .calls import Call
-from .errors import InvalidJob
 from .jobs import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
-from .text import bounded, describe
 
 _ENTRY_KEYS = frozenset(
     {

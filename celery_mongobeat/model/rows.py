@@ -3,8 +3,8 @@
 import hashlib
 from typing import NamedTuple
 
+from ..schedules import load_schedule
 from .jobs import Definition
-from .schedules import load_schedule
 
 FOREVER = 253_370_764_800_000  # The year 9999.
 MAX_PENDING = 32

@@ -1,0 +1,1 @@
+"""The operator's side: `Client`, and what it returns."""

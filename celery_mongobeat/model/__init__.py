@@ -1,0 +1,1 @@
+"""Jobs, rows and the decisions about them. No I/O."""
