@@ -79,6 +79,7 @@ class Broker:
         """If this exits without an error, the broker has every message that was published inside."""
         with ExitStack() as stack:
             stack.enter_context(_no_result_tracking(self._app.backend))
+            stack.enter_context(_declaring_once(self.producer))
             if getattr(self.producer, "supports_batch_publish", False):
                 # No flush halfway: its failure would look like a fault of the message at hand.
                 stack.enter_context(self.producer.batch(max_size=sys.maxsize))
@@ -162,3 +163,20 @@ def _no_result_tracking(backend: Any) -> Iterator[None]:
         yield
     finally:
         del backend.on_task_call
+
+
+@contextmanager
+def _declaring_once(producer: Any) -> Iterator[None]:
+    """Kombu copies a queue to find that it has declared it, which is a sixth of the cost of a send."""
+    declare, seen = producer.maybe_declare, dict[int, object]()
+
+    def maybe_declare(entity: object, *args: object, **kwargs: object) -> None:
+        if id(entity) not in seen:
+            declare(entity, *args, **kwargs)
+            seen[id(entity)] = entity  # Kept, so that its id is not used again.
+
+    producer.maybe_declare = maybe_declare
+    try:
+        yield
+    finally:
+        del producer.maybe_declare

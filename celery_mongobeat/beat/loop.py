@@ -1,10 +1,9 @@
 """One node's loop: read, decide, claim, send, confirm."""
 
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from celery.beat import logger as beat_logger
@@ -29,7 +28,7 @@ from .upkeep import Every, Upkeep
 MAX_BATCH = 250
 _FIRST_BATCH = 50
 _BATCH_SECONDS = 0.5  # A batch is sized to be published in this time, well within its ownership.
-_TURN_SECONDS = 2.0
+_TURN_SECONDS = 5.0  # The end of a turn drains the two batches, so it should be rare.
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 _LOOKAHEAD = 1500
@@ -111,13 +110,12 @@ class Loop:
         while jobs and self._is_due() and self._broker.producer and time.monotonic() < end and not stopping():
             # In a burst, MongoDB confirms the last batch and claims the next while this one is published.
             # Until the result is in, this thread touches nothing but the broker.
-            with _quick_thread_switches():
-                following = self._helper.submit(self._next_batch)
-                sent = self._send(jobs)
-                try:
-                    jobs = following.result()
-                finally:
-                    self._finished += sent
+            following = self._helper.submit(self._next_batch)
+            sent = self._send(jobs)
+            try:
+                jobs = following.result()
+            finally:
+                self._finished += sent
         self._finish(jobs)
         self._confirm()
 
@@ -213,14 +211,3 @@ class Loop:
     def _confirm(self) -> None:
         self._claimer.confirm(self._finished)
         self._finished = []
-
-
-@contextmanager
-def _quick_thread_switches() -> Iterator[None]:
-    """By default a thread waits 5 ms for the interpreter after each read from its socket."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(0.0005)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)

@@ -1,6 +1,7 @@
 """Publishes claimed ticks through Celery's own path, and says what became of each."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from .clock import ServerClock
 from .custom import celery_schedule
 
 _MAX_SUSPECTS = 1000
+_SENDS_PER_YIELD = 3
 _GIVING_BACK = 1000  # The time allowed for the write that gives an item back.
 
 
@@ -108,6 +110,10 @@ class Sender(logging.Filter):
                 for index, job in enumerate(jobs):
                     if not self._may_send(job.item):
                         continue
+                    if index % _SENDS_PER_YIELD == _SENDS_PER_YIELD - 1:
+                        # Let the claims thread have the interpreter. It would wait 5 ms after each read from
+                        # its socket, and that wait starts again at each system call of a send.
+                        time.sleep(1e-6)
                     error = self._publish(
                         job, declared.get(job.row.name) if job.row.source == "declared" else None
                     )
