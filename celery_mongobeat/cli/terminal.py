@@ -1,16 +1,18 @@
 """Tables and paragraphs that fit the terminal. All text is escaped here, before it is measured."""
 
 import shutil
+import textwrap
+import unicodedata
 from collections.abc import Sequence
 
 import click
-import wcwidth
 
 from ..text import printable
 from .common import emit
 
 GAP = 2
 _NARROWEST = 60
+_FILLER = "\0"  # Escaped text never has one.
 _COLORS = {
     **dict.fromkeys(("error", "aborted", "lost", "unconfirmed", "missed", "overdue", "invalid"), "red"),
     **dict.fromkeys(("paused", "orphaned", "skipped"), "yellow"),
@@ -25,7 +27,7 @@ def screen_width() -> int:
 
 
 def width(text: str) -> int:
-    return wcwidth.width(printable(text))
+    return sum(map(_columns, printable(text)))
 
 
 def widths(rows: Sequence[Cells]) -> list[int]:
@@ -40,11 +42,14 @@ def spare(sizes: Sequence[int]) -> int:
 
 def cut(text: str, room: int) -> str:
     text = printable(text)
-    return text if width(text) <= room else wcwidth.clip(text, 0, room - 1).rstrip() + "…"
+    return text if width(text) <= room else _narrowed(_widened(text)[: room - 1]).rstrip() + "…"
 
 
 def wrap(text: str, room: int) -> list[str]:
-    return wcwidth.wrap(printable(text), room, break_on_hyphens=False) or [""]
+    wide = _widened(printable(text))
+    # A break between a filler and its character makes the next line one column longer.
+    lines = textwrap.wrap(wide, room - (_FILLER in wide), break_on_hyphens=False)
+    return [_narrowed(line) for line in lines] or [""]
 
 
 def table(rows: Sequence[Cells], *, colored: Sequence[int] = ()) -> None:
@@ -77,9 +82,25 @@ def paragraph(text: str) -> None:
 
 def _line(cells: Cells, sizes: Sequence[int], colored: Sequence[int] = ()) -> None:
     """One line of a table. A `colored` cell takes the color of its first word."""
-    shown = [wcwidth.ljust(cut(cell, size), size) for cell, size in zip(cells, sizes, strict=True)]
+    shown = [cut(cell, size) for cell, size in zip(cells, sizes, strict=True)]
+    shown = [cell + " " * (size - width(cell)) for cell, size in zip(shown, sizes, strict=True)]
     for index in colored:
         if color := _COLORS.get(cells[index].partition(" ")[0]):
             text = shown[index].rstrip()
             shown[index] = click.style(text, fg=color) + shown[index][len(text) :]
     emit((" " * GAP).join(shown).rstrip())
+
+
+def _columns(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
+
+
+def _widened(text: str) -> str:
+    """With a filler before each wide character, so that no piece of it is wider than it is long."""
+    return "".join(_FILLER * (_columns(character) - 1) + character for character in text)
+
+
+def _narrowed(text: str) -> str:
+    return text.replace(_FILLER, "")

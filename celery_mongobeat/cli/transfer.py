@@ -12,10 +12,10 @@ from typing import IO, Any
 
 import click
 
+from ..client.arrivals import DeclaredArrival, StoredArrival
 from ..errors import MongobeatError, StoreUnavailable
 from ..importers import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
 from ..importers.loading import Item, Outcome, load
-from ..model.arrivals import DeclaredArrival, StoredArrival
 from ..model.jobs import suggestion
 from ..schedules import iso
 from .common import REFUSED, UNREACHABLE, USAGE, Failure, Target, counted, note, plural, say, with_target

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from ..errors import MongobeatError
 from ..model import edits
-from ..model.arrivals import Arrival
 from ..model.jobs import Definition
 from ..model.rows import FOREVER
 from ..schedules import from_ms
 from ..settings import Settings
+from .arrivals import Arrival
 from .reader import make_filter, moment
 from .registration import edit_rows
 from .reporting import node_info

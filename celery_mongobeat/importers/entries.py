@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from celery import beat
 
+from ..client.arrivals import DeclaredArrival, StoredArrival
 from ..client.registration import Registration, read_registration
 from ..errors import InvalidJob, MongobeatError
-from ..model.arrivals import DeclaredArrival, StoredArrival
 from ..model.declared import Declared, entry_name, is_guarded, read_schedule
 from ..model.jobs import invalid
 from ..schedules import Schedule, from_ms, parse_zone, to_ms

@@ -12,9 +12,9 @@ from typing import Any, TextIO
 from kombu.utils.json import object_hook
 
 from ..client.admin import Stored
+from ..client.arrivals import StoredArrival
 from ..client.registration import read_registration
 from ..errors import InvalidJob
-from ..model.arrivals import StoredArrival
 from ..model.calls import MAX_CALL_BYTES
 from ..model.jobs import JOB_OPTIONS, check_name, checked, instant, invalid, suggestion
 from ..schedules import format_duration, iso, load_schedule

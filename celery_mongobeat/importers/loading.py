@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..client.admin import Admin
+from ..client.arrivals import Arrival, StoredArrival
 from ..client.writer import BULK
 from ..errors import MongobeatError
-from ..model.arrivals import Arrival, StoredArrival
 
 _BATCH_BYTES = 4 * 1024 * 1024  # Of arguments, so that a batch of large jobs is written within the timeout.
 

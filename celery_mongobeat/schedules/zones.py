@@ -6,7 +6,6 @@ import time
 from datetime import UTC, timedelta, timezone, tzinfo
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from importlib.resources import files
 from zoneinfo import ZoneInfo, available_timezones
 
 from celery.utils.time import LocalTimezone
@@ -66,13 +65,7 @@ def _lookup(text: str) -> str | None:
     key = _key(text)
     if key.removeprefix("etc/") in _UTC_NAMES:
         return "UTC"
-    return _packaged_names().get(key) or _all_names().get(key)
-
-
-@cache
-def _packaged_names() -> dict[str, str]:
-    """One small file, where ``available_timezones`` opens every zone of the system."""
-    return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("ascii").split()}
+    return _all_names().get(key)
 
 
 @cache

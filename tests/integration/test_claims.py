@@ -41,12 +41,6 @@ class Node:
 
 
 @pytest.fixture
-def client(mongo_url):
-    with Client(url=mongo_url, timeout=30) as client:
-        yield client
-
-
-@pytest.fixture
 def nodes(mongo_url):
     made = [Node(mongo_url, name) for name in "abc"]
     yield made

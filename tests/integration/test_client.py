@@ -19,12 +19,6 @@ LATER = datetime(2100, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
-def client(mongo_url):
-    with Client(url=mongo_url, timeout=30) as client:
-        yield client
-
-
-@pytest.fixture
 def database(mongo_url):
     with MongoClient(mongo_url) as connection:
         yield connection.get_default_database()

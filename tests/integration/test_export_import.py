@@ -14,7 +14,7 @@ from celery.schedules import crontab
 from click.testing import CliRunner
 from pymongo import MongoClient
 
-from celery_mongobeat import Client, StoreUnavailable
+from celery_mongobeat import StoreUnavailable
 from celery_mongobeat.cli import mongobeat
 from celery_mongobeat.client.admin import Admin
 from celery_mongobeat.importers import jsonl
@@ -32,12 +32,6 @@ def run(mongo_url):
         return CliRunner().invoke(mongobeat, words, input=input, obj=obj, catch_exceptions=False)
 
     return invoke
-
-
-@pytest.fixture
-def client(mongo_url):
-    with Client(url=mongo_url) as opened:
-        yield opened
 
 
 @pytest.fixture

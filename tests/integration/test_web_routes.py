@@ -53,12 +53,6 @@ def web(mongo_url):
 
 
 @pytest.fixture
-def client(mongo_url):
-    with mongobeat.Client(url=mongo_url) as client:
-        yield client
-
-
-@pytest.fixture
 def run(mongo_url):
     """Runs a function under a job's lease, as a task of a worker would."""
     app = Celery(set_as_current=False)

@@ -3,9 +3,9 @@
 import pytest
 
 from celery_mongobeat import InvalidJob, JobExists
+from celery_mongobeat.client.arrivals import MAX_AHEAD, DeclaredArrival, StoredArrival
 from celery_mongobeat.client.registration import read_registration
 from celery_mongobeat.model import edits
-from celery_mongobeat.model.arrivals import MAX_AHEAD, DeclaredArrival, StoredArrival
 from celery_mongobeat.model.rows import Row
 
 HOUR = 3_600_000

@@ -9,7 +9,7 @@ import pytest
 from celery import Celery
 from celery.utils.time import LocalTimezone
 
-from celery_mongobeat.schedules import from_ms, iso, parse_instant, parse_zone, to_ms, zone, zones
+from celery_mongobeat.schedules import from_ms, iso, parse_instant, parse_zone, to_ms, zone
 
 NEW_YORK = "America/New_York"
 
@@ -132,11 +132,6 @@ def test_zone_opens_no_path(tmp_path):
     path.write_bytes(files("tzdata").joinpath("zoneinfo/Europe/Berlin").read_bytes())
     with pytest.raises(ValueError, match="unknown time zone"):
         zone(str(path))
-
-
-def test_a_known_name_needs_no_scan_of_the_zones(monkeypatch):
-    monkeypatch.delattr(zones, "_all_names")
-    assert parse_zone("asia/KATHMANDU") == "Asia/Kathmandu"
 
 
 def assert_same_clocks(one, other):

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from ..client.registration import Registration
 from ..errors import JobExists
+from ..model import edits
+from ..model.calls import same_call
+from ..model.jobs import Definition, invalid
+from ..model.owed import Owed
+from ..model.plan import with_times
+from ..model.rows import Row
 from ..schedules import iso
-from . import edits
-from .calls import same_call
-from .jobs import Definition, invalid
-from .owed import Owed
-from .plan import with_times
-from .rows import Row
+from .registration import Registration
 
 #: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
 #: its tick would go out again here. One that is further ahead would silence the job, so it is a mistake.
