@@ -43,6 +43,7 @@ class Listed(NamedTuple):
 
     row: Row
     state: str
+    failing: bool  # Its latest result is a failure. That holds while the next run is queued or running.
     sent: Sent | None
     ended: Ended | None
     skip: Skip | None

@@ -56,7 +56,7 @@ class Listing:
 
     def one(self, name: str, moment: Moment) -> Listed | None:
         """Also finds a row that is only a lease, and a tombstone."""
-        found = self._listed([{"$match": {"_id": self._db.key(name)}}, {"$set": {"state": _state(moment)}}])
+        found = self._listed([{"$match": {"_id": self._db.key(name)}}, _judged(moment)])
         return found[0] if found else None
 
     def page(self, wanted: Filter, moment: Moment, limit: int) -> list[Listed]:
@@ -69,7 +69,7 @@ class Listing:
                     {"$match": _match(ids, wanted, moment)},
                     {"$sort": {"_id": 1}},
                     {"$limit": limit - len(found)},
-                    {"$set": {"state": _state(moment)}},
+                    _judged(moment),
                 ]
             )
             if len(found) == limit:
@@ -129,6 +129,7 @@ class Listing:
             return Listed(
                 row,
                 doc["state"],
+                doc["failing"],
                 _SENT.read(doc.get("sent")),
                 _ENDED.read(doc.get("ended")),
                 _SKIP.read(doc.get("skip")),
@@ -147,7 +148,7 @@ def damaged(row: Row, error: Exception) -> Listed:
 
 
 def _invalid(row: Row) -> Listed:
-    return Listed(row, "invalid", None, None, None, None, None, 0, 0, 0, 0)
+    return Listed(row, "invalid", False, None, None, None, None, None, 0, 0, 0, 0)
 
 
 def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
@@ -161,6 +162,10 @@ def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
         tests.append({"$or": [_FAILING, {"$in": [_state(moment), ["overdue", "invalid"]]}]})
     match = {"_id": ids, **({"source": wanted.source} if wanted.source else _IS_JOB)}
     return {**match, "$expr": {"$and": tests}} if tests else match
+
+
+def _judged(moment: Moment) -> Doc:
+    return {"$set": {"state": _state(moment), "failing": _FAILING}}
 
 
 def _state(moment: Moment) -> Doc:

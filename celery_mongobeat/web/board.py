@@ -10,7 +10,7 @@ from ..client.admin import Admin
 from ..client.reader import make_filter
 from ..client.reporting import history_entry
 from ..client.reports import HistoryEntry, JobInfo
-from ..model.facts import FAILURES, Listed
+from ..model.facts import Listed
 from ..store.recent import recent_runs
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class Board(Admin):
         def each() -> Iterator[Measured]:
             for page, scene in self._pages(wanted, limit):
                 for listed, job in zip(page, self._describe(page, scene), strict=True):
-                    yield Measured(job, _failing(listed), _lateness(listed, scene.now))
+                    yield Measured(job, listed.failing, _lateness(listed, scene.now))
 
         return list(islice(each(), limit))
 
@@ -94,14 +94,6 @@ class Board(Admin):
         any_troubled = counts["failing"] or counts["overdue"] or counts["invalid"]
         troubled = self.measured(MAX_TROUBLED + 1, troubled=True) if any_troubled else []
         return Census(counts, [each.job for each in troubled[:MAX_TROUBLED]], len(troubled) > MAX_TROUBLED)
-
-
-def _failing(listed: Listed) -> bool:
-    """Unlike `last_status`, this stays true while the next run is queued or running."""
-    sent, ended = listed.sent, listed.ended
-    if ended and ended.status in FAILURES:
-        return True
-    return bool(sent and sent.status in ("error", "unconfirmed") and not (ended and ended.started >= sent.at))
 
 
 def _lateness(listed: Listed, now: int) -> int:
