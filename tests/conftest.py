@@ -21,6 +21,8 @@ def pytest_runtest_makereport(item):
     cluster = getattr(item, "funcargs", {}).get("cluster")
     if report.failed and report.when != "teardown" and isinstance(cluster, Cluster):
         report.sections.append(("Logs of the cluster", cluster.logs()))
+    # Some tests log lone surrogates, which xdist cannot send.
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
     return report
 
 
