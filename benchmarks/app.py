@@ -66,7 +66,8 @@ elif workload.contender == REDBEAT:
         app.conf.update(beat_max_loop_interval=1, redbeat_lock_timeout=5)
 elif workload.contender == MONGO:
     host, _, database = workload.store.rpartition("/")
-    app.conf.update(mongodb_scheduler_url=host, mongodb_scheduler_db=database)
+    # Without tz_aware it ends when it saves: it compares a naive time with an aware one.
+    app.conf.update(mongodb_scheduler_url=f"{host}/?tz_aware=true", mongodb_scheduler_db=database)
 elif workload.contender == DJANGO:
     import django
     from django.conf import settings
