@@ -8,6 +8,7 @@ import click
 
 from ..client.admin import Admin
 from ..client.reports import JobInfo
+from ..errors import JobNotFound
 from ..schedules import parse_duration
 from .common import REFUSED, Target, json_option, plural, say, say_json, with_target
 from .times import exact, relative
@@ -86,7 +87,10 @@ def _this_host(admin: Admin) -> _Verdict:
 
 
 def _one_job(admin: Admin, name: str, within: timedelta | None) -> _Verdict:
-    job, now = admin.job(name), admin.now()
+    try:
+        job, now = admin.job(name), admin.now()
+    except JobNotFound as error:
+        return _Verdict([str(error)], "")
     problems = [_trouble(job)] if job.state in ("overdue", "invalid", "orphaned") else []
     if within is None:
         return _Verdict(problems, f"job {name!r} is {job.state}")

@@ -51,7 +51,7 @@ def _json_option(flag: str, kind: type, example: str, what: str) -> Callable[[An
 @_json_option("--args", list, "[42]", "Positional arguments")
 @_json_option("--kwargs", dict, '{"tenant": 42}', "Keyword arguments")
 @_json_option("--options", dict, '{"queue": "mail"}', "Celery's options")
-@click.option("--timezone", metavar="ZONE", help="An IANA name. Default: the mongobeat_timezone setting.")
+@click.option("--timezone", metavar="ZONE", help="An IANA name. Default: the app's, or UTC without -A.")
 @click.option("--overlap", metavar="POLICY", help="allow (the default), skip, wait or replace.")
 @click.option("--catchup", metavar="POLICY", help="Which owed ticks to send: latest (the default) or all.")
 @click.option("--lease-seconds", metavar="SECONDS", help="How long a lease outlives its last heartbeat.")
@@ -83,11 +83,11 @@ def register(target: Target, name: str, schedule: str, **fields: Any) -> None:
     result = admin.register_many([job])
     for error in result.failures.values():
         if isinstance(error, JobExists) and admin.job(name).source == "stored":
-            raise Failure(f"job {name!r} exists with another definition: pass --replace to replace it")
+            raise Failure(f"{error} with --replace")
         raise error
     stored = admin.job(name)
     outcome = "registered" if result.created else "replaced" if result.replaced else "unchanged"
-    say(f"Job {name!r} is {outcome}.")
+    say(f"Job {name!r} is {outcome}: {stored.schedule} ({stored.timezone}).")
     say_next(admin, stored)
     warn_if_unsent(admin, stored)
 

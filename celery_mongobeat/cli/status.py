@@ -71,9 +71,8 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
         say("No job matches.")
     else:
         settings = target.admin.settings
-        terminal.paragraph(
-            f"No jobs in namespace {settings.namespace!r} at {mask(settings.url).partition('?')[0]}."
-        )
+        place = f"at {mask(settings.url).partition('?')[0]}, in database {target.admin.database!r}"
+        terminal.paragraph(f"No jobs in namespace {settings.namespace!r} {place}.")
     if page.nodes:
         say()
         _nodes(page.nodes, page.now)

@@ -44,6 +44,10 @@ class Admin(Client):
     def settings(self) -> Settings:
         return self._settings
 
+    @property
+    def database(self) -> str:
+        return self._store.connection.locks.database.name
+
     def now(self) -> datetime:
         return from_ms(self._store.connection.now())
 
@@ -89,13 +93,8 @@ class Admin(Client):
             refused |= {
                 name: result for name, result in results.items() if isinstance(result, MongobeatError)
             }
-            gone = [
-                name for name, result in results.items() if isinstance(result, tuple) and result[0].is_job
-            ]
-            if purge:
-                self._store.runs.purge(gone)
-            else:
-                self._note([(name, "unregistered", None) for name in gone])
+            rows = (result[0] for result in results.values() if isinstance(result, tuple))
+            self._close_histories([row for row in rows if row.is_job], purge)
         return refused
 
     def export(self, prefix: str | None = None) -> Iterator[Stored | MongobeatError]:

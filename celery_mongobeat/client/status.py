@@ -39,7 +39,10 @@ _NODE = ["id", "started_at", "seen_at", "clock_skew_ms", "version"]
 
 def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
     if not nodes:
-        return ["No node is live, so nothing is sent. Start celery beat -S celery_mongobeat.Scheduler."]
+        return [
+            "No node is live, so nothing is sent. "
+            "To start one, run your app's beat with -S celery_mongobeat.Scheduler."
+        ]
     warnings = []
     for node in nodes:
         if abs(node.clock_skew_ms) > MAX_SKEW_MS:

@@ -88,9 +88,8 @@ class Client(Reader):
 
     def unregister(self, name: str, purge: bool = False) -> None:
         """Remove a stored or orphaned job and erase its arguments. `purge` erases its history too."""
-        self._edit(name, self._unregister, event=None if purge else "unregistered", leases_too=purge)
-        if purge:
-            self._store.runs.purge([name])
+        old, _ = self._edit(name, self._unregister, leases_too=purge)
+        self._close_histories([old], purge)
 
     def pause(self, name: str) -> None:
         """No tick is claimed after this returns. A send that is under way may still go out."""
@@ -137,6 +136,12 @@ class Client(Reader):
                 f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"
             )
         return edits.unregister(row, now) if row.is_job else row
+
+    def _close_histories(self, removed: Sequence[Row], purge: bool) -> None:
+        if purge:
+            self._store.runs.purge([row.name for row in removed])
+        else:
+            self._note([(row.name, "unregistered", edits.dropped(row)) for row in removed])
 
     def _edit(
         self, name: str, edit: Edit, *, event: str | None = None, leases_too: bool = False

@@ -5,7 +5,7 @@ from .calls import same_call
 from .jobs import Definition, invalid
 from .owed import Cut, Owed, span_of
 from .plan import unsent, with_times
-from .rows import MAX_BACKLOG, Item, Row, Span
+from .rows import FOREVER, MAX_BACKLOG, Item, Row, Span
 
 MAX_BACKFILL = 100_000
 _TOO_LATE = "its time had passed when the job was defined"
@@ -72,7 +72,8 @@ def register(
     if row.definition == definition and same_call(row.call, call):
         return row
     if not replace:
-        raise JobExists(f"job {row.name!r} exists with another definition: ask to replace it")
+        change = f" (this would change: {difference(row.definition, definition)})" if row.definition else ""
+        raise JobExists(f"job {row.name!r} exists with another definition{change}: ask to replace it")
     return redefine(row._replace(call=call), definition, now)
 
 
@@ -141,6 +142,12 @@ def difference(old: Definition, new: Definition) -> str:
     if old.schedule != new.schedule:
         parts[parts.index("schedule")] = f"schedule from {old.ticks.text} to {new.ticks.text}"
     return ", ".join(parts) or "arguments"
+
+
+def dropped(row: Row) -> str | None:
+    """What unregistering this row does to its requests, for history."""
+    runs = sum(span.count(FOREVER) for span in _requests(row))
+    return f"requested runs that were dropped: {runs:,}" if runs else None
 
 
 def _passed(row: Row, definition: Definition, now: int) -> Cut | None:

@@ -127,6 +127,7 @@ def test_the_url_and_namespace_come_from_the_app_the_environment_or_the_options(
     app.conf.update(mongobeat_url=stage.url, mongobeat_namespace="other")
     empty = prose(mongobeat("status", app=app))
     assert empty.startswith("No jobs in namespace 'other' at mongodb://")
+    assert f"in database {stage.db.name!r}." in empty
     assert "Warning: No node is live" in empty
     assert "found" in mongobeat("status --namespace default", app=app).stdout
     assert "found" in mongobeat("status", app=app, env={"MONGOBEAT_NAMESPACE": "default"}).stdout
@@ -287,6 +288,9 @@ def test_health_of_one_job(stage, cli):
     stage.declare("gone")
     cli("health --job job")
     assert "is orphaned" in cli("health --job gone", code=1).stdout
+    report = document(cli("health --job jobb --json", code=1))
+    assert report["healthy"] is False
+    assert report["problems"][0].endswith("did you mean 'job'?")
     stage.send("job")
     assert "no success on record; no worker has reported" in prose(
         cli("health --job job --succeeded-within 26h", code=1)
@@ -316,7 +320,9 @@ def test_register_takes_every_option_and_reads_times_in_the_zone_of_the_job(stag
         --catchup all --lease-seconds 90 --max-hold 1h --deadline '10 min' --jitter 30s
         --start-at 2090-01-01 --end-at '2091-01-01 9:00'"""
     result = cli(line)
-    assert result.stdout.startswith("Job 'job' is registered.\nNext run: 2090-01-01 08:00:00+09:00")
+    assert result.stdout.startswith(
+        "Job 'job' is registered: 0 8 * * * (Asia/Tokyo).\nNext run: 2090-01-01 08:00:00+09:00"
+    )
     assert "no node is live" in result.stderr
     job = stage.admin.job("job")
     assert (job.args, job.kwargs, job.options) == ([Decimal("1.5")], {"$a.b": None}, {"queue": "mail"})
@@ -336,7 +342,8 @@ def test_register_takes_every_option_and_reads_times_in_the_zone_of_the_job(stag
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("register stored shop.work 5m", "pass --replace"),
+        ("register stored shop.work 5m", "replace it with --replace"),
+        ("register stored shop.work @yearly --timezone Asia/Tokyo", "timezone"),
         ("register declared shop.work 5m --replace", "is declared in beat_schedule"),
         ("register new shop.work 5", "job 'new': schedule: '5' is ambiguous"),
         ("register new shop.work 5m --timezone Mars", "job 'new': timezone"),
@@ -354,7 +361,7 @@ def test_register_takes_every_option_and_reads_times_in_the_zone_of_the_job(stag
         *(
             (line.format("storde"), "did you mean 'stored'?")
             for line in (
-                *("status {}", "history {}", "next {}", "health --job {}", "pause {}", "resume {}"),
+                *("status {}", "history {}", "next {}", "pause {}", "resume {}"),
                 *("run-now {}", "release {}", "unregister {}", "backfill {} 2020-01-01 now"),
             )
         ),
@@ -405,6 +412,16 @@ def test_unregister_by_prefix_shows_the_count_and_asks(stage, cli):
     assert cli("unregister --prefix u --yes").stdout == "Unregistered 1 job.\n"
     assert [entry.status for entry in stage.admin.history("u")] == ["unregistered"]
     assert "No stored or orphaned job" in cli("unregister --prefix u").stdout
+
+
+@pytest.mark.parametrize("command", ["unregister job", "unregister --prefix job --yes"])
+def test_history_counts_the_requested_runs_that_unregister_dropped(stage, cli, command):
+    stage.store_job("job", "@daily")
+    cli("run-now job")
+    cli("backfill job 2020-01-01 2020-01-04")
+    cli(command)
+    (entry,) = stage.admin.history("job")
+    assert (entry.status, entry.reason) == ("unregistered", "requested runs that were dropped: 4")
 
 
 def test_unregister_by_prefix_reports_a_job_that_it_must_leave(stage, cli):
