@@ -13,6 +13,11 @@ def mask(text: str) -> str:
     return _SECRET_OPTION.sub(r"\1**", _PASSWORD.sub(r"\1**@", text))
 
 
+def address(url: str) -> str:
+    """A server's URL with no password and no options."""
+    return mask(url).partition("?")[0]
+
+
 def printable(text: str) -> str:
     """Escape whatever a terminal or a log would act on rather than show."""
     if text.isprintable():

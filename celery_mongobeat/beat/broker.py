@@ -13,7 +13,7 @@ from typing import Any
 
 import pymongo
 
-from ..text import describe, mask, printable
+from ..text import address, describe, printable
 from .outage import Outage
 
 _TIMEOUT = 3.0
@@ -26,7 +26,7 @@ _TRANSPORT_OPTIONS: dict[str, dict[str, object]] = {
 
 def broker_identity(app: Any) -> str:
     """The broker's address, with no secret and no options."""
-    return mask(app.connection_for_write().as_uri()).partition("?")[0]
+    return address(app.connection_for_write().as_uri())
 
 
 class Broker:

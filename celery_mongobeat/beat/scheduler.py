@@ -16,7 +16,7 @@ from ..log import fields, logger
 from ..model.declared import is_guarded, read_schedule
 from ..settings import load_settings
 from ..store import Store
-from ..text import describe, mask, printable
+from ..text import address, describe, printable
 from .loop import Loop
 from .sender import Send
 
@@ -58,8 +58,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def info(self) -> str:
         if self._store is None:
             return "    . db -> none: mongobeat_enabled is false"
-        address = mask(self._settings.url).partition("?")[0]
-        return f"    . db -> {printable(address)}, namespace {self._settings.namespace}"
+        return f"    . db -> {printable(address(self._settings.url))}, namespace {self._settings.namespace}"
 
     @property
     def schedule(self) -> dict[str, Any]:

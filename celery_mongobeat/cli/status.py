@@ -12,7 +12,7 @@ from ..client.reports import JobInfo, NodeInfo
 from ..client.status import status_document, to_json
 from ..errors import StoreUnavailable
 from ..store.listing import STATES
-from ..text import mask
+from ..text import address
 from . import terminal
 from .common import Target, json_option, plural, say, say_json, with_target
 from .explain import explain
@@ -71,7 +71,7 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
         say("No job matches.")
     else:
         settings = target.admin.settings
-        place = f"at {mask(settings.url).partition('?')[0]}, in database {target.admin.database!r}"
+        place = f"at {address(settings.url)}, in database {target.admin.database!r}"
         terminal.paragraph(f"No jobs in namespace {settings.namespace!r} {place}.")
     if page.nodes:
         say()
