@@ -109,7 +109,14 @@ class Process:
         self.wait()
 
     def freeze(self) -> None:
+        """Returns when all threads of the main process have stopped: they run on briefly after a signal."""
         self._signal_group(signal.SIGSTOP)
+        peek = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+        wait_for(
+            lambda: not self.alive or os.waitid(os.P_PID, self.pid, peek),
+            what=f"{self.name} to freeze",
+            every=0.001,
+        )
 
     def thaw(self) -> None:
         self._signal_group(signal.SIGCONT)

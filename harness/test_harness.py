@@ -80,6 +80,15 @@ def test_mongo_with_auth_fails_freezes_and_survives_a_kill():
         assert rows.find_one() == {"_id": 1}
 
 
+def test_no_thread_runs_once_freeze_has_returned():
+    with Mongo() as mongo:
+        for _ in range(20):
+            mongo.freeze()
+            threads = psutil.Process(mongo.process.pid).threads()
+            assert {psutil.Process(thread.id).status() for thread in threads} == {psutil.STATUS_STOPPED}
+            mongo.thaw()
+
+
 def test_replica_set_gets_a_new_primary_after_a_step_down_and_after_a_kill():
     with ReplicaSet() as servers, MongoClient(servers.fresh_url(), w="majority") as client:
         rows = client.get_default_database().rows
