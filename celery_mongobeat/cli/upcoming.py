@@ -1,130 +1,49 @@
-"""`next`: the coming ticks of a job or of an expression."""
-
-import re
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import NamedTuple, cast
+"""`upcoming`: what will run soon, across jobs."""
 
 import click
 
-from ..client.previews import preview
-from ..client.reading import MAX_NEXT_RUNS
-from ..errors import ConfigError, InvalidJob, JobNotFound
-from ..model.jobs import checked, instant
-from ..model.options import JobOptions
-from ..schedules import from_ms, iso, parse_zone, to_ms
-from ..settings import load_settings
+from ..client.status import to_json
+from ..client.upcoming import MAX_UPCOMING
 from . import terminal
-from .common import Failure, Target, json_option, note, say, say_json, with_target
-from .flags import tick_options
-from .times import in_zone, local, relative, typed_schedule
-
-#: Text that is meant as a schedule even if it is a wrong one, so that no server is asked about it.
-_CRON_LIKE = re.compile(r"\s*(@\w+\s*$|[\d*][\w*,/#?-]*(\s+[\w*,/#?-]+){3,}\s*$|\*|CRON_TZ=|(?is:.*FREQ=))")
+from .common import Target, json_option, say, say_json, with_target
+from .times import local, relative
 
 
-class _Ticks(NamedTuple):
-    schedule: str
-    words: str
-    warnings: Sequence[str]
-    zone: str
-    ticks: list[datetime]
-    now: datetime
-
-
-@click.command("next")
-@click.argument("text", metavar="NAME|SCHEDULE")
+@click.command()
+@click.argument("within", default="1h")
+@click.option("--prefix", metavar="TEXT", help="Only jobs whose name starts with this.")
 @click.option(
-    "--timezone", metavar="ZONE", help="The zone of a SCHEDULE, or the one to show a job's ticks in."
+    "--limit",
+    type=click.IntRange(1, MAX_UPCOMING),
+    default=50,
+    metavar="N",
+    help="The most runs. Default: 50.",
 )
-@click.option(
-    "--count", type=click.IntRange(1, MAX_NEXT_RUNS), default=5, metavar="N", help="How many. Default: 5."
-)
-@click.option("--after", metavar="TIME", help="Start from this ISO 8601 time instead of now.")
-@click.option(
-    "--job", "is_name", is_flag=True, help="Take the argument as a name, even if it reads as a schedule."
-)
-@tick_options
 @json_option
 @with_target
-def next_(
-    target: Target,
-    text: str,
-    timezone: str | None,
-    count: int,
-    after: str | None,
-    is_name: bool,
-    as_json: bool,
-    **flags: object,
-) -> None:
-    """Show the coming ticks of a job or a schedule.
+def upcoming(target: Target, within: str, prefix: str | None, limit: int, as_json: bool) -> None:
+    """List what will run soon, across jobs.
 
-    A SCHEDULE needs no server. Quote it, or the shell will expand its stars.
+    WITHIN is a duration, 1h by default. The times include jitter.
 
     \b
-    Examples:
-      celery -A proj mongobeat next nightly-export
-      celery mongobeat next "0 8 * * mon" --timezone Europe/Berlin
+    Example:
+      celery -A proj mongobeat upcoming 12h
     """
-    try:
-        shown = None if timezone is None else parse_zone(timezone)
-    except ValueError as error:
-        raise Failure(f"--timezone: {error}") from None
-    options = cast(JobOptions, {key: value for key, value in flags.items() if value})
-    if is_name:
-        found = _of_job(target, text, count, after, options)
-    else:
-        found = _of_either(target, text, shown, count, after, options)
-    for warning in found.warnings:
-        note(f"Warning: {warning}")
+    admin = target.admin
+    runs = admin.reader.upcoming(within, prefix, min(limit + 1, MAX_UPCOMING))
     if as_json:
-        ticks = [iso(to_ms(tick)) for tick in found.ticks]
-        document = {"schedule": found.schedule, "timezone": found.zone, "ticks": ticks}
-        say_json({**document, "words": found.words, "warnings": list(found.warnings)})
+        say_json({"upcoming": [to_json(run) for run in runs[:limit]]})
         return
-    terminal.paragraph(f"{found.schedule} ({found.zone})")
-    terminal.paragraph(found.words)
-    shown = shown or found.zone
-    for tick in found.ticks:
-        say(f"{in_zone(tick, shown):%a} {local(tick, shown)}  {relative(tick, found.now, words=True)}")
-    if not found.ticks:
-        say("No coming tick is known.")
-
-
-def _of_either(
-    target: Target, text: str, zone_name: str | None, count: int, after: str | None, options: JobOptions
-) -> _Ticks:
-    zone_name = zone_name or load_settings(target.app, need_url=False).timezone
-    try:
-        schedule = typed_schedule(text, zone_name)
-        found = preview(schedule, count=count, after=after, **options | {"timezone": zone_name})
-    except InvalidJob as error:
-        if error.field != "schedule":
-            raise Failure(f"--{str(error.field).replace('_', '-')}: {error.problem}") from None
-        complaint = error.problem
-    except ValueError as error:
-        complaint = str(error)
-    else:
-        return _Ticks(found.schedule, found.words, found.warnings, zone_name, found.ticks, datetime.now(UTC))
-    if _CRON_LIKE.match(text):
-        raise Failure(complaint)
-    try:
-        return _of_job(target, text, count, after, options)
-    except (JobNotFound, ConfigError) as error:
-        if not text.lstrip()[:1].isdigit():
-            raise
-        raise Failure(f"{complaint} (as a job's name: {error})") from None
-
-
-def _of_job(target: Target, name: str, count: int, after: str | None, options: JobOptions) -> _Ticks:
-    job = target.admin.reader.job(name)
-    for option in options:
-        raise click.UsageError(f"--{option.replace('_', '-')} is for a SCHEDULE: a job has its own")
-    zone_name = job.timezone or "UTC"
-    start = None if after is None else from_ms(checked(name, "after", instant, after, zone_name))
-    ticks = target.admin.reader.next_runs(name, count, start)
-    if job.state in ("paused", "orphaned"):
-        note(f"Job {name!r} is {job.state}: as long as it is, these are not sent.")
-    return _Ticks(
-        job.schedule or "", job.words or "", job.warnings, zone_name, ticks, target.admin.reader.now()
-    )
+    if not runs:
+        say(f"Nothing will run within {within}.")
+        return
+    zone, now = admin.settings.timezone, admin.reader.now()
+    rows = [
+        [local(run.send_at, zone, offset=False), relative(run.send_at, now), run.job, run.task]
+        for run in runs[:limit]
+    ]
+    terminal.table([[f"TIME ({zone})", "WHEN", "JOB", "TASK"], *rows])
+    if len(runs) > limit:
+        say()
+        say("There are more: raise --limit to see them.")
