@@ -6,7 +6,11 @@ from pathlib import Path
 
 from harness import RELEASE
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / f"release-{RELEASE}"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FOLDER = FIXTURES / f"release-{RELEASE}"
+
+#: Under this key is a list of the arguments that a caller must give. It may lose items, and gain none.
+REQUIRED = "required arguments"
 
 #: MongoDB's `$max` compares these subdocuments of a row key by key, so a new key may only go last.
 ORDERED = ("sent", "ended", "skip")
@@ -20,15 +24,22 @@ def differences(old, new, path=""):
     """What `new` has lost or changed, as sentences. A dict may gain keys; a list must keep its length."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
-            if key in new:
-                yield from differences(value, new[key], f"{path}/{key}")
-            else:
+            if key not in new:
                 yield f"{path}/{key} is gone; it was {value!r}"
+            elif key == REQUIRED:
+                yield from (f"{path} now requires {each}" for each in new[key] if each not in value)
+            else:
+                yield from differences(value, new[key], f"{path}/{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (before, now) in enumerate(zip(old, new, strict=True)):
             yield from differences(before, now, f"{path}/{index}")
     elif type(old) is not type(new) or old != new:
         yield f"{path} is {new!r}; it was {old!r}"
+
+
+def assert_none(differences):
+    found = list(differences)
+    assert not found, "Changed since the release:\n" + "\n".join(found)
 
 
 def format_differences(old, new, path=""):

@@ -1,6 +1,8 @@
 """Has the release itself write the golden values: `PYTHONPATH=tools python -m tests.release.record`.
 
 Run it after a change to what is observed. It never runs today's package, so it cannot hide a change there.
+
+If the release has a format that `tests/fixtures` lacks, this also writes that format's database and export.
 """
 
 import json
@@ -14,13 +16,22 @@ from tests.release.golden import FOLDER
 def main():
     sys.path.insert(0, str(unpack_release()))
     import celery_mongobeat
-    from tests.release import surface
+    from tests.release import stored, surface
     from tests.release.scenario import Scenario
 
     assert Path(celery_mongobeat.__file__).is_relative_to(unpack_release())
     values = {"names": surface.names(), "commands": surface.commands(), "settings": surface.settings()}
     with Mongo() as mongo, Redis() as redis, Cluster(release_env()) as cluster:
-        values["scenario"] = Scenario(cluster, mongo.fresh_url(), redis.fresh_url()).play()
+        url = mongo.fresh_url()
+        values["scenario"] = Scenario(cluster, url, redis.fresh_url()).play()
+        for process in cluster.processes:
+            process.kill()
+        stored.write_new_format(url)
+        values["stored"] = {
+            f"{kind}, format {number}": read(number, mongo.fresh_url())
+            for kind, read in (("database", stored.read_database), ("export", stored.read_export))
+            for number in stored.NAMESPACES
+        }
     FOLDER.mkdir(exist_ok=True)
     for name, value in values.items():
         (FOLDER / f"{name}.json").write_text(_text(value) + "\n", encoding="utf-8")

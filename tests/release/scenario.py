@@ -9,6 +9,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import redis
@@ -51,6 +52,11 @@ app.conf.beat_schedule = {
     "declared/crontab": {"task": "work", "schedule": crontab(minute="*/10", hour=3), "start_at": LATER},
     "declared/duration": {"task": "work", "schedule": "90 min", "start_at": LATER, "jitter": 30},
     "declared/once": {"task": "work", "schedule": LATER},
+    "declared/calendar": {
+        "task": "work", "schedule": "RRULE:FREQ=MONTHLY;BYMONTHDAY=-1;BYHOUR=17", "start_at": LATER,
+        "exclude": ["weekends"], "if_excluded": "earlier", "description": "Payroll", "max_runs": 12,
+        "stall_after": "1h", "alert_after": 2, "pause_after_failures": 3,
+    },
     "declared/custom": {"task": "work", "schedule": solar("sunset", 52.5, 13.4), "start_at": LATER},
     # The text of its error is part of the roster's fingerprint.
     "declared/invalid": {"task": "work", "schedule": "5"},
@@ -87,7 +93,10 @@ _VARYING = {
     *("rev", "owner", "holder", "revoked", "attempt", "request", "node", "definer", "host", "broker"),
     *("version", "skew", "clockSkewMs", "duration", "durationMs", "lastDurationMs", "hold"),
     *("reason", "sendReason", "lastSkipReason", "message", "warnings", "problems"),
+    *("traceback", "cursor", "nextBefore", "hint", "troubleHint", "words", "changes"),
 }
+#: A node's monitor writes this key of a row in its own time, so only the step that waits for it notes it.
+_MONITORS_KEY = "watch"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 
@@ -108,12 +117,15 @@ class Scenario:
     def play(self):
         with (
             MongoClient(self.mongo_url) as connection,
-            Client(url=self.mongo_url, namespace=NAMESPACE, timeout=30) as self.client,
+            Client(url=self.mongo_url, namespace=NAMESPACE, timeout=30, actor="ann") as self.client,
         ):
             self.database = connection.get_default_database()
             self._store_jobs()
+            self._store_calendars_and_pauses()
+            self._note("stored")
             self._send()
             self._run()
+            self._notice_trouble()
             self.seen["commands"] = self._commands()
             self.seen["routes"] = self._routes()
             self._abort()
@@ -155,14 +167,33 @@ class Scenario:
         )
         for name, jitter in (("a", "1s"), ("tenant/42", "1h"), ("日本", "12h")):
             register(f"jitter/{name}", "work", "@daily", jitter=jitter, **later)
-        self._note("stored")
+
+    def _store_calendars_and_pauses(self):
+        client, later = self.client, {"start_at": day(2090)}
+        client.register("rule", "work", "DTSTART:20900105T071500 RRULE:FREQ=WEEKLY;INTERVAL=2")
+        client.register("list", "work", ["0 9 * * mon", "0 17 * * fri"], timezone="Europe/Berlin", **later)
+        days = ["weekends", "2090-01-02/2090-01-04", "2090-01-06"]
+        client.register("excluding", "work", "0 6 * * *", exclude=days, if_excluded="later", **later)
+        limits = {"max_runs": 3, "remove_after": "7d", "description": "Zürich's trial"}
+        limits |= {"stall_after": "30m", "alert_after": 2, "pause_after_failures": 5}
+        client.register("limited", "work", timedelta(days=20_000), last_run_at=day(1971), **limits)
+        client.register("paused twice", "work", "@daily", **later)
+        client.pause("paused twice", reason="deploy", until=day(2091))
+        client.pause("paused twice", reason="unpaid")
+        client.register("resumed", "work", "@daily", **later)
+        client.pause_many("resumed", reason="deploy")
+        client.resume("resumed", reason="deploy")
+        client.update("resumed", description="Back again")
+        client.register("cancelled", "work", day(2090))
+        client.rerun("cancelled", day(2020))
+        client.cancel("cancelled")
 
     def _send(self):
         self.beat = self.cluster.beat()
         sends = dict.fromkeys(
             ["ok", "own id", "failed", "held", "missed", "manual", "backfilled", "declared"], 1
         )
-        sends |= {"borrows a free lease": 1, "borrows a held lease": 1, "caught up": 2}
+        sends |= {"borrows a free lease": 1, "borrows a held lease": 1, "caught up": 2, "limited": 1}
 
         def is_done():
             jobs = list(self.client.jobs())
@@ -187,7 +218,9 @@ class Scenario:
             broker.lrem("celery", 1, later)
         self.cluster.worker("-Q", "celery")
         self._wait_for(ok=["ok", "own id", "missed", "manual", "declared", "ledger"])
-        self._wait_for(ok=["borrows a free lease", "caught up"], error=["failed"], running=["held"])
+        self._wait_for(
+            ok=["borrows a free lease", "caught up", "limited"], error=["failed"], running=["held"]
+        )
         wait_for(lambda: self.client.job("held").lease, what="the lease")
         # Only now that the lease is held may the task that wants it run.
         with redis.Redis.from_url(self.redis_url) as broker:
@@ -201,6 +234,17 @@ class Scenario:
         wait_for(lambda: self.client.job("caught up").last_run == day(2020, 1, 3), what="the later run")
         self._wait_for(ok=["caught up"])
         self._note("ran")
+
+    def _notice_trouble(self):
+        # No worker reads this queue.
+        stalling = {"options": {"queue": "nobody"}, "stall_after": "100ms", "last_run_at": day(1971)}
+        self.client.register("stalled", "work", timedelta(days=20_000), **stalling)
+        for name, trouble in (("failed", "failing"), ("stalled", "stalled")):
+            # Until its alert is in the outbox, the row has it too.
+            told = {"_id": f"{NAMESPACE}:{name}", "watch.told": trouble, "watch.news": {"$exists": False}}
+            row = wait_for(partial(self.database.cron_lock.find_one, told), what=f"{name} to be noticed")
+            row[_MONITORS_KEY]["id"] = "<str>"
+            self.seen["cron_lock"][f"noticed: {row['_id']}"] = steady(row)
 
     def _abort(self):
         self.client.release("held")
@@ -219,6 +263,7 @@ class Scenario:
     def _note(self, step, only=None):
         for collection, job_key in (("cron_lock", "_id"), ("cron_run", "job")):
             for document in self.database[collection].find({job_key: f"{NAMESPACE}:{only}"} if only else {}):
+                document.pop(_MONITORS_KEY, None)
                 document = steady(document, job=document.get(job_key, ""))
                 label = [document.get(key) for key in (job_key, "sendStatus", "tick")]
                 name = " ".join(str(part) for part in label if part is not None)
@@ -251,6 +296,9 @@ class Scenario:
             **{f"status --json '{name}'": 0 for name in ("ok", "held", "missed", "ledger", "tenant/$1.é")},
             "status --json 'declared/all options é'": 0,
             **{f"history --json {name}": 0 for name in ("ok", "failed", "missed", "paused", "changed")},
+            **{f"status --json '{name}'": 0 for name in ("limited", "excluding", "paused twice", "stalled")},
+            "failures --json": 0,
+            "upcoming --json 36500d --prefix rule --limit 2": 0,
             "health --json": 1,
             "health --json --job ok --succeeded-within 1h": 0,
             "next --json 'tenant/$1.é' --count 2": 0,
@@ -258,14 +306,21 @@ class Scenario:
         }
         found = {line: _keyed(steady(json.loads(output(line, code)))) for line, code in exit_codes.items()}
         found["check --json"] = json.loads(output("check --json", 1, app))
-        found["check --json"]["problems"] = steady(found["check --json"]["problems"])
+        found["check --json"]["problems"] = {
+            each["job"]: steady(each) for each in found["check --json"]["problems"]
+        }
         lines = [steady(json.loads(line)) for line in output("export").splitlines()]
         found["export"] = {line.get("name", "header"): line for line in lines}
         return found
 
     def _routes(self):
+        celery_app = Celery(set_as_current=False)
+        celery_app.conf.mongobeat_editable_tasks = ["work"]
         app = create_app(
-            url=self.mongo_url, namespace=NAMESPACE, authorize=lambda request: "refuse" not in request.args
+            celery_app,
+            url=self.mongo_url,
+            namespace=NAMESPACE,
+            authorize=lambda request: "refuse" not in request.args,
         )
         web, found = WebClient(app), {}
         for request in (
@@ -282,9 +337,18 @@ class Scenario:
             "POST /api/cron/jitter/a/pause",
             "POST /api/cron/jitter/a/resume",
             "POST /api/cron/jitter/a/run-now",
+            'POST /api/cron/pause {"prefix": "jitter/", "reason": "deploy", "dry_run": true}',
+            'POST /api/cron/resume {"prefix": "paused", "dry_run": true}',
+            'POST /api/cron/rule/backfill {"start": "2020-01-01", "end": "2020-02-01", "dry_run": true}',
+            "POST /api/cron/rule/cancel",
+            "POST /api/cron/rule/release",
+            'PUT /api/cron/web {"task": "work", "schedule": "@daily", "start_at": "2090-01-01"}',
+            'PUT /api/cron/web {"task": "fail", "schedule": "@daily"}',
+            'PATCH /api/cron/web {"description": "From the web"}',
+            "DELETE /api/cron/web?purge=true",
         ):
-            method, path = request.split()
-            answer = web.open(path, method=method)
+            method, path, *body = request.split(maxsplit=2)
+            answer = web.open(path, method=method, json=json.loads(*body) if body else None)
             body = answer.json
             if answer.status_code >= 400:
                 body["error"] = type(body["error"]).__name__
@@ -363,8 +427,8 @@ def _keyed(document):
     """With dicts for the lists of jobs and of history, in which a new kind of entry is an addition."""
     if "jobs" in document:
         document["jobs"] = {job["name"]: job for job in document["jobs"]}
-    if "history" in document:
-        document["history"] = {f"{each['status']} {each['tick']}": each for each in document["history"]}
+    for key in document.keys() & {"history", "failures"}:
+        document[key] = {f"{each['job']} {each['status']} {each['tick']}": each for each in document[key]}
     for node in document.get("nodes", []):
         node["id"] = type(node["id"]).__name__
     return document

@@ -13,6 +13,7 @@ from celery.bin.celery import celery
 import celery_mongobeat
 from celery_mongobeat import signals, testing, web
 from harness import Port
+from tests.release.golden import REQUIRED
 
 #: Users get instances of these from the package, and never build one.
 _NEVER_BUILT = ("Run", "FakeRun")
@@ -34,6 +35,11 @@ _SETTINGS = {
     "jwt_audience": ["shop", 5],
     "jwt_issuer": ["shop", 5],
     "metrics_prefix": ["tenant/", 5],
+    "editable_tasks": ["shop.*, mail.send", ["shop.*"], 5],
+    "deploy": ["17", 17, "latest"],
+    "stall_after": ["10m", 600, "0s"],
+    "notify": ["json://ADDRESS/a, json://ADDRESS/b", 5],
+    "ping_url": ["http://ADDRESS/ping", "ftp://ADDRESS"],
 }
 
 
@@ -71,7 +77,7 @@ def signature(function):
             required.append(each.name)
         else:
             facts["default"] = repr(each.default)
-    return {"arguments": arguments, "required": required}
+    return {"arguments": arguments, REQUIRED: required}
 
 
 def _describe(name, value):
@@ -93,7 +99,12 @@ def _describe_class(name, kind):
     # The scheduler's methods are Celery's interface, and an error has none.
     if name == "Scheduler" or issubclass(kind, Exception):
         return facts
-    if name not in _NEVER_BUILT and not issubclass(kind, dict):
+    if issubclass(kind, dict):
+        return facts | {
+            "keys": dict.fromkeys(kind.__annotations__, True),
+            REQUIRED: sorted(kind.__required_keys__),
+        }
+    if name not in _NEVER_BUILT:
         facts["constructor"] = signature(kind)
     members = {}
     if dataclasses.is_dataclass(kind):
@@ -129,7 +140,10 @@ def _describe_command(command):
         "options": {
             flag: _describe_parameter(each) for each in options for flag in (*each.opts, *each.secondary_opts)
         },
-        "required": [each.opts[0] for each in options if each.required],
+        REQUIRED: [
+            *(f"argument {position}" for position, each in enumerate(arguments) if each.required),
+            *(each.opts[0] for each in options if each.required),
+        ],
     }
     if isinstance(command, click.Group):
         context = click.Context(command)
@@ -141,8 +155,7 @@ def _describe_command(command):
 
 
 def _describe_parameter(parameter):
-    """What was required may become optional, and not the reverse."""
-    facts = {} if parameter.required else {"is optional": True}
+    facts = {}
     if isinstance(parameter, click.Option):
         facts |= {"takes a value": not parameter.is_flag}
     if parameter.multiple or parameter.nargs == -1:
@@ -158,7 +171,7 @@ def settings():
     found = {}
     for name, values in _SETTINGS.items():
         for value in values:
-            given = value.replace("ADDRESS", _unused_address()) if name == "url" else value
+            given = value.replace("ADDRESS", _unused_address()) if isinstance(value, str) else value
             found[f"mongobeat_{name} = {value!r}"] = _verdict(name, {f"mongobeat_{name}": given}, {})
             if isinstance(value, str):
                 variable = f"MONGOBEAT_{name.upper()}"

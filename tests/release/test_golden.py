@@ -1,20 +1,15 @@
 """Today's code keeps all that the release stored, sent and offered. It may only add to it."""
 
-import re
-
 import pytest
 
 from tests.release import golden, surface
+from tests.release.golden import assert_none
 from tests.release.scenario import Scenario
 
-#: The release shows a backfill as its job's last run, which hides how the live ticks are doing. Today's code
-#: leaves these fields as they were. That is all that may differ.
-LAST_RUN_OF_A_BACKFILL = re.compile(r".*[:/]backfilled/(sent|ended|last[A-Z]\w+) is (gone|None);")
-
-
-def assert_none(differences):
-    found = list(differences)
-    assert not found, "Changed since the release:\n" + "\n".join(found)
+#: The differences that are meant, each by how its sentence starts, and why the release can bear it.
+INTENDED = {
+    "/indexes/cron_lock pausesStand is gone": "Only its nodes read that index, and they build it.",
+}
 
 
 def test_public_names_keep_their_signatures_and_fields():
@@ -35,7 +30,7 @@ def test_documents_messages_and_json_are_those_of_the_release(cluster, mongo_url
     found = list(golden.differences(old, new))
     for kind in ("cron_lock", "cron_run", "cron_node", "messages"):
         found += golden.format_differences(old[kind], new[kind], f"/{kind}")
-    assert_none(each for each in found if not LAST_RUN_OF_A_BACKFILL.match(each))
+    assert_none(each for each in found if not each.startswith(tuple(INTENDED)))
 
 
 ROWS = {"a": {"def": {"task": "t"}, "sent": {"at": 1, "tick": 2}}, "b": {"def": {"task": "t", "jitter": 5}}}
@@ -64,6 +59,7 @@ def test_the_comparison_of_documents_allows_only_new_keys(row, problem):
     [
         (lambda name, limit=20, more=None, *, force=False, other=1: None, True),
         (lambda name, limit=20, force=False: None, True),
+        (lambda name=None, limit=20, *, force=False: None, True),
         (lambda name, more=None, limit=20, *, force=False: None, False),
         (lambda name, limit=10, *, force=False: None, False),
         (lambda job, limit=20, *, force=False: None, False),

@@ -24,6 +24,8 @@ app.conf.beat_schedule = {{
     "to old": every(**TICKING, options={{"queue": "old"}}),
     "to new": every(**TICKING, options={{"queue": "new"}}),
     "to either": every(**TICKING, jitter="200ms"),
+    # Its row has format 2.
+    "limited": every(**TICKING, max_runs=10**6, exclude=["2001-01-01"]),
     # No worker reads this queue. The test hands each of its messages to both.
     "copied": every(**TICKING, options={{"queue": "copied"}}),
 }}
@@ -124,6 +126,18 @@ def check_that_a_lease_passes_between_the_versions(fleet):
     assert tokens[0] < tokens[1]
 
 
+def check_that_pauses_pass_between_the_versions(fleet):
+    client = fleet.client
+    client.register("paused", "ping", "0 0 1 1 *")
+    client.pause("paused", reason="by new", until="1h")
+    fleet.old_command("pause", "paused", "--reason", "by old", "--until", "1h")
+    assert [pause.reason for pause in client.job("paused").pauses] == ["by new", "by old"]
+    fleet.old_command("resume", "paused", "--reason", "by new")
+    assert [pause.reason for pause in client.job("paused").pauses] == ["by old"]
+    client.pause("paused", reason="by old", until="1s")
+    wait_for(lambda: not client.job("paused").paused, what="a node to lift the pause")
+
+
 def check_that_every_tick_ran_once(fleet, job):
     def outcomes():
         return {
@@ -148,9 +162,10 @@ def test_nodes_and_workers_of_both_versions_run_each_tick_once(cluster, mongo_ur
         old_node = fleet.node(OLD)
         client.register("stored by new", "ping", f"{PERIOD_MS}ms", catchup="all")
         fleet.old_command("register", "stored by old", "ping", f"{PERIOD_MS}ms", "--catchup", "all")
-        jobs = ["to old", "to new", "to either", "stored by old", "stored by new"]
+        jobs = ["to old", "to new", "to either", "limited", "stored by old", "stored by new"]
         fleet.wait_until_both_workers_run_ticks_of(OLD, *jobs)
         check_that_copies_are_dropped(fleet)
+        check_that_pauses_pass_between_the_versions(fleet)
 
         new_node = fleet.node(NEW)
         wait_for(lambda: len(client.nodes()) == 2, 60, "both nodes")

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness import warden
 from harness.binaries import ROOT
 
-RELEASE = "610713f"
-_COMMIT = "610713ffa65ea3a237f99d9a0e101eed338f01bd"
+RELEASE = "7944066"
+_COMMIT = "7944066a3ab134b2a0b97c114b9288044429a759"
 
 #: A process of a `Cluster` that has this variable imports the package from that folder.
 PACKAGE_VARIABLE = "HARNESS_PACKAGE_FOLDER"
