@@ -15,6 +15,7 @@ from .errors import (
     MongobeatError,
     StoreUnavailable,
 )
+from .version import __version__
 
 if _TYPE_CHECKING:
     from . import signals, testing
@@ -87,6 +88,7 @@ __all__ = [
     "StoreUnavailable",
     "Tick",
     "UpcomingRun",
+    "__version__",
     "current_tick",
     "install",
     "lease",

@@ -1,7 +1,6 @@
 """This node's presence, and what it knows of the others."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
 
 from ..log import fields, logger
 from ..model import unnamed
@@ -21,6 +20,7 @@ from ..timing import (
     SETTLING_MS,
     SILENCE_MS,
 )
+from ..version import __version__
 from .app.code import AppCode
 from .clock import ServerClock
 
@@ -53,7 +53,7 @@ class Peers:
             started=0,
             seen=0,
             skew_ms=0,
-            version=version("mongobeat"),
+            version=__version__,
             app=app_code.app_name,
             broker=broker,
             roster="",

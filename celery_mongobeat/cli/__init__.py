@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..text import mask, printable
+from ..version import __version__
 
 _COMMANDS = {
     "status": "status:status",
@@ -63,6 +64,7 @@ class _LazyGroup(click.Group):
 
 # Celery adds an app's preload options to every command, hence the keywords.
 @click.group(cls=_LazyGroup)
+@click.version_option(__version__, message="mongobeat %(version)s")
 def mongobeat(**_: object) -> None:
     """Inspect and operate the jobs of the mongobeat scheduler.
 

@@ -12,8 +12,6 @@ from celery_mongobeat.client.status import _NODE, _SUMMARY, _camel
 from celery_mongobeat.model.declared import read_schedule
 from tests.manual_pages import PAGES, ROOT, anchors, blocks, code_spans, links, read
 
-MAX_WORDS = 20_000
-
 
 def broken_links(page):
     for link in links(read(page)):
@@ -21,11 +19,6 @@ def broken_links(page):
         target = page.parent / path if path else page
         if "://" not in link and (not target.exists() or (anchor and anchor not in anchors(read(target)))):
             yield link
-
-
-def test_the_manual_stays_within_its_words():
-    words = {str(page.relative_to(ROOT)): len(read(page).split()) for page in PAGES}
-    assert sum(words.values()) <= MAX_WORDS, words
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

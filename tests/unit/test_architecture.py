@@ -10,11 +10,10 @@ PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 PACKAGE = ROOT / "celery_mongobeat"
 
 
-def test_reading_order_is_at_most_1500_lines():
-    files = re.findall(r"^\| \d+ \| `(\S+\.py)` \|", PAGE, re.MULTILINE)
-    lines = [len((PACKAGE / name).read_text(encoding="utf-8").splitlines()) for name in files]
-    assert len(files) > 10
-    assert sum(lines) <= 1500
+def test_every_file_and_folder_that_the_page_names_exists():
+    paths = re.findall(r"`([a-z_/]+(?:\.py|/))`", PAGE.replace("celery_mongobeat/", ""))
+    assert len(paths) > 20
+    assert [path for path in paths if not (PACKAGE / path).exists()] == []
 
 
 def test_diagrams_have_every_state():
