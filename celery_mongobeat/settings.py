@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -46,23 +45,6 @@ class Settings:
     stall_ms: int = DEFAULT_STALL_MS
     notify: tuple[str, ...] = field(default=(), repr=False)
     ping_url: str | None = field(default=None, repr=False)
-    #: Where the first release would keep this app's jobs, if that is elsewhere. It read neither upper-case
-    #: settings nor `mongodb_backend_settings`, and an upgrade must not move what it has stored.
-    former_place: "Place | None" = None
-
-    @property
-    def place(self) -> "Place":
-        return Place(self.url, self.database, self.namespace, self.client_options)
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where jobs are kept. Its fields are those of `Settings`."""
-
-    url: str = field(repr=False)
-    database: str | None
-    namespace: str
-    client_options: Mapping[str, Any] = field(repr=False, compare=False)
 
 
 def load_settings(
@@ -70,14 +52,18 @@ def load_settings(
 ) -> Settings:
     """The arguments win over both the environment and the app, which may be None."""
     enabled = setting(app, "enabled", _flag, True)
-    place, former = (_place(app, url, namespace, as_first_release=each) for each in (False, True))
-    if need_url and not place.url:
+    url, database, client_options = _server(app, url)
+    if need_url and not url:
         raise ConfigError(
             "mongobeat_url is not set: set it, or MONGOBEAT_URL, to a URL such as mongodb://localhost/myapp"
         )
     return Settings(
-        **vars(place),
-        former_place=former if former.url and former != place else None,
+        url=url,
+        database=database,
+        client_options=client_options,
+        namespace=setting(app, "namespace", _namespace, "default")
+        if namespace is None
+        else _checked("namespace", _namespace, namespace),
         enabled=enabled,
         timezone=setting(app, "timezone", parse_zone, None) or _app_zone(app),
         lease_ms=setting(app, "lease_seconds", lease_length, 300_000),
@@ -106,12 +92,12 @@ def misspelled_settings(app: Any) -> list[str]:
     return warnings
 
 
-def setting(app: Any, name: str, parse: Callable[[Any], T], default: T, *, old_style: bool = True) -> T:
+def setting(app: Any, name: str, parse: Callable[[Any], T], default: T) -> T:
     """One setting, parsed. A blank value counts as unset."""
     assert name in NAMES
     key = f"mongobeat_{name}"
     in_environment = None if name == "client_options" else os.environ.get(key.upper())
-    in_old_style = old_style_value(app, key) if old_style and app is not None else None
+    in_old_style = old_style_value(app, key) if app is not None else None
     for value in (in_environment, _from_app(app, key), in_old_style):
         if isinstance(value, str):
             value = value.strip() or None
@@ -140,21 +126,15 @@ def stall_length(value: object) -> int:
     return length
 
 
-def _place(app: Any, url: str | None, namespace: str | None, *, as_first_release: bool) -> Place:
-    read = partial(setting, app, old_style=not as_first_release)
-    found = _checked("url", _url, url) if url is not None else read("url", _url, "")
-    database, options = read("database", _database, None), read("client_options", _options, None) or {}
-    if (
-        not found
-        and (found := _borrowed_url(app))
-        and found == app.conf.result_backend
-        and not as_first_release
-    ):
-        backends_database, backends_options = backend_connection(app, found)
+def _server(app: Any, given_url: str | None) -> tuple[str, str | None, dict[str, Any]]:
+    """The URL, the database and the driver's options. Without a URL of ours, those that Celery uses."""
+    url = setting(app, "url", _url, "") if given_url is None else _checked("url", _url, given_url)
+    database = setting(app, "database", _database, None)
+    options = setting(app, "client_options", _options, None) or {}
+    if not url and (url := _borrowed_url(app)) and url == app.conf.result_backend:
+        backends_database, backends_options = backend_connection(app, url)
         database, options = database or backends_database, {**backends_options, **options}
-    if namespace is None:
-        return Place(found, database, read("namespace", _namespace, "default"), options)
-    return Place(found, database, _checked("namespace", _namespace, namespace), options)
+    return url, database, options
 
 
 def _from_app(app: Any, key: str) -> Any:

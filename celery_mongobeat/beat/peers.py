@@ -103,7 +103,7 @@ class Peers:
             self.warn(None, f"MongoDB's clock stepped back by {format_duration(step_ms)}: ticks wait for it")
         now, uptime_ms = self.clock.now(), self._uptime_ms()
         self._warnings = {k: w for k, w in self._warnings.items() if uptime_ms - w[0] < _WARNING_LASTS_MS}
-        problem = [bounded(f"Node {self.id} sends nothing. {self.problem}")] if self.problem else []
+        problem = [self._me._replace(problem=self.problem).problem_sentence] if self.problem else []
         self._me = self._me._replace(
             started=self._me.started or now - int(uptime_ms - self._born),
             seen=now,

@@ -13,7 +13,7 @@ from celery import beat
 
 from ..alerts.receivers import url_receivers
 from ..celery_compat.frames import overrides, threads_are_greenlets
-from ..errors import ConfigError, StoreUnavailable
+from ..errors import ConfigError
 from ..log import fields, logger
 from ..model.declared import is_guarded, read_schedule
 from ..model.unnamed import unsteady_names
@@ -48,7 +48,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._next_comparison = 0.0
         self._turning = threading.RLock()
         self._ticking_thread: int | None = None
-        self._heartbeat_failed = self._locating_failed = self._must_end = False
+        self._heartbeat_failed = self._must_end = False
         try:
             self._settings = load_settings(app, need_url=False)
             enabled = self._settings.enabled
@@ -106,7 +106,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         if self._must_end:
             raise SystemExit
         self._touch_heartbeat()
-        if self._store is None or not self._locate(self._store):
+        if self._store is None:
             return 1.0
         with signals_deferred() as stopping, self._turning:
             loop, app_code = self._node = self._node or self._start(self._store)
@@ -139,16 +139,6 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             return make_entry(self.Entry, name, fields_of(entry), self.app)
         except Exception as error:
             return entry if self.Entry is Entry else error
-
-    def _locate(self, store: Store) -> bool:
-        try:
-            store.connection.locate()
-        except StoreUnavailable as error:
-            if not self._locating_failed:
-                logger.error("Cannot tell if an earlier release has stored this app's jobs. %s", error)
-            self._locating_failed = True
-            return False
-        return True
 
     def _start(self, store: Store) -> tuple[Loop, AppCode]:
         for method in _NEVER_CALLED:

@@ -19,7 +19,7 @@ class Cluster:
 
     def obstacles(self, scene: Scene, nodes: Sequence[Presence]) -> list[str]:
         """Why these live nodes cannot claim or send."""
-        found = [text for node in nodes if (text := _problem(node))]
+        found = [node.problem_sentence for node in nodes if node.problem]
         if nodes and self._lacks_majority(scene):
             found.append(
                 "MongoDB's primary cannot reach a majority of its replica set, so no node can claim a tick. "
@@ -73,13 +73,6 @@ class Cluster:
             groups = " against ".join(", ".join(ids) for ids in by_roster.values())
             found.append(f"Live nodes disagree on the jobs in beat_schedule: {groups}. {step}")
         return found
-
-
-def _problem(node: Presence) -> str | None:
-    start = f"Node {node.id} sends nothing."
-    # A node also puts it among its warnings, which is all that the first release has.
-    warning = next((text for text in node.warnings if text.startswith(start)), None)
-    return warning or (node.problem and f"{start} {node.problem}")
 
 
 def _sides(sides: dict[str | None, list[str]]) -> str:

@@ -40,7 +40,7 @@ class Stamp(NamedTuple):
     run_id: str
     overlap: str
     lease_ms: int | None
-    namespace: str | None = None  # Of the node that sent it. The first release does not say.
+    namespace: str | None = None  # Of the node that sent it. A message of format 1 does not say.
     previous: int | None = None
 
     def public(self) -> Tick:

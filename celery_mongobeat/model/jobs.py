@@ -84,9 +84,9 @@ class Definition(NamedTuple):
     def fingerprint(self) -> tuple[object, ...]:
         """What a roster hashes. The order and the plain strings are the same in every release.
 
-        A field that the first release lacks counts only where it is set.
+        A field that format 1 lacks counts only where it is set.
         """
-        first_release = (
+        of_format_1 = (
             self.task,
             self.schedule,
             self.timezone,
@@ -100,8 +100,8 @@ class Definition(NamedTuple):
             self.end_at,
             self.task_id,
         )
-        later = list(zip(self._fields, self, strict=True))[len(first_release) :]
-        return *first_release, *(pair for pair in later if pair[1] != self._field_defaults[pair[0]])
+        later = list(zip(self._fields, self, strict=True))[len(of_format_1) :]
+        return *of_format_1, *(pair for pair in later if pair[1] != self._field_defaults[pair[0]])
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..text import bounded
 from ..timing import SILENCE_MS
 
 
@@ -25,6 +26,10 @@ class Presence(NamedTuple):
     hung_jobs: tuple[str, ...] = ()  # Jobs whose code hangs on this node, for the others to leave alone.
     deploy: int = 0
     unnamed: tuple[str, ...] = ()  # See `unnamed.digests`.
+
+    @property
+    def problem_sentence(self) -> str:
+        return bounded(f"Node {self.id} sends nothing. {self.problem}")
 
     def is_live(self, now: int) -> bool:
         return now - self.seen < SILENCE_MS

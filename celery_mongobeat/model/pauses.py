@@ -16,7 +16,7 @@ SKIP_REASON = "the job was paused"
 
 
 def pauses_of(row: Row) -> tuple[Pause, ...]:
-    """Oldest first. A job that was registered paused, or paused by the first release, has no details."""
+    """Oldest first. A job that was registered paused, or whose pause is of format 1, has no details."""
     return (row.pauses or (Pause(),)) if row.paused else ()
 
 

@@ -45,7 +45,7 @@ class Results(NamedTuple):
     token: int | None = None
     run_count: int = 0
     fail_count: int = 0
-    failures_in_a_row: int = 0  # Of runs, backfills apart. A worker of the first release leaves it as it is.
+    failures_in_a_row: int = 0  # Of runs, backfills apart.
     skipped_count: int = 0
     missed_count: int = 0
 

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 import pymongo
@@ -14,12 +13,11 @@ from pymongo.collection import Collection
 from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from ..errors import ConfigError, StoreUnavailable
-from ..log import logger
+from ..errors import ConfigError
 from ..runtime import Runtime
-from ..settings import Place, Settings
-from ..text import address, bounded, printable
-from .failures import StoreRefuses, translated
+from ..settings import Settings
+from ..text import bounded, printable
+from .failures import translated
 from .layout import INDEXES, LOCKS, NODES, RUNS, Doc
 
 MAJORITY = WriteConcern("majority")
@@ -45,7 +43,7 @@ class Connection:
         # Older drivers look up an SRV name as soon as the client is built.
         if not settings.url.startswith("mongodb+srv://"):
             try:
-                self._open[os.getpid()] = self._connect(settings.place)
+                self._open[os.getpid()] = self._connect()
             except (PyMongoError, ValueError, TypeError, OSError) as error:
                 # The driver quotes pieces of a malformed URL, which may be pieces of the password.
                 hint = (
@@ -59,7 +57,6 @@ class Connection:
 
     @property
     def namespace(self) -> str:
-        self.locate()
         return self.settings.namespace
 
     @property
@@ -129,37 +126,6 @@ class Connection:
             if self.locks.estimated_document_count() <= _QUICK_BUILD_ROWS:
                 self.ensure_indexes(self.timeout_seconds)
 
-    def locate(self) -> None:
-        """Before the first query: stay where the first release has kept this app's jobs, if it has any."""
-        settings = self.settings
-        if (former := settings.former_place) is None:
-            return
-        try:
-            stays = self._has_rows(former)
-        except StoreRefuses:  # Then that release never worked there.
-            stays = False
-        except StoreUnavailable:
-            # Going on without an answer could leave some nodes in each place, and send every tick twice.
-            if not self._has_rows(settings.place):
-                raise
-            stays = False
-        if stays and self.settings is settings:
-            logger.warning(
-                "The settings name %s, but the jobs are in %s, where an earlier release put them. They stay "
-                "there. To move them, export and import them, and drop cron_lock in the old place.",
-                *map(_describe, (settings.place, former)),
-            )
-        if stays:
-            self._open = {os.getpid(): self._connect(former)}
-        self.settings = replace(settings, former_place=None, **(vars(former) if stays else {}))
-
-    def _has_rows(self, place: Place) -> bool:
-        with self.call():
-            locks = self._connect(place)[LOCKS]
-            with locks.database.client:
-                prefix = {"$gte": f"{place.namespace}:", "$lt": f"{place.namespace};"}
-                return locks.find_one({"_id": prefix}, {"_id": 1}) is not None
-
     def close(self) -> None:
         if collections := self._open.pop(os.getpid(), None):
             # Closing ends the sessions on the server, which would hold up an exit during an outage.
@@ -170,24 +136,18 @@ class Connection:
     def _collections(self) -> dict[str, Collection[Doc]]:
         # A client cannot cross a fork, so each process has its own. No lock either, as a fork could copy it
         # held; of two threads' clients one is dropped before it has connected.
-        self.locate()
         pid = os.getpid()
-        return self._open.get(pid) or self._open.setdefault(pid, self._connect(self.settings.place))
+        return self._open.get(pid) or self._open.setdefault(pid, self._connect())
 
-    def _connect(self, place: Place) -> dict[str, Collection[Doc]]:
-        options = {"appname": "mongobeat", **place.client_options, "connect": False}
-        client: MongoClient[Doc] = MongoClient(place.url, **options)
+    def _connect(self) -> dict[str, Collection[Doc]]:
+        options = {"appname": "mongobeat", **self.settings.client_options, "connect": False}
+        client: MongoClient[Doc] = MongoClient(self.settings.url, **options)
         # Whatever the URL says: a claim that a failover can undo would let a tick go out twice.
         database = client.get_database(
-            place.database or client.get_default_database("celery").name,
+            self.settings.database or client.get_default_database("celery").name,
             CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS),
             ReadPreference.PRIMARY,
             MAJORITY,
             ReadConcern("local"),
         )
         return {name: database[name] for name in INDEXES}
-
-
-def _describe(place: Place) -> str:
-    database = f", database {place.database!r}" if place.database else ""
-    return f"{printable(address(place.url))}{database}, namespace {place.namespace!r}"

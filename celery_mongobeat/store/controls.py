@@ -10,7 +10,7 @@ from ..model.rows import Row
 from ..model.states import Source
 from .connection import Connection
 from .failures import refused_writes
-from .layout import READABLE, Doc
+from .layout import Doc
 from .listing import successor
 from .schema import PAUSES_STAND, changes, read_row
 
@@ -74,22 +74,6 @@ class Controls:
         """For an edit that leaves the arguments alone."""
         return self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names))
 
-    def with_pauses_in_doubt(self, limit: int) -> list[Row]:
-        """Rows with details of pauses that no reader counts, since the first release has cleared `hold`."""
-        return self._read({**self._in_doubt(), "v": READABLE}, limit)
-
-    def has_pauses_in_doubt(self) -> bool:
-        with self._db.call():
-            return self._db.locks.find_one({**self._in_doubt(), "v": READABLE}, {"_id": 1}) is not None
-
-    def settle_pauses(self, row: Row, *, stand: bool) -> bool:
-        """Make those details count again, or remove them. False if the row has changed since it was read."""
-        db = self._db
-        update: Doc = {"$set": {"rev": db.new_rev(), **({"hold": PAUSES_STAND} if stand else {})}}
-        update |= {} if stand else {"$unset": {"pauses": 1}}
-        with db.call():
-            return bool(db.locks.update_one({"_id": db.key(row.name), "rev": row.rev}, update).matched_count)
-
     def stored_waking(self, prefix: str, after: int, until: int, limit: int) -> list[Row]:
         """The first stored jobs that want a look in `(after, until]`."""
         where = {"ns": self._db.namespace, "wake": {"$gte": max(after + 1, 0), "$lte": until}}
@@ -104,10 +88,7 @@ class Controls:
         return self._read({**self._pause_ends_by(until), **self._named(prefix)}, limit)
 
     def _pause_ends_by(self, time: int) -> Doc:
-        return {"ns": self._db.namespace, "pauses.until": {"$lte": time}}
-
-    def _in_doubt(self) -> Doc:
-        return {"ns": self._db.namespace, "pauses": {"$exists": True}, "hold": {"$ne": PAUSES_STAND}}
+        return {"ns": self._db.namespace, "pauses.until": {"$lte": time}, "hold": PAUSES_STAND}
 
     def _ids(self, prefix: str) -> Doc:
         start = self._db.key(prefix)

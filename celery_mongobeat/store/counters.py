@@ -79,7 +79,7 @@ def _failures_in_a_row(run_id: str, status: RunStatus, started_later: Doc) -> Do
     if status == RunStatus.OK:
         return choose(started_later, path, 0)
     if status in FAILED_RUNS:
-        # The first release records a success without resetting the count.
+        # A success that started later than this run has ended the streak already.
         after_success = choose(started_later, 0, 1)
         return choose(last_was_ok, after_success, counted(path, choose(is_counted, 0, 1)))
     # The last run was called lost, and goes on after all.

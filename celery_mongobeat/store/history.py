@@ -102,14 +102,6 @@ class History:
                 docs += db.runs.find({"$and": [where, edge]})
         return self._newest(docs, limit)
 
-    def last_change(self, name: str, kinds: Sequence[str]) -> Record | None:
-        """A job's newest change of one of these kinds."""
-        db = self._db
-        where = {"job": db.key(name), "tick": None, "sendStatus": {"$in": list(kinds)}}
-        with db.call():
-            doc = db.runs.find_one(where, sort=_NEWEST_FIRST)
-        return None if doc is None else read_record(db, doc)
-
     def failures(self, prefix: str, since: int | None, before: Position | None, limit: int) -> list[Record]:
         """Across jobs, newest first. Each kind of failure has an index that holds nothing else."""
         db, start = self._db, self._db.key(prefix)

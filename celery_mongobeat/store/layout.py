@@ -8,7 +8,7 @@ from ..model.states import FAILED_RUNS, FAILED_SENDS, Source
 
 Doc = dict[str, Any]
 
-#: The format of every document, but for the rows of jobs that the first release would get wrong.
+#: The format of every document, but for the rows of jobs that use something which needs a later one.
 FORMAT = 1
 NEWEST_FORMAT = 2
 READABLE = {"$in": [FORMAT, NEWEST_FORMAT]}  # In a filter, on a row's `v`.
@@ -59,7 +59,6 @@ INDEXES = {
         IndexModel(
             ["ns", "pauses.until"], name="pauses", partialFilterExpression={"pauses.until": {"$exists": True}}
         ),
-        IndexModel(["ns", "hold"], name="pausesStand", partialFilterExpression={"pauses": {"$exists": True}}),
         IndexModel(
             ["ns", "due", "source"], name="declared", partialFilterExpression={"source": Source.DECLARED}
         ),

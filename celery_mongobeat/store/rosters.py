@@ -26,7 +26,7 @@ class Rosters:
             self._db.nodes.replace_one({"_id": self._key(roster)}, doc, upsert=True)
 
     def read(self, rosters: Iterable[str]) -> dict[str, dict[str, str]]:
-        """Without those that no node has published. The first release publishes none."""
+        """Without those that no node has published."""
         by_key = {self._key(roster): roster for roster in rosters}
         with self._db.call():
             docs = list(self._db.nodes.find({"_id": {"$in": list(by_key)}}))

@@ -85,9 +85,8 @@ PAUSE = Shape(
         "stacked": Key("is_stacked", FLAG, False),
     },
 )
-#: The first release knows nothing of `pauses`, and leaves that key behind when it resumes a job. But it does
-#: clear `hold`, which has no other use during a pause. So `pauses` counts only while `hold` has this value.
-#: That release also clears `hold` when it changes a schedule. The chore in `pause_ends.py` sets it again.
+#: A row's `pauses` count only while its `hold` has this value. That is part of format 2: a resume in format 1
+#: clears `hold` and leaves `pauses` behind, and nodes of 0.1.0 ignore a pause's reason and end without it.
 PAUSES_STAND = 1
 LEASE = Shape(
     Lease,

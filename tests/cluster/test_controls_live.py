@@ -6,7 +6,7 @@ from functools import partial
 from pymongo import MongoClient
 
 from celery_mongobeat import Client
-from harness import release_env, wait_for
+from harness import wait_for
 from harness.beats import SLACK, write_app
 
 APP = """
@@ -68,10 +68,3 @@ def test_pauses_end_backfills_yield_and_a_reset_row_ticks_again(cluster, mongo_u
         client.reset("damaged")
         runs = client.job("damaged").run_count
         wait_for(lambda: client.job("damaged").run_count > runs + 1, what="runs after the reset")
-
-        # The release's own commands, which know nothing of reasons.
-        client.pause("busy", "unpaid", "1h")
-        for command in ("resume", "pause"):
-            done = cluster.mongobeat(command, "busy", env=release_env())
-            assert done.returncode == 0, done.stderr
-        assert [(each.reason, each.until) for each in client.job("busy").pauses] == [(None, None)]

@@ -9,12 +9,11 @@ import pytest
 from celery import Celery
 from pymongo import MongoClient
 
-from celery_mongobeat import Client, StoreUnavailable
+from celery_mongobeat import Client
 from celery_mongobeat.model.declared import read_schedule
 from celery_mongobeat.model.unnamed import unsteady_names
 from celery_mongobeat.settings import load_settings, misspelled_settings
 from harness import Mongo
-from harness.ports import Port
 
 
 def old_style_app(**settings):
@@ -67,7 +66,7 @@ def test_backend_settings_give_user_password_database_and_options():
 
 
 @pytest.mark.parametrize("moved_by", ["namespace", "url", "backend"])
-def test_jobs_that_the_first_release_stored_stay_where_they_are(mongo, mongo_url, caplog, moved_by):
+def test_settings_alone_decide_where_the_jobs_are(mongo, mongo_url, moved_by):
     elsewhere = mongo.fresh_url()
     settings = {
         "namespace": {"MONGOBEAT_NAMESPACE": "shop"},
@@ -76,21 +75,9 @@ def test_jobs_that_the_first_release_stored_stay_where_they_are(mongo, mongo_url
     }[moved_by]
     app = old_style_app(CELERY_RESULT_BACKEND=mongo_url, **settings)
 
-    Client(app).register("new", "task", "1h")
-    assert (names(Client(url=mongo_url)), caplog.messages) == ([], [])
-
-    Client(url=mongo_url).register("old", "task", "1h")
-    assert names(Client(app)) == ["old"]
-    (warning,) = caplog.messages
-    assert "They stay there" in warning
-
-
-def test_nothing_starts_in_a_new_place_while_the_former_one_cannot_be_asked(mongo_url):
-    away = Port()
-    app = old_style_app(CELERY_RESULT_BACKEND=f"mongodb://127.0.0.1:{away.number}", MONGOBEAT_URL=mongo_url)
-    with pytest.raises(StoreUnavailable):
-        Client(app, timeout=0.5).register("report", "task", "1h")
-    assert names(Client(url=mongo_url)) == []
+    Client(url=mongo_url).register("another app's", "task", "1h")
+    Client(app).register("ours", "task", "1h")
+    assert (names(Client(app)), names(Client(url=mongo_url))) == (["ours"], ["another app's"])
 
 
 @pytest.mark.parametrize(

@@ -106,18 +106,16 @@ class TestPauses:
             Client(url=stage.url, actor=7)
 
     @pytest.mark.parametrize("pauses_again", [False, True])
-    def test_the_first_releases_resume_lifts_them_all(self, stage, pauses_again):
+    def test_details_that_a_resume_of_format_1_has_left_behind_do_not_count(self, stage, pauses_again):
         stage.store_job("job")
         stage.client.pause("job", reason="maintenance", until="1h")
         assert stage.db.cron_lock.find_one({"v": 1, "paused": True})
         stage.db.cron_lock.update_one({}, {"$unset": {"paused": 1, "hold": 1}})
-        stage.store.history.record_changes([("job", "resumed", None)], stage.now())
         if pauses_again:
             stage.db.cron_lock.update_one({}, {"$set": {"paused": True}})
         lift_ended_pauses(stage.store, "node", stage.now() + DAY)
         job = stage.client.job("job")
         assert (job.paused, [each.reason for each in job.pauses]) == (pauses_again, [None] * pauses_again)
-        assert stage.store.controls.with_ended_pauses(stage.now() + DAY, 9) == []
 
     def test_one_with_an_end_is_lifted_from_an_index(self, stage):
         stage.client.register_many({"name": f"other/{n}", "task": "t", "schedule": "1m"} for n in range(50))

@@ -73,7 +73,7 @@ class SimulatedConnection(Connection):
     def close(self) -> None:
         """The real client is the round's."""
 
-    def _connect(self, place: object) -> dict[str, Any]:
+    def _connect(self) -> dict[str, Any]:
         return {name: _Remote(self, real) for name, real in self.database.collections.items()}
 
     def request(self, method: str, real: Callable[..., Any], args: Any, options: Any) -> Any:
