@@ -16,9 +16,9 @@ from .model.jobs import check_name, checked, instant, invalid, suggestion
 from .model.options import JobOptions, Time
 from .model.rows import Row
 from .model.sends import Send, run_id, send_id
-from .model.states import SendStatus
 from .schedules import from_ms
 from .settings import load_settings
+from .states import SendStatus
 from .worker import context
 from .worker.run import Run
 

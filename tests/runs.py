@@ -11,7 +11,7 @@ from celery_mongobeat.model.headers import write_stamp
 from celery_mongobeat.model.jobs import Definition
 from celery_mongobeat.model.rows import Row
 from celery_mongobeat.model.sends import Send
-from celery_mongobeat.model.states import Overlap, SendStatus
+from celery_mongobeat.states import Overlap, SendStatus
 
 DAILY = "cron:0 0 * * *"
 AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)

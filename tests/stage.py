@@ -11,8 +11,8 @@ from celery_mongobeat.model.nodes import Presence
 from celery_mongobeat.model.rows import ClaimedSend
 from celery_mongobeat.model.runs import Attempt, Outcome
 from celery_mongobeat.model.sends import Send, run_id, send_id
-from celery_mongobeat.model.states import RunStatus, SendStatus
 from celery_mongobeat.settings import load_settings
+from celery_mongobeat.states import RunStatus, SendStatus
 from celery_mongobeat.store import open_store
 from celery_mongobeat.store.claims import Swap
 from harness import wait_for

@@ -10,9 +10,9 @@ from ..model import pauses
 from ..model.alerts import Alert, Streak, failures_wanted, review, should_pause, streak_of
 from ..model.nodes import Presence
 from ..model.stalls import Evidence, examine
-from ..model.states import Trouble
 from ..model.summaries import Summary, Watch
 from ..model.trouble import FAILURE_PAUSE
+from ..states import Trouble
 from ..store import Store
 from ..store.claims import Swap
 from ..store.judging import Moment

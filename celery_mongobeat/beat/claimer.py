@@ -9,8 +9,8 @@ from ..log import fields, logger
 from ..model.plan import Decision
 from ..model.rows import Batch, ClaimedSend, Row
 from ..model.sends import run_id
-from ..model.states import SendStatus
 from ..model.takeover import PlanContext, is_free
+from ..states import SendStatus
 from ..store import Store
 from ..store.claims import Refused, Swap
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms

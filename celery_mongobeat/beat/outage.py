@@ -1,9 +1,9 @@
 """Knows whether this node can claim and send, and tells the log and status when that changes."""
 
+from ..db.errors import KnownRefusals, StoreRefuses
 from ..errors import StoreUnavailable
 from ..log import fields, logger
 from ..runtime import Runtime
-from ..store.failures import KnownRefusals, StoreRefuses
 from ..text import printable
 from ..timing import SECOND_MS
 from .app.thread import MAX_STRAGGLERS, AppThread

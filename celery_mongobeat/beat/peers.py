@@ -7,8 +7,8 @@ from ..model import unnamed
 from ..model.declared import Declared, roster_of
 from ..model.nodes import Presence
 from ..model.rows import Row
-from ..model.states import Source
 from ..schedules import format_duration
+from ..states import Source
 from ..store import Store
 from ..text import bounded, printable
 from ..timing import (

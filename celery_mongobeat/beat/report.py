@@ -9,8 +9,8 @@ from ..log import fields, logger
 from ..model.rows import ClaimedSend
 from ..model.runs import Record
 from ..model.sends import Send, run_id
-from ..model.states import SendStatus
 from ..schedules import from_ms, iso
+from ..states import SendStatus
 from ..text import printable
 from .app.code import AppCode
 

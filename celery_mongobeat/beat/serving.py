@@ -14,8 +14,8 @@ from ..model.plan import Decision, decide
 from ..model.questions import Answer, Question
 from ..model.rows import MAX_PENDING, Row
 from ..model.sends import Send
-from ..model.states import Overlap, Source
 from ..model.takeover import PlanContext, wind_up
+from ..states import Overlap, Source
 from ..store import Store
 from ..text import describe, printable
 from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..model.states import JobState, Trouble
 from ..model.summaries import Summary
 from ..model.trouble import hint, is_unknown_task
+from ..states import JobState, Trouble
 from ..store import Store
 from ..store.trouble import MAX_COUNTED
 from .reading import Reader, moment

@@ -8,8 +8,8 @@ from typing import TypeVar
 from ..errors import InvalidJob
 from ..model.jobs import choice, instant
 from ..model.runs import Position
-from ..model.states import Catchup
 from ..schedules import parse_duration
+from ..states import Catchup
 from ..text import mask, printable
 from .reports import HistoryEntry
 

@@ -10,8 +10,8 @@ from ..model.jobs import checked, define, instant, invalid
 from ..model.options import JobOptions, Time
 from ..model.owed import Owed
 from ..model.rows import Row
-from ..model.states import Source
 from ..schedules import from_ms, to_ms
+from ..states import Source
 from .reading import MAX_NEXT_RUNS
 
 _NAME = "preview"

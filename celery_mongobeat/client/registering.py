@@ -12,7 +12,7 @@ from ..model.imports import Arrival
 from ..model.jobs import invalid
 from ..model.registration import Registration, read_registration
 from ..model.rows import Row
-from ..model.states import Source
+from ..states import Source
 from ..store import Store
 from .editing import BULK, Edit, Editor, Event, batches
 from .reading import make_filter

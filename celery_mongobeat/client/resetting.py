@@ -4,8 +4,8 @@ from ..errors import InvalidJob, StoreUnavailable
 from ..model import controls
 from ..model.jobs import check_name
 from ..model.rows import Row
-from ..model.states import Source
 from ..schedules import from_ms, iso
+from ..states import Source
 from ..store import Store
 from ..text import bounded
 from .editing import Editor

@@ -7,8 +7,8 @@ from itertools import islice
 from ..model.pauses import lift_ended
 from ..model.rows import Row
 from ..model.spans import span_of
-from ..model.states import Source
 from ..schedules import from_ms
+from ..states import Source
 from ..store import Store
 from .reports import UpcomingRun
 

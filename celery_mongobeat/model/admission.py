@@ -3,8 +3,8 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..states import Overlap, RunStatus
 from .runs import Attempt, LeaseAnswer, Mark
-from .states import Overlap, RunStatus
 
 _UNDER_WAY = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.RETRYING)
 

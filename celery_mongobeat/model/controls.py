@@ -2,6 +2,7 @@
 
 from ..errors import InvalidJob
 from ..schedules import iso
+from ..states import Source, Trigger
 from .edits import with_times
 from .jobs import Definition, invalid
 from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
@@ -9,7 +10,6 @@ from .pauses import pause as pause
 from .pauses import resume as resume
 from .rows import MAX_BACKFILL, MAX_REQUESTS, Row
 from .spans import FOREVER, Span, span_of
-from .states import Source, Trigger
 
 
 def unregister(row: Row, now: int) -> Row:

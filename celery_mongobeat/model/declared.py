@@ -11,10 +11,10 @@ from celery.utils.time import maybe_make_aware
 
 from ..errors import InvalidJob
 from ..schedules import to_ms
+from ..states import Overlap
 from ..text import bounded, describe
 from .calls import Call
 from .jobs import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
-from .states import Overlap
 
 ENTRY_KEYS = frozenset(
     {

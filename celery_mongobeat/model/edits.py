@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import InvalidJob, JobChanged, JobExists
 from ..schedules.simple import Interval
+from ..states import SendStatus, Source, Trigger
 from ..timing import MINUTE_MS
 from .calls import Call, revise_call, same_call
 from .jobs import Definition, invalid
@@ -15,7 +16,6 @@ from .revising import revise
 from .rows import MAX_BACKLOG, Row
 from .sends import Send, TickRange
 from .spans import Span, span_of
-from .states import SendStatus, Source, Trigger
 
 #: Jobs that are this rare, or rarer, all queue together.
 MAX_PACE_MS = MINUTE_MS

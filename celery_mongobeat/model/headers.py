@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..schedules import from_ms, iso, to_ms
+from ..states import Overlap
 from .jobs import Definition
 from .rows import Row
 from .sends import Send
 from .spans import span_of
-from .states import Overlap
 
 PREFIX = "mongobeat_"
 #: Added by a worker that puts a message off: the attempts that gave up before the task's body.

@@ -22,9 +22,9 @@ from ..schedules import (
 )
 from ..schedules.excluding import Excluding
 from ..settings import lease_length, stall_length
+from ..states import Catchup, Overlap
 from ..text import MAX_ERROR, printable
 from ..timing import HOUR_MS
-from .states import Catchup, Overlap
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)

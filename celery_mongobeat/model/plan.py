@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
 from .jobs import Definition
 from .owed import Owed
 from .rows import MAX_BACKLOG, MAX_PENDING, Reservation, Row
 from .sends import Send, TickRange, run_id, send_id
 from .spans import Span
-from .states import Catchup, Overlap, SendStatus, Source, Trigger
 from .takeover import PlanContext, is_free, judge, wind_up
 
 MAX_CATCHUP = 1000

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from ..states import Source, Trigger
 from .jobs import Definition
 from .sends import Send
 from .spans import Span
-from .states import Source, Trigger
 
 #: These keep a row small however long an outage lasts.
 MAX_PENDING = 32

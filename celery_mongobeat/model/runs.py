@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ..states import RunStatus
 from ..timing import START_MARK_MIN_MS
 from .rows import Lease
-from .states import RunStatus
 
 
 class Record(NamedTuple):

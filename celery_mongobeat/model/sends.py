@@ -13,8 +13,8 @@ node will come back to it.
 import hashlib
 from typing import NamedTuple, Self
 
+from ..states import Overlap, SendStatus, Trigger
 from ..timing import REPUBLISH_MAX_MS
-from .states import Overlap, SendStatus, Trigger
 
 MAX_TRIES = 10
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ..schedules import load_schedule
+from ..states import Trigger
 from .jobs import Definition
-from .states import Trigger
 
 FOREVER = 253_370_764_800_000  # The year 9999.
 

@@ -8,10 +8,10 @@ release that leaves the note alone.
 from typing import NamedTuple
 
 from ..schedules import format_duration, iso
+from ..states import JobState, RunStatus
 from ..timing import CLOCK_STEP_MS, SECOND_MS, STALL_RECHECK_MS
 from .rows import Row
 from .runs import Record
-from .states import JobState, RunStatus
 from .summaries import Stall, Summary
 from .trouble import command
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ..states import JobState, RunStatus, SendStatus, Trouble
 from .rows import Row
-from .states import JobState, RunStatus, SendStatus, Trouble
 
 
 class LastSend(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
+from ..states import Trigger
 from ..timing import ABANDONED_MS, REPEAT_WINDOW_MS
 from .rows import Row
 from .sends import MAX_TRIES, Send, run_id
-from .states import Trigger
 
 
 class PlanContext(NamedTuple):

@@ -6,9 +6,9 @@
 import shlex
 from typing import NamedTuple
 
+from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus, Trouble
 from ..timing import OVERDUE_MS
 from .rows import Row
-from .states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus, Trouble
 from .summaries import Results, Summary
 
 #: The reason of the pause that `pause_after_failures` makes.

@@ -1,10 +1,10 @@
 """Every MongoDB query. Documents never leave this package."""
 
+from ..db.connection import Connection
 from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
 from .claims import Claims
 from .confirmations import Confirmations
-from .connection import Connection
 from .controls import Controls
 from .history import History
 from .leases import Leases

@@ -4,10 +4,10 @@ A row's `check` is when the watch should see whether its runs start. The claim s
 confirmation, because a quick run ends before its send is confirmed and must still find the key to remove.
 """
 
+from ..db.layout import Doc
 from ..model.rows import Row
 from ..model.runs import Attempt, Outcome
-from ..model.states import FAILED_RUNS, RunStatus, SendStatus, Trigger
-from .layout import Doc
+from ..states import FAILED_RUNS, RunStatus, SendStatus, Trigger
 
 
 def check_at(old: Row, new: Row, default_stall_ms: int, now: int) -> int | None:

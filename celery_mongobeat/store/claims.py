@@ -7,13 +7,13 @@ from bson import DatetimeMS
 from pymongo import InsertOne, UpdateOne
 from pymongo.errors import BulkWriteError
 
+from ..db.connection import Connection
+from ..db.errors import DUPLICATE, refused_writes
+from ..db.layout import Doc
 from ..errors import StoreUnavailable
 from ..model.rows import Row
 from ..timing import TOMBSTONE_MS
 from .checks import check_at
-from .connection import Connection
-from .failures import DUPLICATE, refused_writes
-from .layout import Doc
 from .schema import FORGOTTEN_KEYS, changes
 
 

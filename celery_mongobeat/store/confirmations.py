@@ -5,13 +5,13 @@ from collections import defaultdict
 from pymongo import UpdateMany, UpdateOne
 from pymongo.errors import BulkWriteError
 
+from ..db.connection import NOW, Connection
+from ..db.errors import refused_writes
+from ..db.layout import Doc
 from ..model.rows import Batch, ClaimedSend
 from ..model.sends import Send, run_id
-from ..model.states import FAILED_SENDS, Overlap, SendStatus, Trigger
 from ..model.summaries import LastSend, LastSkip
-from .connection import NOW, Connection
-from .failures import refused_writes
-from .layout import Doc
+from ..states import FAILED_SENDS, Overlap, SendStatus, Trigger
 from .schema import COUNTERS, DOUBTED_SEND_IDS, LAST_SEND, LAST_SKIP
 
 #: In a pipeline: bring the row to the nodes at once if work has been waiting for the lease or a reservation.

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pymongo import UpdateMany
 from pymongo.errors import BulkWriteError
 
+from ..db.connection import Connection
+from ..db.errors import refused_writes
+from ..db.layout import Doc, successor
 from ..model.rows import Row
-from ..model.states import Source
-from .connection import Connection
-from .failures import refused_writes
-from .layout import Doc
-from .listing import successor
+from ..states import Source
 from .schema import PAUSES_STAND, changes, read_row
 
 _WINDOW = 1000

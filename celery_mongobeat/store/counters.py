@@ -4,12 +4,12 @@ An end may be written twice, late, or after a node has called the run lost. The 
 has counted as failures, so all of these add up.
 """
 
+from ..db.connection import NOW
+from ..db.layout import Doc
+from ..db.pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
 from ..model.runs import Attempt, Outcome
-from ..model.states import FAILED_RUNS, RunStatus, Trigger
+from ..states import FAILED_RUNS, RunStatus, Trigger
 from .checks import settled_by
-from .connection import NOW
-from .layout import Doc
-from .pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
 from .schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
 
 _FAILURES_KEPT = 32

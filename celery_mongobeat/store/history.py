@@ -7,14 +7,13 @@ from bson import DatetimeMS
 from pymongo import UpdateOne
 from pymongo.errors import BulkWriteError
 
+from ..db.connection import Connection
+from ..db.errors import DUPLICATE, refused_writes
+from ..db.layout import FORMAT, RUNS, Doc, successor
 from ..model.rows import Batch, ClaimedSend
 from ..model.runs import Position, Record
 from ..model.sends import run_id
-from ..model.states import FAILED_RUNS, FAILED_SENDS, SendStatus
-from .connection import Connection
-from .failures import DUPLICATE, refused_writes
-from .layout import FORMAT, RUNS, Doc
-from .listing import successor
+from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
 
 _PURGE_STEP = 5000
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")

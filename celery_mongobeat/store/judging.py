@@ -6,10 +6,10 @@ They are worked out on each read. So an edit shows at once, and so does a tick t
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..model.states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
+from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..model.trouble import FAILURE_PAUSE
+from ..states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
 from ..timing import OVERDUE_MS
-from .layout import FORMAT, NEWEST_FORMAT, Doc
 
 #: The latest result is a failure, whether beat's or a worker's.
 FAILING = {

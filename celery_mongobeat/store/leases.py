@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ..db.codec import Damaged
+from ..db.connection import NOW, Connection
+from ..db.errors import StoreRefuses
+from ..db.layout import FORMAT, READABLE, Doc
+from ..db.pipelines import REMOVE, choose, counted, equals, literal, number, set_if, upsert
 from ..model.runs import Attempt, LeaseAnswer, Outcome
-from ..model.states import RunStatus, Source, Trigger
+from ..states import RunStatus, Source, Trigger
 from ..timing import START_MARK_MIN_MS
 from .confirmations import WAKE_IF_WAITING
-from .connection import NOW, Connection
-from .failures import StoreRefuses
-from .layout import FORMAT, READABLE, Doc
-from .pipelines import REMOVE, choose, counted, equals, literal, number, set_if, upsert
 from .schema import LEASE, read_row
-from .shapes import Damaged
 
 # Only these keys are read back, so that damage elsewhere in the row stops no run.
 _ANSWER = {"v": 1, "lease": 1, "token": 1, "cutoff": 1, "def.maxHold": 1}

@@ -6,23 +6,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..db.codec import Damaged
+from ..db.connection import Connection
+from ..db.layout import IS_JOB, NOTED, READABLE, Doc, successor
 from ..model.rows import Row
-from ..model.states import JobState, Source, Trouble
 from ..model.summaries import Results, Summary, Watch
+from ..states import JobState, Source, Trouble
 from ..text import describe
 from . import judging
-from .connection import Connection
-from .judging import Moment as Moment
-from .layout import NEWEST_FORMAT, NOTED, READABLE, Doc
+from .judging import Moment
 from .schema import RESULTS, STALL, WATCH, damaged_row, read_row, unreadable_row
-from .shapes import Damaged
 from .trouble import MAX_COUNTED, Troubles
 
 STATES = tuple(map(str, JobState))
 DAMAGE = (TypeError, ValueError, OverflowError)  # What reading a row that was edited by hand may raise.
 _WINDOW = 20_000  # The most rows that one query looks at.
-
-_IS_JOB = {"$or": [{"source": {"$exists": True, "$ne": Source.REMOVED}}, {"v": {"$gt": NEWEST_FORMAT}}]}
 
 
 class Filter(NamedTuple):
@@ -114,7 +112,7 @@ class Listing:
         with db.call():
             for key in {db.key(each) for each in (name, name.strip().lower(), name.strip().capitalize())}:
                 for bounds, order in (({"$gte": key, "$lt": high}, 1), ({"$gte": low, "$lt": key}, -1)):
-                    cursor = db.locks.find({"_id": bounds, **_IS_JOB}, {"_id": 1}, sort=[("_id", order)])
+                    cursor = db.locks.find({"_id": bounds, **IS_JOB}, {"_id": 1}, sort=[("_id", order)])
                     names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
         return names
 
@@ -198,7 +196,7 @@ def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
     if wanted.troubled:
         has_trouble = {"$ne": [judging.trouble(moment), None]}
         tests.append({"$or": [has_trouble, judging.FAILING]} if wanted.or_failed else has_trouble)
-    match: Doc = {"_id": ids, **({"source": wanted.source} if wanted.source else _IS_JOB)}
+    match: Doc = {"_id": ids, **({"source": wanted.source} if wanted.source else IS_JOB)}
     if wanted.search:
         text = re.escape(wanted.search).replace("\0", r"\x00")
         places = [
@@ -213,10 +211,3 @@ def _judged(moment: Moment) -> Doc:
     # Python is about to read the row, and sees for itself whether it is damaged.
     trouble = judging.trouble(moment, is_damaged=False)
     return {"$set": {"state": judging.state(moment), "failing": judging.FAILING, "trouble": trouble}}
-
-
-def successor(prefix: str) -> str:
-    """The first string after all those that start with the prefix."""
-    prefix = prefix.rstrip("\U0010ffff")
-    code = ord(prefix[-1]) + 1
-    return prefix[:-1] + chr(0xE000 if code == 0xD800 else code)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from bson import DatetimeMS
 
+from ..db.codec import Damaged
+from ..db.connection import Connection
+from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..model.calls import plain_call
 from ..model.rows import Row
-from ..model.states import Source
+from ..states import Source
 from ..timing import TOMBSTONE_MS
-from .connection import Connection
-from .layout import FORMAT, NEWEST_FORMAT, Doc
 from .schema import DEFINITION, RESULTS, ROW, changes, read_row
-from .shapes import Damaged
 
 #: Results that only ever move forward, so that one from the future would hide all that follow.
 _TIMED_RESULTS = ("sent", "ended", "skip", "lastSuccess")

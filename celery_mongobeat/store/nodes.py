@@ -5,12 +5,12 @@ from contextlib import suppress
 from bson import DatetimeMS
 from pymongo.errors import DuplicateKeyError
 
+from ..db.codec import Damaged
+from ..db.connection import NOW, Connection
+from ..db.layout import FORMAT, Doc
 from ..model.nodes import Presence
 from ..timing import HOUR_MS
-from .connection import NOW, Connection
-from .layout import FORMAT, Doc
 from .schema import PRESENCE
-from .shapes import Damaged
 
 _KEPT_MS = HOUR_MS  # A node that died stays on record for this long.
 

@@ -9,13 +9,13 @@ from pymongo import UpdateOne
 from pymongo.collection import Collection
 from pymongo.errors import ClientBulkWriteException, PyMongoError
 
+from ..db.connection import MAJORITY, NOW, Connection
+from ..db.errors import StoreRefuses
+from ..db.layout import READABLE, Doc
 from ..model.runs import Attempt, Outcome, Record
-from ..model.states import RunStatus
-from .connection import MAJORITY, NOW, Connection
+from ..states import RunStatus
 from .counters import failure_counts, last_run_key, run_given_back, tallied
-from .failures import StoreRefuses
 from .history import read_record
-from .layout import READABLE, Doc
 from .leases import released
 from .starts import StartMarks, closed
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from bson import DatetimeMS
 
+from ..db.connection import Connection
+from ..db.layout import FORMAT
 from ..timing import DAY_MS
-from .connection import Connection
-from .layout import FORMAT
 
 _MAX_BYTES = 4_000_000
 

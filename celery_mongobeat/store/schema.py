@@ -6,17 +6,17 @@ These tables are the format. A key may be added. None may be renamed, or change 
 from functools import lru_cache
 from typing import Any
 
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Damaged, Key, Kind, Shape, list_of, one_of
+from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..model.alerts import Alert, Event
 from ..model.jobs import Definition
 from ..model.nodes import Presence
 from ..model.rows import Lease, Pause, Reservation, Row
 from ..model.sends import Send
 from ..model.spans import Span
-from ..model.states import Catchup, Overlap, RunStatus, SendStatus, Source, Trigger, Trouble
 from ..model.summaries import LastRun, LastSend, LastSkip, Results, Stall, Watch
 from ..schedules import load_schedule
-from .layout import FORMAT, NEWEST_FORMAT, Doc
-from .shapes import FLAG, NUMBER, TEXT, TIME, Damaged, Key, Kind, Shape, list_of, one_of
+from ..states import Catchup, Overlap, RunStatus, SendStatus, Source, Trigger, Trouble
 
 DEFINITION = Shape(
     Definition,

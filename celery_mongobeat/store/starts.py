@@ -5,12 +5,12 @@ Each write can be repeated, since its reply may be lost.
 
 from collections.abc import Sequence
 
+from ..db.connection import NOW, Connection
+from ..db.layout import FORMAT, Doc
+from ..db.pipelines import REMOVE, choose, date_in, equals, literal, literal_or_absent, set_if, upsert
 from ..model.runs import Attempt, Mark, Outcome
-from ..model.states import RunStatus
-from .connection import NOW, Connection
+from ..states import RunStatus
 from .history import read_record
-from .layout import FORMAT, Doc
-from .pipelines import REMOVE, choose, date_in, equals, literal, literal_or_absent, set_if, upsert
 
 _OUTCOME_KEYS = ("ended", "duration", "error", "traceback", "reason")
 

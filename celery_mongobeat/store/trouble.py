@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from pymongo.errors import OperationFailure
 
-from ..model.states import Source, Trouble
+from ..db.connection import Connection
+from ..db.layout import GRAVE, LOCKS, NOTED, Doc, PartialIndex
+from ..states import Source, Trouble
 from ..timing import OVERDUE_MS
 from . import judging
-from .connection import Connection
 from .judging import Moment
-from .layout import GRAVE, LOCKS, NOTED, Doc, PartialIndex
 
 #: A count stops here, so that it stays quick when every job is in trouble.
 MAX_COUNTED = 10_000

@@ -10,19 +10,19 @@ from typing import NamedTuple
 from pymongo import ReturnDocument, UpdateOne
 from pymongo.errors import BulkWriteError
 
+from ..db.codec import Damaged
+from ..db.connection import NOW, Connection
+from ..db.errors import refused_writes
+from ..db.layout import FORMAT, NEWEST_FORMAT, NOTED, RUNS, Doc
 from ..model.alerts import Alert
 from ..model.stalls import KEEPS_DROPPING, Evidence, Verdict
-from ..model.states import FAILED_RUNS, RunStatus, SendStatus
 from ..model.summaries import Summary, Watch
+from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
 from . import judging
-from .connection import NOW, Connection
-from .failures import refused_writes
 from .history import read_record
 from .judging import Moment
-from .layout import FORMAT, NEWEST_FORMAT, NOTED, RUNS, Doc
 from .schema import ALERT, STALL, WATCH
-from .shapes import Damaged
 from .trouble import NoIndex, Troubles, needing_index
 
 _WINDOW = 5000  # The most rows that one step of a sweep looks at.

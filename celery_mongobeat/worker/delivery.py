@@ -10,8 +10,8 @@ from celery.exceptions import SoftTimeLimitExceeded
 from ..log import fields, logger
 from ..model.headers import Stamp
 from ..model.runs import Attempt
-from ..model.states import Trigger
 from ..runtime import Runtime
+from ..states import Trigger
 from ..text import describe, printable
 from ..timing import VISIBILITY_TIMEOUT_MS, start_mark_ms
 

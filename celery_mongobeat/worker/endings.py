@@ -8,7 +8,7 @@ from celery.utils.time import maybe_make_aware
 
 from ..errors import LeaseHeld, LeaseLost
 from ..model.runs import Outcome
-from ..model.states import RunStatus
+from ..states import RunStatus
 from ..text import bounded, describe
 
 MAX_TRACEBACK = 4000

@@ -8,13 +8,13 @@ from typing import Self
 from celery.exceptions import SoftTimeLimitExceeded
 
 from .. import signals
+from ..db.errors import StoreRefuses
 from ..errors import LeaseLost, StoreUnavailable
 from ..log import fields, logger
 from ..model.headers import Stamp
 from ..model.runs import Attempt, LeaseAnswer, Mark, Outcome
-from ..model.states import FAILED_RUNS, Overlap, RunStatus
 from ..schedules import from_ms
-from ..store.failures import StoreRefuses
+from ..states import FAILED_RUNS, Overlap, RunStatus
 from ..text import printable
 from ..timing import LATE_OUTCOME_MS
 from .broadcast import own_run

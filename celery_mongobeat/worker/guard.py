@@ -11,7 +11,7 @@ from ..log import fields, logger
 from ..model.admission import Action, Admission, decide, has_begun
 from ..model.headers import MARK_ONLY, Stamp
 from ..model.runs import Outcome
-from ..model.states import Overlap, RunStatus
+from ..states import Overlap, RunStatus
 from ..text import printable
 from ..timing import LAPSE_GRACE_MS, QUICK_FAILURE_MS
 from . import context

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..errors import LeaseHeld, StoreUnavailable
 from ..model.headers import MARK_ONLY
 from ..model.runs import Attempt, Outcome
-from ..model.states import RunStatus, Trigger
+from ..states import RunStatus, Trigger
 from . import context
 from .delivery import Delivery, derived_run_id
 from .endings import PutOff

@@ -5,10 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from ..db.errors import StoreRefuses
 from ..errors import StoreUnavailable
 from ..log import logger
 from ..runtime import Runtime
-from ..store.failures import StoreRefuses
 from ..timing import HEARTBEAT_RETRY_MS
 
 MAX_WRITES = 10_000

@@ -14,7 +14,7 @@ from ..log import fields, logger
 from ..model.declared import is_guarded
 from ..model.headers import MARK_ONLY, is_for_another_recipient, our_headers
 from ..model.runs import Outcome
-from ..model.states import RunStatus
+from ..states import RunStatus
 from ..text import bounded, describe
 from ..timing import LATE_OUTCOME_MS
 from .apps import delivery_of, sending_worker

@@ -4,9 +4,9 @@ import mmap
 import os
 import struct
 
+from ..db.errors import KnownRefusals, StoreRefuses
 from ..errors import StoreUnavailable
 from ..store import Store
-from ..store.failures import KnownRefusals, StoreRefuses
 from ..timing import HEARTBEAT_RETRY_MS
 
 _UPTIME = struct.Struct("d")

@@ -10,7 +10,7 @@ from pymongo import MongoClient
 
 from celery_mongobeat import Client, StoreUnavailable
 from celery_mongobeat.beat.outage import Outages
-from celery_mongobeat.store.failures import StoreRefuses
+from celery_mongobeat.db.errors import StoreRefuses
 from harness import Mongo, wait_for
 from harness.beats import publishes, write_app
 from tests.command_line import mongobeat

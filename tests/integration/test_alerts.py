@@ -15,8 +15,8 @@ from celery_mongobeat.alerts.messages import compose
 from celery_mongobeat.alerts.ping import Pinger
 from celery_mongobeat.alerts.receivers import SignalReceiver, UrlReceiver, url_receivers
 from celery_mongobeat.model.alerts import Alert, Event
-from celery_mongobeat.model.states import Trouble
 from celery_mongobeat.settings import load_settings
+from celery_mongobeat.states import Trouble
 from tests.command_line import mongobeat
 from tests.receivers import TOKEN, Mailbox, Webhook
 from tests.stage import MINUTE, Stage

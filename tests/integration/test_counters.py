@@ -9,8 +9,8 @@ import pytest
 from bson import Decimal128
 
 from celery_mongobeat.model.runs import Attempt, Outcome
-from celery_mongobeat.model.states import RunStatus
 from celery_mongobeat.settings import load_settings
+from celery_mongobeat.states import RunStatus
 from celery_mongobeat.store import open_store
 from celery_mongobeat.store.schema import RESULTS
 from celery_mongobeat.worker.holder import hold

@@ -9,7 +9,7 @@ from celery.schedules import crontab
 
 from celery_mongobeat.beat.chores.removal import has_finished_jobs, remove_finished
 from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.states import Source
+from celery_mongobeat.states import Source
 from celery_mongobeat.store.claims import Swap
 from tests.command_line import document, mongobeat, prose
 from tests.stage import HOUR, MINUTE, Stage

@@ -2,8 +2,8 @@
 
 from celery_mongobeat.model.alerts import Event, Streak, review
 from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.states import JobState, Source, Trouble
 from celery_mongobeat.model.summaries import Results, Summary, Watch
+from celery_mongobeat.states import JobState, Source, Trouble
 
 TOLD = Watch("id", Trouble.INVALID, told=Trouble.INVALID, episodes=1)
 

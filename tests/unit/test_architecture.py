@@ -2,7 +2,7 @@
 
 import re
 
-from celery_mongobeat.model.states import RunStatus, SendStatus
+from celery_mongobeat.states import RunStatus, SendStatus
 from celery_mongobeat.store.schema import ROW
 from harness.binaries import ROOT
 

@@ -15,8 +15,8 @@ from celery_mongobeat.beat.lookout import Lookout
 from celery_mongobeat.model.declared import read_schedule
 from celery_mongobeat.model.questions import Question
 from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.states import Source
 from celery_mongobeat.runtime import SYSTEM
+from celery_mongobeat.states import Source
 from celery_mongobeat.store.rows import Waking
 
 NOW = 1_800_000_000_000

@@ -18,9 +18,9 @@ from pymongo.command_cursor import CommandCursor
 from pymongo.cursor import Cursor
 from pymongo.errors import NetworkTimeout
 
+from celery_mongobeat.db.connection import Connection
+from celery_mongobeat.db.layout import Doc
 from celery_mongobeat.settings import Settings
-from celery_mongobeat.store.connection import Connection
-from celery_mongobeat.store.layout import Doc
 from simulator.network import Link, NoAnswer
 
 #: A crash of `mongod` itself is not simulated, so no write needs to wait for the journal.

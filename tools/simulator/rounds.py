@@ -12,11 +12,11 @@ from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
+from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.log import logger
 from celery_mongobeat.runtime import SYSTEM
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import Store
-from celery_mongobeat.store.connection import Connection
 from simulator import jobs
 from simulator.broker import job_of, tick_of
 from simulator.checks import Verdict, judge

@@ -14,8 +14,8 @@ from ...model.declared import Declared
 from ...model.headers import write_stamp
 from ...model.rows import ClaimedSend
 from ...model.sends import Send, run_id
-from ...model.states import Overlap
 from ...schedules import from_ms
+from ...states import Overlap
 from ...text import describe, printable
 from .entries import copy_of, entry_for
 

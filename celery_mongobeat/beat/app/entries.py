@@ -11,8 +11,8 @@ from ...model.calls import decode_call
 from ...model.declared import ENTRY_KEYS, Declared
 from ...model.jobs import JOB_OPTIONS
 from ...model.rows import Row
-from ...model.states import Source
 from ...schedules import parse_schedule, parse_zone
+from ...states import Source
 
 
 class _Created(datetime):

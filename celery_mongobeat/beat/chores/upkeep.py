@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from ...db.errors import StoreRefuses
 from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
 from ...runtime import Future
 from ...store import Store
-from ...store.failures import StoreRefuses
 from ...timing import ANNOUNCE_MS, POLL_MS, SECOND_MS, WATCH_MS
 from ..pacing import Every
 from ..peers import Peers

@@ -17,7 +17,7 @@ from ..errors import ConfigError
 from ..runtime import Runtime
 from ..settings import Settings
 from ..text import bounded, printable
-from .failures import translated
+from .errors import translated
 from .layout import INDEXES, LOCKS, NODES, RUNS, Doc
 
 MAJORITY = WriteConcern("majority")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pymongo import IndexModel
 
-from ..model.states import FAILED_RUNS, FAILED_SENDS, Source
+from ..states import FAILED_RUNS, FAILED_SENDS, Source
 
 Doc = dict[str, Any]
 
@@ -94,3 +94,14 @@ INDEXES = {
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0),
     ],
 }
+
+
+#: In a filter: the rows of jobs, and not tombstones or names that only a lease has used.
+IS_JOB = {"$or": [{"source": {"$exists": True, "$ne": Source.REMOVED}}, {"v": {"$gt": NEWEST_FORMAT}}]}
+
+
+def successor(prefix: str) -> str:
+    """The first string after all those that start with the prefix."""
+    prefix = prefix.rstrip("\U0010ffff")
+    code = ord(prefix[-1]) + 1
+    return prefix[:-1] + chr(0xE000 if code == 0xD800 else code)

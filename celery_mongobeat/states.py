@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class SendStatus(StrEnum):
-    """What became of a tick in beat. `sends.py` has the transitions."""
+    """What became of a tick in beat. `ticks/sends.py` has the transitions."""
 
     PENDING = "send"  # Claimed, and not yet known to have reached the broker.
     SENT = "sent"  # The broker has the message.
