@@ -34,8 +34,8 @@ if _TYPE_CHECKING:
         RunNowResult,
         UpcomingRun,
     )
+    from .jobs.types import JobOptions
     from .model.headers import Tick
-    from .model.options import JobOptions
     from .worker.context import current_tick
     from .worker.install import install
     from .worker.lease import lease
@@ -50,7 +50,7 @@ _HOMES = {
     "Preview": "client.previews",
     "preview": "client.previews",
     "Tick": "model.headers",
-    "JobOptions": "model.options",
+    "JobOptions": "jobs.types",
     "current_tick": "worker.context",
     "install": "worker.install",
     "lease": "worker.lease",

@@ -10,10 +10,10 @@ from celery.exceptions import Retry
 
 from .client.previews import preview
 from .errors import InvalidJob, JobNotFound
-from .model.declared import is_guarded, read_schedule
+from .jobs.declared import is_guarded, read_schedule
+from .jobs.definition import check_name, checked, instant, invalid, suggestion
+from .jobs.types import JobOptions, Time
 from .model.headers import Tick, write_stamp
-from .model.jobs import check_name, checked, instant, invalid, suggestion
-from .model.options import JobOptions, Time
 from .model.rows import Row
 from .model.sends import Send, run_id, send_id
 from .schedules import from_ms

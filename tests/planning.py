@@ -1,7 +1,7 @@
 """Rows made and planned without a server, at times of the test's choosing."""
 
+from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.model import edits
-from celery_mongobeat.model.jobs import define
 from celery_mongobeat.model.plan import decide
 from celery_mongobeat.model.rows import Lease, Row
 from celery_mongobeat.model.takeover import PlanContext

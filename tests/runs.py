@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pymongo import monitoring
 
 from celery_mongobeat import JobNotFound
+from celery_mongobeat.jobs.definition import Definition
 from celery_mongobeat.model.headers import write_stamp
-from celery_mongobeat.model.jobs import Definition
 from celery_mongobeat.model.rows import Row
 from celery_mongobeat.model.sends import Send
 from celery_mongobeat.states import Overlap, SendStatus

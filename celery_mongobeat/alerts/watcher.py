@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from ..log import fields, logger
 from ..model import pauses
 from ..model.alerts import Alert, Streak, failures_wanted, review, should_pause, streak_of
-from ..model.nodes import Presence
 from ..model.stalls import Evidence, examine
 from ..model.summaries import Summary, Watch
 from ..model.trouble import FAILURE_PAUSE
+from ..nodes.heartbeat import Presence
 from ..states import Trouble
 from ..store import Store
 from ..store.claims import Swap

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..model.declared import Declared
 from ..model.edits import MAX_PACE_MS
 from ..model.rows import Row
 from ..store import Store

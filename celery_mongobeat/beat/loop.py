@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from ..errors import StoreUnavailable
+from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..model.declared import Declared
 from ..model.rows import Batch
 from ..runtime import Future
 from ..store import Store

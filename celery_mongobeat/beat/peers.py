@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from ..jobs.declared import Declared, roster_of
 from ..log import fields, logger
 from ..model import unnamed
-from ..model.declared import Declared, roster_of
-from ..model.nodes import Presence
 from ..model.rows import Row
+from ..nodes.heartbeat import Presence
 from ..schedules import format_duration
 from ..states import Source
 from ..store import Store

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..errors import StoreUnavailable
+from ..jobs.declared import Declared
+from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
 from ..model import edits, questions
-from ..model.declared import Declared
-from ..model.jobs import NEEDS_INSTALL, Definition, invalid
 from ..model.plan import Decision, decide
 from ..model.questions import Answer, Question
 from ..model.rows import MAX_PENDING, Row

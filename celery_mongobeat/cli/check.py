@@ -15,9 +15,9 @@ from kombu.exceptions import KombuError
 from ..alerts.receivers import url_receivers
 from ..celery_compat.frames import overrides
 from ..errors import ConfigError
-from ..model.calls import Call
-from ..model.declared import Declared, is_guarded, read_schedule
-from ..model.jobs import JOB_OPTIONS, invalid, suggestion
+from ..jobs.arguments import Call
+from ..jobs.declared import Declared, is_guarded, read_schedule
+from ..jobs.definition import JOB_OPTIONS, invalid, suggestion
 from ..model.unnamed import unsteady_names
 from ..settings import load_settings, misspelled_settings
 from ..text import describe

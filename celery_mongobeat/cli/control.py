@@ -7,7 +7,7 @@ import click
 from ..client.admin import Admin
 from ..client.reports import JobInfo
 from ..errors import JobNotFound
-from ..model.jobs import checked, instant
+from ..jobs.definition import checked, instant
 from ..schedules import from_ms
 from .common import Failure, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when

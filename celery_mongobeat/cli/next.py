@@ -10,8 +10,8 @@ import click
 from ..client.previews import preview
 from ..client.reading import MAX_NEXT_RUNS
 from ..errors import ConfigError, InvalidJob, JobNotFound
-from ..model.jobs import checked, instant
-from ..model.options import JobOptions
+from ..jobs.definition import checked, instant
+from ..jobs.types import JobOptions
 from ..schedules import from_ms, iso, parse_zone, to_ms
 from ..settings import load_settings
 from . import terminal

@@ -8,7 +8,7 @@ import click
 from ..client.admin import Admin
 from ..client.editing import BULK
 from ..errors import JobExists
-from ..model.jobs import checked
+from ..jobs.definition import checked
 from ..schedules import parse_zone
 from .common import (
     REFUSED,

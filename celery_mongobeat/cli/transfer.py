@@ -15,8 +15,8 @@ import click
 from ..errors import StoreUnavailable
 from ..importers import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
 from ..importers.loading import Item, Outcome, load
+from ..jobs.definition import suggestion
 from ..model.imports import DeclaredArrival, StoredArrival
-from ..model.jobs import suggestion
 from ..schedules import iso
 from .common import REFUSED, UNREACHABLE, USAGE, Failure, Target, counted, note, plural, say, with_target
 

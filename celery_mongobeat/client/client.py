@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, Self, Unpack
 
 from ..errors import ConfigError
-from ..model.options import JobChanges, JobOptions
+from ..jobs.types import JobChanges, JobOptions
 from ..settings import load_settings
 from ..store import Store
 from .admin import TIMEOUT_SECONDS, Admin, open_admin

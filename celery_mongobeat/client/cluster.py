@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..model.nodes import Presence
+from ..nodes.heartbeat import Presence
 from ..schedules import format_duration
 from ..store import Store
 from ..timing import MINUTE_MS, NO_MAJORITY_MS

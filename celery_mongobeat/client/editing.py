@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
-from ..model.jobs import check_name
+from ..jobs.definition import check_name
 from ..model.rows import Row
 from ..store import Store
 from ..store.claims import Refused, Swap

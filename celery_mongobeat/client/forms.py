@@ -4,9 +4,9 @@ import json
 from typing import NamedTuple
 
 from ..errors import InvalidJob
-from ..model.calls import plain_call
+from ..jobs.arguments import plain_call
+from ..jobs.revising import written_options
 from ..model.edits import version_of
-from ..model.revising import written_options
 from .reading import Reader
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from ..errors import InvalidJob
-from ..model.jobs import choice, instant
+from ..jobs.definition import choice, instant
 from ..model.runs import Position
 from ..schedules import parse_duration
 from ..states import Catchup

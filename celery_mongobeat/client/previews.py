@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import Unpack
 
 from ..errors import InvalidJob
+from ..jobs.definition import checked, define, instant, invalid
+from ..jobs.types import JobOptions, Time
 from ..model.edits import redefine
-from ..model.jobs import checked, define, instant, invalid
-from ..model.options import JobOptions, Time
 from ..model.owed import Owed
 from ..model.rows import Row
 from ..schedules import from_ms, to_ms

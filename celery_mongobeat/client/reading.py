@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InvalidJob, JobNotFound
-from ..model.jobs import MAX_NAME, check_name, checked, instant, suggestion
+from ..jobs.definition import MAX_NAME, check_name, checked, instant, suggestion
 from ..model.rows import Row
 from ..model.spans import span_of
 from ..model.summaries import Summary

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
+from ..jobs.definition import invalid
 from ..model import controls, edits
 from ..model.imports import Arrival
-from ..model.jobs import invalid
 from ..model.registration import Registration, read_registration
 from ..model.rows import Row
 from ..states import Source

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..model.calls import Call, decode_call, plain_call
+from ..jobs.arguments import Call, decode_call, plain_call
+from ..jobs.definition import Definition
 from ..model.edits import version_of
-from ..model.jobs import Definition
-from ..model.nodes import Presence
 from ..model.pauses import pauses_of
 from ..model.rows import Row
 from ..model.runs import Position, Record
@@ -15,6 +14,7 @@ from ..model.sends import run_id
 from ..model.spans import FOREVER
 from ..model.summaries import Summary
 from ..model.trouble import hint, troubled_since
+from ..nodes.heartbeat import Presence
 from ..schedules import from_ms
 from .inputs import cursor_of
 from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PauseInfo, PendingSend

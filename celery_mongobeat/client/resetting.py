@@ -1,8 +1,8 @@
 """`reset`: gets a job going again whose row is damaged, or ahead of MongoDB's clock."""
 
 from ..errors import InvalidJob, StoreUnavailable
+from ..jobs.definition import check_name
 from ..model import controls
-from ..model.jobs import check_name
 from ..model.rows import Row
 from ..schedules import from_ms, iso
 from ..states import Source

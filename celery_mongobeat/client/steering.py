@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import partial
 
 from ..errors import InvalidJob, MongobeatError
+from ..jobs.definition import checked, instant
 from ..model import controls
-from ..model.jobs import checked, instant
 from ..model.rows import Row
 from ..model.sends import run_id, send_id
 from ..model.spans import FOREVER, Span

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from celery import beat
 
 from ..errors import InvalidJob, MongobeatError
-from ..model.declared import Declared, entry_name, is_guarded, read_schedule
+from ..jobs.declared import Declared, entry_name, is_guarded, read_schedule
+from ..jobs.definition import invalid
 from ..model.imports import DeclaredArrival, StoredArrival
-from ..model.jobs import invalid
 from ..model.registration import Registration, read_registration
 from ..schedules import Schedule, from_ms, parse_zone, to_ms
 from ..schedules.simple import Interval

@@ -13,7 +13,7 @@ from kombu.utils import json
 
 from ..client.editing import BULK
 from ..errors import ConfigError
-from ..model.jobs import checked, invalid
+from ..jobs.definition import checked, invalid
 from ..text import describe
 from .entries import Details, Entry, Source, SourceError
 

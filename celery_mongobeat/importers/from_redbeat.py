@@ -9,7 +9,7 @@ from kombu.utils.encoding import bytes_to_str
 
 from ..client.editing import BULK
 from ..errors import ConfigError
-from ..model.jobs import checked, invalid
+from ..jobs.definition import checked, invalid
 from ..text import describe
 from .entries import Details, Entry, Source, SourceError, unreadable
 from .loading import Item

@@ -14,9 +14,8 @@ from kombu.utils.json import object_hook
 
 from ..client.inputs import label
 from ..errors import InvalidJob
-from ..model.calls import MAX_NESTING
-from ..model.imports import StoredArrival
-from ..model.jobs import (
+from ..jobs.arguments import MAX_NESTING
+from ..jobs.definition import (
     JOB_OPTIONS,
     MAX_RUNS,
     check_name,
@@ -26,8 +25,9 @@ from ..model.jobs import (
     suggestion,
     whole_number,
 )
+from ..jobs.revising import written_options
+from ..model.imports import StoredArrival
 from ..model.registration import read_registration
-from ..model.revising import written_options
 from ..model.rows import MAX_PAUSES, Pause, Row
 from ..schedules import iso, load_schedule
 from ..schedules.combined import Several

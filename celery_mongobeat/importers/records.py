@@ -8,7 +8,7 @@ from itertools import chain
 from typing import TextIO
 
 from ..errors import InvalidJob
-from ..model.calls import MAX_CALL_BYTES
+from ..jobs.arguments import MAX_CALL_BYTES
 
 MAX_RECORD = 4 * MAX_CALL_BYTES
 

@@ -1,10 +1,10 @@
 """How operators steer a job, as functions from row to row. No I/O."""
 
 from ..errors import InvalidJob
+from ..jobs.definition import Definition, invalid
 from ..schedules import iso
 from ..states import Source, Trigger
 from .edits import with_times
-from .jobs import Definition, invalid
 from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
 from .pauses import pause as pause
 from .pauses import resume as resume

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidJob, JobChanged, JobExists
+from ..jobs.arguments import Call, revise_call, same_call
+from ..jobs.definition import Definition, invalid
+from ..jobs.revising import revise
 from ..schedules.simple import Interval
 from ..states import SendStatus, Source, Trigger
 from ..timing import MINUTE_MS
-from .calls import Call, revise_call, same_call
-from .jobs import Definition, invalid
 from .owed import Owed
 from .plan import next_due
-from .revising import revise
 from .rows import MAX_BACKLOG, Row
 from .sends import Send, TickRange
 from .spans import Span, span_of

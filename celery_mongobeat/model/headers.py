@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ..jobs.definition import Definition
 from ..schedules import from_ms, iso, to_ms
 from ..states import Overlap
-from .jobs import Definition
 from .rows import Row
 from .sends import Send
 from .spans import span_of

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from ..errors import JobExists
+from ..jobs.arguments import same_call
+from ..jobs.definition import Definition, invalid
 from ..schedules import iso
 from . import controls, edits
-from .calls import same_call
 from .edits import with_times
-from .jobs import Definition, invalid
 from .owed import Owed
 from .pauses import lift_ended
 from .registration import Registration

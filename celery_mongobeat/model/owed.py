@@ -1,8 +1,8 @@
 """The scheduled ticks that a row has not claimed yet, across changes of its schedule."""
 
+from ..jobs.definition import Definition
 from ..states import Trigger
 from ..timing import SECOND_MS
-from .jobs import Definition
 from .rows import Row
 from .sends import TickRange
 from .spans import span_of

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ..jobs.definition import Definition
 from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
-from .jobs import Definition
 from .owed import Owed
 from .rows import MAX_BACKLOG, MAX_PENDING, Reservation, Row
 from .sends import Send, TickRange, run_id, send_id

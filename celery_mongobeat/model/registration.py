@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..errors import InvalidJob
+from ..jobs.arguments import encode_call
+from ..jobs.definition import Definition, check_name, checked, define, instant, invalid
 from . import edits
-from .calls import encode_call
-from .jobs import Definition, check_name, checked, define, instant, invalid
 from .rows import Row
 
 _KEYS = frozenset(

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ..jobs.definition import Definition
 from ..states import Source, Trigger
-from .jobs import Definition
 from .sends import Send
 from .spans import Span
 

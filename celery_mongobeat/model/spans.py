@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ..jobs.definition import Definition
 from ..schedules import load_schedule
 from ..states import Trigger
-from .jobs import Definition
 
 FOREVER = 253_370_764_800_000  # The year 9999.
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from uuid import UUID
 
-from .declared import Declared
-from .nodes import Presence
+from ..jobs.declared import Declared
+from ..nodes.heartbeat import Presence
 
 _ADVICE = "each node would send its own copy. Give it a name: add_periodic_task(..., name=...)"
 _MAX_TASKS_ANNOUNCED = 100

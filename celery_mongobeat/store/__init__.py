@@ -1,6 +1,8 @@
 """Every MongoDB query. Documents never leave this package."""
 
 from ..db.connection import Connection
+from ..nodes.registry import Nodes
+from ..nodes.schedule_hashes import Rosters
 from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
 from .claims import Claims
@@ -10,10 +12,8 @@ from .history import History
 from .leases import Leases
 from .listing import Listing
 from .mending import Mending
-from .nodes import Nodes
 from .outbox import Outbox
 from .outcomes import Outcomes
-from .rosters import Rosters
 from .rows import Rows
 from .starts import StartMarks
 from .trouble import Troubles

@@ -9,11 +9,12 @@ from bson import DatetimeMS
 from ..db.codec import Damaged
 from ..db.connection import Connection
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
-from ..model.calls import plain_call
+from ..jobs.arguments import plain_call
+from ..jobs.schema import DEFINITION
 from ..model.rows import Row
 from ..states import Source
 from ..timing import TOMBSTONE_MS
-from .schema import DEFINITION, RESULTS, ROW, changes, read_row
+from .schema import RESULTS, ROW, changes, read_row
 
 #: Results that only ever move forward, so that one from the future would hide all that follow.
 _TIMED_RESULTS = ("sent", "ended", "skip", "lastSuccess")

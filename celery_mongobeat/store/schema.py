@@ -3,44 +3,18 @@
 These tables are the format. A key may be added. None may be renamed, or change its default.
 """
 
-from functools import lru_cache
 from typing import Any
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Damaged, Key, Kind, Shape, list_of, one_of
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
+from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..model.alerts import Alert, Event
-from ..model.jobs import Definition
-from ..model.nodes import Presence
 from ..model.rows import Lease, Pause, Reservation, Row
 from ..model.sends import Send
 from ..model.spans import Span
 from ..model.summaries import LastRun, LastSend, LastSkip, Results, Stall, Watch
-from ..schedules import load_schedule
-from ..states import Catchup, Overlap, RunStatus, SendStatus, Source, Trigger, Trouble
+from ..states import Overlap, RunStatus, SendStatus, Source, Trigger, Trouble
 
-DEFINITION = Shape(
-    Definition,
-    {
-        "task": Key("task", TEXT),
-        "schedule": Key("schedule", TEXT),
-        "timezone": Key("timezone", TEXT),
-        "overlap": Key("overlap", one_of(Overlap), Overlap.ALLOW, nullable=False),
-        "lease": Key("lease_ms", TIME, None),
-        "maxHold": Key("max_hold_ms", TIME, None),
-        "catchup": Key("catchup", one_of(Catchup), Catchup.LATEST, nullable=False),
-        "deadline": Key("deadline_ms", TIME, None),
-        "jitter": Key("jitter_ms", TIME, 0),
-        "startAt": Key("start_at", TIME, None),
-        "endAt": Key("end_at", TIME, None),
-        "taskId": Key("task_id", TEXT, None),
-        "description": Key("description", TEXT, None),
-        "maxRuns": Key("max_runs", NUMBER, None),
-        "removeAfter": Key("remove_after_ms", TIME, None),
-        "stallAfter": Key("stall_after_ms", TIME, None),
-        "alertAfter": Key("alert_after", NUMBER, 1),
-        "pauseAfter": Key("pause_after_failures", NUMBER, None),
-    },
-)
 SEND = Shape(
     Send,
     {
@@ -104,34 +78,11 @@ LEASE = Shape(
 RESERVATION = Shape(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
 
 
-def _read_definition(doc: Any) -> Definition:
-    try:
-        return _shared_definition(tuple(doc.items()))
-    except (AttributeError, TypeError):  # It is no document, or holds a list. The table names the damage.
-        return DEFINITION.read(doc)
-
-
-@lru_cache(maxsize=4096)
-def _shared_definition(items: tuple[tuple[str, Any], ...]) -> Definition:
-    definition = DEFINITION.read(dict(items))
-    _check_schedule(definition.schedule, definition.timezone)
-    return definition
-
-
 def _read_span(doc: Any) -> Span:
     span = SPAN.read(doc)
     if span.schedule:
-        _check_schedule(span.schedule, span.timezone)
+        check_schedule(span.schedule, span.timezone)
     return span
-
-
-def _check_schedule(schedule: str, timezone: str) -> None:
-    """An unknown schedule or zone fails here, for this row alone, and not when a node plans."""
-    for key, zone in (("schedule", "UTC"), ("timezone", timezone)):
-        try:
-            load_schedule(schedule, zone)
-        except ValueError as error:
-            raise Damaged(f"is invalid: {error}", key) from None
 
 
 ROW = Shape(
@@ -139,7 +90,7 @@ ROW = Shape(
     {
         "rev": Key("rev", NUMBER),
         "source": Key("source", one_of(Source), None, nullable=False),
-        "def": Key("definition", Kind(_read_definition, DEFINITION.write), None, nullable=False),
+        "def": Key("definition", Kind(read_definition, DEFINITION.write), None, nullable=False),
         "call": Key("arguments", TEXT, None, nullable=False),
         "roster": Key("roster", TEXT, None),
         "error": Key("error", TEXT, None),
@@ -262,28 +213,6 @@ ALERT = Shape(
     },
 )
 
-PRESENCE = Shape(
-    Presence,
-    {
-        "_id": Key("id", TEXT),
-        "host": Key("host", TEXT),
-        "started": Key("started", TIME),
-        "seen": Key("seen", TIME),
-        "skew": Key("skew_ms", NUMBER),
-        "version": Key("version", TEXT),
-        "app": Key("app", TEXT),
-        "broker": Key("broker", TEXT),
-        "roster": Key("roster", TEXT),
-        "revision": Key("definitions_written", NUMBER),
-        "guarded": Key("guarded", FLAG),
-        "lease": Key("lease_ms", NUMBER),
-        "warnings": Key("warnings", list_of(TEXT)),
-        "problem": Key("problem", TEXT, None),
-        "hung": Key("hung_jobs", list_of(TEXT), ()),
-        "deploy": Key("deploy", NUMBER, 0),
-        "unnamed": Key("unnamed", list_of(TEXT), ()),
-    },
-)
 
 # A claim sets neither of these: the revision is new for each write, and renewals race with a lease.
 _CLAIMED_KEYS = [

@@ -11,7 +11,7 @@ from ..client.previews import preview
 from ..client.reports import JobInfo
 from ..client.status import cluster_warnings, job_warnings, to_json
 from ..errors import InvalidJob
-from ..model.jobs import JOB_OPTIONS
+from ..jobs.definition import JOB_OPTIONS
 from ..schedules import parse_zone, zone
 from .access import Access
 from .api import history_page

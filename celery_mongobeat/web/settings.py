@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import ConfigError
-from ..model.jobs import MAX_NAME
+from ..jobs.definition import MAX_NAME
 from ..settings import setting
 
 ALGORITHMS = ("HS256", "RS256", "ES256")

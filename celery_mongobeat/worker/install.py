@@ -6,7 +6,7 @@ from celery import bootsteps, current_app, signals
 
 from ..celery_compat import tasks
 from ..errors import ConfigError
-from ..model.declared import GUARD_MODULE
+from ..jobs.declared import GUARD_MODULE
 from ..settings import load_settings
 from . import main_process
 from .apps import worker_for

@@ -10,8 +10,8 @@ from typing import Any
 from billiard.exceptions import Terminated, TimeLimitExceeded
 
 from ..celery_compat import consumer
+from ..jobs.declared import is_guarded
 from ..log import fields, logger
-from ..model.declared import is_guarded
 from ..model.headers import MARK_ONLY, is_for_another_recipient, our_headers
 from ..model.runs import Outcome
 from ..states import RunStatus

@@ -9,7 +9,7 @@ import celery_mongobeat
 from celery_mongobeat import Client, HistoryEntry, JobOptions, settings, signals
 from celery_mongobeat.cli import mongobeat
 from celery_mongobeat.client.status import _NODE, _SUMMARY, _camel
-from celery_mongobeat.model.declared import read_schedule
+from celery_mongobeat.jobs.declared import read_schedule
 from tests.manual_pages import PAGES, ROOT, anchors, blocks, code_spans, links, read
 
 

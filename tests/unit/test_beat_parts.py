@@ -12,7 +12,7 @@ from celery_mongobeat.beat.agenda import Agenda
 from celery_mongobeat.beat.app.asking import ask
 from celery_mongobeat.beat.clock import ServerClock
 from celery_mongobeat.beat.lookout import Lookout
-from celery_mongobeat.model.declared import read_schedule
+from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.model.questions import Question
 from celery_mongobeat.model.rows import Row
 from celery_mongobeat.runtime import SYSTEM

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.model import controls, edits
-from celery_mongobeat.model.jobs import define
 from celery_mongobeat.model.pauses import lift_ended
 from celery_mongobeat.model.plan import decide
 from celery_mongobeat.model.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from celery.schedules import schedstate
 
-from ...model.declared import Declared
+from ...jobs.declared import Declared
 from ...model.questions import LONGEST_HOLD_MS, Answer, Question
 from ...model.rows import Row
 from ...runtime import Runtime

@@ -7,7 +7,7 @@ from typing import Any
 from celery import beat
 
 from ...celery_compat.frames import overrides
-from ...model.declared import Declared, is_guarded
+from ...jobs.declared import Declared, is_guarded
 from ...model.questions import Answer, Question
 from ...model.rows import ClaimedSend, Row
 from ...runtime import Runtime

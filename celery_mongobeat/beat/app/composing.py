@@ -9,8 +9,8 @@ from celery import Task, beat, signals
 
 from ...celery_compat.frames import overrides
 from ...celery_compat.publishing import Message, Outbox
+from ...jobs.declared import Declared
 from ...log import fields
-from ...model.declared import Declared
 from ...model.headers import write_stamp
 from ...model.rows import ClaimedSend
 from ...model.sends import Send, run_id

@@ -7,9 +7,9 @@ from typing import Any
 from celery import beat
 from celery.schedules import maybe_schedule
 
-from ...model.calls import decode_call
-from ...model.declared import ENTRY_KEYS, Declared
-from ...model.jobs import JOB_OPTIONS
+from ...jobs.arguments import decode_call
+from ...jobs.declared import ENTRY_KEYS, Declared
+from ...jobs.definition import JOB_OPTIONS
 from ...model.rows import Row
 from ...schedules import parse_schedule, parse_zone
 from ...states import Source

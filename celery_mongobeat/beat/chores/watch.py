@@ -5,7 +5,7 @@ from contextlib import suppress
 from ...alerts.delivery import Delivery
 from ...alerts.watcher import Watcher
 from ...errors import StoreUnavailable
-from ...model.declared import roster_of
+from ...jobs.declared import roster_of
 from ...store import Store
 from ...timing import HOUR_MS
 from ..pacing import Every

@@ -8,9 +8,8 @@ from pymongo.errors import DuplicateKeyError
 from ..db.codec import Damaged
 from ..db.connection import NOW, Connection
 from ..db.layout import FORMAT, Doc
-from ..model.nodes import Presence
 from ..timing import HOUR_MS
-from .schema import PRESENCE
+from .heartbeat import PRESENCE, Presence
 
 _KEPT_MS = HOUR_MS  # A node that died stays on record for this long.
 

@@ -13,8 +13,8 @@ from ..errors import InvalidJob
 from ..schedules import to_ms
 from ..states import Overlap
 from ..text import bounded, describe
-from .calls import Call
-from .jobs import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
+from .arguments import Call
+from .definition import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
 
 ENTRY_KEYS = frozenset(
     {

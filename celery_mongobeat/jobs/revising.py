@@ -8,7 +8,7 @@ from ..schedules.combined import Several
 from ..schedules.rule import Rule
 from ..schedules.rule_text import with_start
 from ..schedules.simple import StartedInterval
-from .jobs import JOB_OPTIONS, OPTION_FIELDS, Definition, define
+from .definition import JOB_OPTIONS, OPTION_FIELDS, Definition, define
 
 
 def revise(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, list_of
 from ..text import bounded
 from ..timing import SILENCE_MS
 
@@ -33,3 +34,27 @@ class Presence(NamedTuple):
 
     def is_live(self, now: int) -> bool:
         return now - self.seen < SILENCE_MS
+
+
+PRESENCE = Shape(
+    Presence,
+    {
+        "_id": Key("id", TEXT),
+        "host": Key("host", TEXT),
+        "started": Key("started", TIME),
+        "seen": Key("seen", TIME),
+        "skew": Key("skew_ms", NUMBER),
+        "version": Key("version", TEXT),
+        "app": Key("app", TEXT),
+        "broker": Key("broker", TEXT),
+        "roster": Key("roster", TEXT),
+        "revision": Key("definitions_written", NUMBER),
+        "guarded": Key("guarded", FLAG),
+        "lease": Key("lease_ms", NUMBER),
+        "warnings": Key("warnings", list_of(TEXT)),
+        "problem": Key("problem", TEXT, None),
+        "hung": Key("hung_jobs", list_of(TEXT), ()),
+        "deploy": Key("deploy", NUMBER, 0),
+        "unnamed": Key("unnamed", list_of(TEXT), ()),
+    },
+)

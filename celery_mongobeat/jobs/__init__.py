@@ -1,0 +1,1 @@
+"""What a job is: its definition, its options and its task's arguments."""

@@ -1,0 +1,1 @@
+"""What nodes tell each other, and status, through `cron_node`."""
