@@ -35,7 +35,7 @@ if _TYPE_CHECKING:
         UpcomingRun,
     )
     from .jobs.types import JobOptions
-    from .model.headers import Tick
+    from .ticks.headers import Tick
     from .worker.context import current_tick
     from .worker.install import install
     from .worker.lease import lease
@@ -49,7 +49,7 @@ _HOMES = {
     "Client": "client.client",
     "Preview": "client.previews",
     "preview": "client.previews",
-    "Tick": "model.headers",
+    "Tick": "ticks.headers",
     "JobOptions": "jobs.types",
     "current_tick": "worker.context",
     "install": "worker.install",

@@ -13,12 +13,12 @@ from .errors import InvalidJob, JobNotFound
 from .jobs.declared import is_guarded, read_schedule
 from .jobs.definition import check_name, checked, instant, invalid, suggestion
 from .jobs.types import JobOptions, Time
-from .model.headers import Tick, write_stamp
-from .model.rows import Row
-from .model.sends import Send, run_id, send_id
 from .schedules import from_ms
 from .settings import load_settings
 from .states import SendStatus
+from .ticks.headers import Tick, write_stamp
+from .ticks.rows import Row
+from .ticks.sends import Send, run_id, send_id
 from .worker import context
 from .worker.run import Run
 

@@ -2,9 +2,9 @@
 
 from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.model import edits
-from celery_mongobeat.model.plan import decide
-from celery_mongobeat.model.rows import Lease, Row
-from celery_mongobeat.model.takeover import PlanContext
+from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.rows import Lease, Row
+from celery_mongobeat.ticks.takeover import PlanContext
 from celery_mongobeat.timing import OWNERSHIP_MS
 
 SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000

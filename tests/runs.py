@@ -8,10 +8,10 @@ from pymongo import monitoring
 
 from celery_mongobeat import JobNotFound
 from celery_mongobeat.jobs.definition import Definition
-from celery_mongobeat.model.headers import write_stamp
-from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.sends import Send
 from celery_mongobeat.states import Overlap, SendStatus
+from celery_mongobeat.ticks.headers import write_stamp
+from celery_mongobeat.ticks.rows import Row
+from celery_mongobeat.ticks.sends import Send
 
 DAILY = "cron:0 0 * * *"
 AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)

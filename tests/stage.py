@@ -7,14 +7,14 @@ from celery_mongobeat.client.client import client_on
 from celery_mongobeat.client.status import read_status
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.model import edits
-from celery_mongobeat.model.rows import ClaimedSend
 from celery_mongobeat.model.runs import Attempt, Outcome
-from celery_mongobeat.model.sends import Send, run_id, send_id
 from celery_mongobeat.nodes.heartbeat import Presence
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus
 from celery_mongobeat.store import open_store
-from celery_mongobeat.store.claims import Swap
+from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.rows import ClaimedSend
+from celery_mongobeat.ticks.sends import Send, run_id, send_id
 from harness import wait_for
 
 MINUTE = 60_000

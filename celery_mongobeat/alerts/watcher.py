@@ -14,9 +14,9 @@ from ..model.trouble import FAILURE_PAUSE
 from ..nodes.heartbeat import Presence
 from ..states import Trouble
 from ..store import Store
-from ..store.claims import Swap
 from ..store.judging import Moment
 from ..text import bounded, printable
+from ..ticks.claims import Swap
 
 _CHECKS = 2000  # The most in one look.
 _BATCH = 200

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from random import Random
 
-from ..store.rows import Waking
+from ..ticks.reading import Waking
 
 _OTHERS_SHARE_MS = 2000  # How far back in its lane another node's share goes.
 _UNFINISHED, _TIMER, _FOUND, _LARGE = range(4)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ..errors import StoreUnavailable
 from ..log import fields, logger
-from ..model.plan import Decision
-from ..model.rows import Batch, ClaimedSend, Row
-from ..model.sends import run_id
-from ..model.takeover import PlanContext, is_free
 from ..states import SendStatus
 from ..store import Store
-from ..store.claims import Refused, Swap
+from ..ticks.claims import Refused, Swap
+from ..ticks.plan import Decision
+from ..ticks.rows import Batch, ClaimedSend, Row
+from ..ticks.sends import run_id
+from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
 from .app.code import AppCode
 from .brokers import Broker

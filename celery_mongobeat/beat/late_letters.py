@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..model.rows import Batch, ClaimedSend
+from ..ticks.rows import Batch, ClaimedSend
 from ..timing import ABANDONED_MS, CONFIRM_MS, OUTAGE_RETRY_MS
 from .app.code import AppCode
 from .app.composing import Letter

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from ..jobs.declared import Declared
 from ..log import fields, logger
 from ..model.edits import MAX_PACE_MS
-from ..model.rows import Row
 from ..store import Store
+from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
 from .agenda import Agenda
 from .audit import Audit

@@ -12,9 +12,9 @@ from contextlib import suppress
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..model.rows import Batch
 from ..runtime import Future
 from ..store import Store
+from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .app.code import AppCode
 from .brokers import Broker

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ..model.rows import Row
 from ..runtime import Runtime
-from ..store.rows import SMALL_ROW_BYTES
+from ..ticks.reading import SMALL_ROW_BYTES
+from ..ticks.rows import Row
 from ..timing import BATCH_MS, SECOND_MS
 
 MAX_BATCH = 250

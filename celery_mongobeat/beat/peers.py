@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from ..jobs.declared import Declared, roster_of
 from ..log import fields, logger
 from ..model import unnamed
-from ..model.rows import Row
 from ..nodes.heartbeat import Presence
 from ..schedules import format_duration
 from ..states import Source
 from ..store import Store
 from ..text import bounded, printable
+from ..ticks.rows import Row
 from ..timing import (
     ABANDONED_MS,
     ANNOUNCE_MS,

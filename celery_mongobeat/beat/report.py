@@ -6,12 +6,12 @@ from functools import partial
 
 from .. import signals
 from ..log import fields, logger
-from ..model.rows import ClaimedSend
 from ..model.runs import Record
-from ..model.sends import Send, run_id
 from ..schedules import from_ms, iso
 from ..states import SendStatus
 from ..text import printable
+from ..ticks.rows import ClaimedSend
+from ..ticks.sends import Send, run_id
 from .app.code import AppCode
 
 _LOG_LINES = {

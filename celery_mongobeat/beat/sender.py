@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import islice
 
 from ..log import fields, logger
-from ..model.plan import keeps_order
-from ..model.rows import Batch, ClaimedSend
-from ..model.sends import Send
 from ..store import Store
 from ..text import printable
+from ..ticks.plan import keeps_order
+from ..ticks.rows import Batch, ClaimedSend
+from ..ticks.sends import Send
 from ..timing import BATCH_MS, CONFIRM_MS, OWNERSHIP_MS, SECOND_MS, USER_CODE_HUNG_MS
 from .app.code import AppCode
 from .app.composing import Letter

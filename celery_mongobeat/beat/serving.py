@@ -10,14 +10,14 @@ from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
 from ..model import edits, questions
-from ..model.plan import Decision, decide
 from ..model.questions import Answer, Question
-from ..model.rows import MAX_PENDING, Row
-from ..model.sends import Send
-from ..model.takeover import PlanContext, wind_up
 from ..states import Overlap, Source
 from ..store import Store
 from ..text import describe, printable
+from ..ticks.plan import Decision, decide
+from ..ticks.rows import MAX_PENDING, Row
+from ..ticks.sends import Send
+from ..ticks.takeover import PlanContext, wind_up
 from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS
 from .app.code import AppCode
 from .peers import Peers

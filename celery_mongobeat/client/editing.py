@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
 from ..jobs.definition import check_name
-from ..model.rows import Row
 from ..store import Store
-from ..store.claims import Refused, Swap
+from ..ticks.claims import Refused, Swap
+from ..ticks.rows import Row
 from .reading import not_found
 
 T = TypeVar("T")

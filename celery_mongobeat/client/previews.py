@@ -8,10 +8,10 @@ from ..errors import InvalidJob
 from ..jobs.definition import checked, define, instant, invalid
 from ..jobs.types import JobOptions, Time
 from ..model.edits import redefine
-from ..model.owed import Owed
-from ..model.rows import Row
 from ..schedules import from_ms, to_ms
 from ..states import Source
+from ..ticks.owed import Owed
+from ..ticks.rows import Row
 from .reading import MAX_NEXT_RUNS
 
 _NAME = "preview"

@@ -11,9 +11,9 @@ from ..jobs.definition import invalid
 from ..model import controls, edits
 from ..model.imports import Arrival
 from ..model.registration import Registration, read_registration
-from ..model.rows import Row
 from ..states import Source
 from ..store import Store
+from ..ticks.rows import Row
 from .editing import BULK, Edit, Editor, Event, batches
 from .reading import make_filter
 from .reports import RegisterResult

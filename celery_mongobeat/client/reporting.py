@@ -8,14 +8,14 @@ from ..jobs.arguments import Call, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..model.edits import version_of
 from ..model.pauses import pauses_of
-from ..model.rows import Row
 from ..model.runs import Position, Record
-from ..model.sends import run_id
-from ..model.spans import FOREVER
 from ..model.summaries import Summary
 from ..model.trouble import hint, troubled_since
 from ..nodes.heartbeat import Presence
 from ..schedules import from_ms
+from ..ticks.rows import Row
+from ..ticks.sends import run_id
+from ..ticks.spans import FOREVER
 from .inputs import cursor_of
 from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PauseInfo, PendingSend
 

@@ -3,11 +3,11 @@
 from ..errors import InvalidJob, StoreUnavailable
 from ..jobs.definition import check_name
 from ..model import controls
-from ..model.rows import Row
 from ..schedules import from_ms, iso
 from ..states import Source
 from ..store import Store
 from ..text import bounded
+from ..ticks.rows import Row
 from .editing import Editor
 from .reading import not_found
 from .reports import ResetResult

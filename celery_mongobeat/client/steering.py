@@ -8,11 +8,11 @@ from functools import partial
 from ..errors import InvalidJob, MongobeatError
 from ..jobs.definition import checked, instant
 from ..model import controls
-from ..model.rows import Row
-from ..model.sends import run_id, send_id
-from ..model.spans import FOREVER, Span
 from ..schedules import from_ms, iso
 from ..store import Store
+from ..ticks.rows import Row
+from ..ticks.sends import run_id, send_id
+from ..ticks.spans import FOREVER, Span
 from .editing import Edit, Editor
 from .inputs import When, argument, catchup_of, label, reason_to_lift, time_of
 from .reading import Reader, make_filter

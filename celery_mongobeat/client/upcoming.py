@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ..model.pauses import lift_ended
-from ..model.rows import Row
-from ..model.spans import span_of
 from ..schedules import from_ms
 from ..states import Source
 from ..store import Store
+from ..ticks.rows import Row
+from ..ticks.spans import span_of
 from .reports import UpcomingRun
 
 MAX_UPCOMING = 10_000

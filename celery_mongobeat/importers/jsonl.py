@@ -28,10 +28,10 @@ from ..jobs.definition import (
 from ..jobs.revising import written_options
 from ..model.imports import StoredArrival
 from ..model.registration import read_registration
-from ..model.rows import MAX_PAUSES, Pause, Row
 from ..schedules import iso, load_schedule
 from ..schedules.combined import Several
 from ..text import describe
+from ..ticks.rows import MAX_PAUSES, Pause, Row
 from .loading import Item
 from .records import MAX_RECORD, read_records
 

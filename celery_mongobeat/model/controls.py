@@ -4,12 +4,12 @@ from ..errors import InvalidJob
 from ..jobs.definition import Definition, invalid
 from ..schedules import iso
 from ..states import Source, Trigger
+from ..ticks.rows import MAX_BACKFILL, MAX_REQUESTS, Row
+from ..ticks.spans import FOREVER, Span, span_of
 from .edits import with_times
 from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
 from .pauses import pause as pause
 from .pauses import resume as resume
-from .rows import MAX_BACKFILL, MAX_REQUESTS, Row
-from .spans import FOREVER, Span, span_of
 
 
 def unregister(row: Row, now: int) -> Row:

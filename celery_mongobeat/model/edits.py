@@ -10,12 +10,12 @@ from ..jobs.definition import Definition, invalid
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
 from ..states import SendStatus, Source, Trigger
+from ..ticks.owed import Owed
+from ..ticks.plan import next_due
+from ..ticks.rows import MAX_BACKLOG, Row
+from ..ticks.sends import Send, TickRange
+from ..ticks.spans import Span, span_of
 from ..timing import MINUTE_MS
-from .owed import Owed
-from .plan import next_due
-from .rows import MAX_BACKLOG, Row
-from .sends import Send, TickRange
-from .spans import Span, span_of
 
 #: Jobs that are this rare, or rarer, all queue together.
 MAX_PACE_MS = MINUTE_MS

@@ -6,12 +6,12 @@ from ..errors import JobExists
 from ..jobs.arguments import same_call
 from ..jobs.definition import Definition, invalid
 from ..schedules import iso
+from ..ticks.owed import Owed
+from ..ticks.rows import Pause, Row
 from . import controls, edits
 from .edits import with_times
-from .owed import Owed
 from .pauses import lift_ended
 from .registration import Registration
-from .rows import Pause, Row
 
 #: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
 #: its tick would go out again here. One that is further ahead would silence the job, so it is a mistake.

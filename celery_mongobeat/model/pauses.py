@@ -7,10 +7,10 @@ all of them at once: it records them as skipped, or turns them into a backfill.
 from ..errors import InvalidJob
 from ..jobs.definition import invalid
 from ..states import Catchup, SendStatus, Source, Trigger
+from ..ticks.owed import Owed
+from ..ticks.rows import MAX_BACKFILL, MAX_PAUSES, MAX_REQUESTS, Pause, Row
 from ..timing import LOOKAHEAD_MS
 from .edits import with_times, with_unsent
-from .owed import Owed
-from .rows import MAX_BACKFILL, MAX_PAUSES, MAX_REQUESTS, Pause, Row
 
 SKIP_REASON = "the job was paused"
 

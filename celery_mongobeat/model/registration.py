@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
 from ..jobs.definition import Definition, check_name, checked, define, instant, invalid
+from ..ticks.rows import Row
 from . import edits
-from .rows import Row
 
 _KEYS = frozenset(
     {"name", "task", "schedule", "args", "kwargs", "options", "replace", "paused", "last_run_at"}

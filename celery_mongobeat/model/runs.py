@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ..states import RunStatus
+from ..ticks.rows import Lease
 from ..timing import START_MARK_MIN_MS
-from .rows import Lease
 
 
 class Record(NamedTuple):

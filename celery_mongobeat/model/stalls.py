@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ..schedules import format_duration, iso
 from ..states import JobState, RunStatus
+from ..ticks.rows import Row
 from ..timing import CLOCK_STEP_MS, SECOND_MS, STALL_RECHECK_MS
-from .rows import Row
 from .runs import Record
 from .summaries import Stall, Summary
 from .trouble import command

@@ -5,8 +5,9 @@ from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import Rosters
 from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
-from .claims import Claims
-from .confirmations import Confirmations
+from ..ticks.claims import Claims
+from ..ticks.confirmations import Confirmations
+from ..ticks.reading import Rows
 from .controls import Controls
 from .history import History
 from .leases import Leases
@@ -14,7 +15,6 @@ from .listing import Listing
 from .mending import Mending
 from .outbox import Outbox
 from .outcomes import Outcomes
-from .rows import Rows
 from .starts import StartMarks
 from .trouble import Troubles
 from .watching import Watching

@@ -9,9 +9,9 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import refused_writes
 from ..db.layout import Doc, successor
-from ..model.rows import Row
 from ..states import Source
-from .schema import PAUSES_STAND, changes, read_row
+from ..ticks.rows import Row
+from ..ticks.schema import PAUSES_STAND, changes, read_row
 
 _WINDOW = 1000
 

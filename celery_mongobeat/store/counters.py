@@ -8,9 +8,8 @@ from ..db.connection import NOW
 from ..db.layout import Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
 from ..model.runs import Attempt, Outcome
-from ..states import FAILED_RUNS, RunStatus, Trigger
-from .checks import settled_by
-from .schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
+from ..states import FAILED_RUNS, RunStatus, SendStatus, Trigger
+from ..ticks.schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
 
 _FAILURES_KEPT = 32
 
@@ -39,7 +38,7 @@ def tallied(attempt: Attempt, started: object, ended: object, outcome: Outcome) 
         values[key] = {"$max": [last_run, _last_run(attempt, started, ended, outcome)]}
     if outcome.status == RunStatus.OK and is_live:
         values["lastSuccess"] = {"$max": [number("$lastSuccess"), ended]}
-    return {"$set": values | settled_by(attempt, outcome)}
+    return {"$set": values | _check_settled(attempt, outcome)}
 
 
 def run_given_back(attempt: Attempt, outcome: Outcome, rev: int) -> list[Doc]:
@@ -106,3 +105,21 @@ def _skip(attempt: Attempt, at: object, outcome: Outcome) -> Doc:
         "skippedCount": counted("$skippedCount", choose(equals("$skip.run", attempt.run_id), 0, 1)),
         "skip": {"$mergeObjects": [{"at": at}, literal(skip)]},
     }
+
+
+def _check_settled(attempt: Attempt, outcome: Outcome) -> Doc:
+    """For the `$set` of an outcome: if no later run has been sent, there is nothing left to check."""
+    has_run = outcome.status == RunStatus.OK or outcome.status in FAILED_RUNS
+    if not has_run or attempt.tick is None or attempt.trigger == Trigger.BACKFILL:
+        return {}
+    is_later = {
+        "$and": [{"$eq": ["$$this.kind", SendStatus.PENDING]}, {"$gt": ["$$this.tick", attempt.tick]}]
+    }
+    pending = {"$cond": [{"$isArray": "$pending"}, "$pending", []]}
+    has_later = {
+        "$or": [
+            {"$gt": ["$sent.tick", attempt.tick]},
+            {"$anyElementTrue": [{"$map": {"input": pending, "in": is_later}}]},
+        ]
+    }
+    return {key: {"$cond": [has_later, f"${key}", "$$REMOVE"]} for key in ("check", "stall")}

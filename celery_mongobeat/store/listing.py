@@ -9,13 +9,15 @@ from typing import NamedTuple
 from ..db.codec import Damaged
 from ..db.connection import Connection
 from ..db.layout import IS_JOB, NOTED, READABLE, Doc, successor
-from ..model.rows import Row
-from ..model.summaries import Results, Summary, Watch
+from ..model.summaries import Summary, Watch
+from ..monitoring.schema import STALL, WATCH
 from ..states import JobState, Source, Trouble
 from ..text import describe
+from ..ticks.results import Results
+from ..ticks.rows import Row
+from ..ticks.schema import RESULTS, damaged_row, read_row, unreadable_row
 from . import judging
 from .judging import Moment
-from .schema import RESULTS, STALL, WATCH, damaged_row, read_row, unreadable_row
 from .trouble import MAX_COUNTED, Troubles
 
 STATES = tuple(map(str, JobState))

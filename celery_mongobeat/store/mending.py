@@ -11,10 +11,10 @@ from ..db.connection import Connection
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..jobs.arguments import plain_call
 from ..jobs.schema import DEFINITION
-from ..model.rows import Row
 from ..states import Source
+from ..ticks.rows import Row
+from ..ticks.schema import RESULTS, ROW, changes, read_row
 from ..timing import TOMBSTONE_MS
-from .schema import RESULTS, ROW, changes, read_row
 
 #: Results that only ever move forward, so that one from the future would hide all that follow.
 _TIMED_RESULTS = ("sent", "ended", "skip", "lastSuccess")

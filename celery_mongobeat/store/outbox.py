@@ -11,8 +11,8 @@ from ..db.connection import Connection
 from ..db.errors import refused_writes
 from ..db.layout import FORMAT, Doc
 from ..model.alerts import Alert
+from ..monitoring.schema import ALERT
 from ..timing import ALERT_KEPT_MS
-from .schema import ALERT
 
 
 class Outbox:

@@ -17,12 +17,12 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, NOTED, RUNS, Doc
 from ..model.alerts import Alert
 from ..model.stalls import KEEPS_DROPPING, Evidence, Verdict
 from ..model.summaries import Summary, Watch
+from ..monitoring.schema import ALERT, STALL, WATCH
 from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
 from . import judging
 from .history import read_record
 from .judging import Moment
-from .schema import ALERT, STALL, WATCH
 from .trouble import NoIndex, Troubles, needing_index
 
 _WINDOW = 5000  # The most rows that one step of a sweep looks at.

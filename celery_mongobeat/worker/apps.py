@@ -11,9 +11,9 @@ from kombu.common import Broadcast
 from ..celery_compat.consumer import read_note
 from ..celery_compat.tasks import publish
 from ..log import logger
-from ..model.headers import EARLIER, RECIPIENT, earlier_attempts, read_stamp
 from ..settings import load_settings
 from ..store import open_store
+from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_stamp
 from ..timing import MONGO_CALL_MS, VISIBILITY_TIMEOUT_MS
 from .delivery import Delivery
 from .worker import Worker

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 
 from ..celery_compat.tasks import worker_request, worker_task
-from ..model.headers import Tick, read_stamp
+from ..ticks.headers import Tick, read_stamp
 from .execution import Execution
 from .run import Run
 

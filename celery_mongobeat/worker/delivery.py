@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from celery.exceptions import SoftTimeLimitExceeded
 
 from ..log import fields, logger
-from ..model.headers import Stamp
 from ..model.runs import Attempt
 from ..runtime import Runtime
 from ..states import Trigger
 from ..text import describe, printable
+from ..ticks.headers import Stamp
 from ..timing import VISIBILITY_TIMEOUT_MS, start_mark_ms
 
 _LONGEST_PUT_OFF_SECONDS = 30

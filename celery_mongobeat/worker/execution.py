@@ -11,11 +11,11 @@ from .. import signals
 from ..db.errors import StoreRefuses
 from ..errors import LeaseLost, StoreUnavailable
 from ..log import fields, logger
-from ..model.headers import Stamp
 from ..model.runs import Attempt, LeaseAnswer, Mark, Outcome
 from ..schedules import from_ms
 from ..states import FAILED_RUNS, Overlap, RunStatus
 from ..text import printable
+from ..ticks.headers import Stamp
 from ..timing import LATE_OUTCOME_MS
 from .broadcast import own_run
 from .delivery import Delivery

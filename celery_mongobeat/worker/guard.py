@@ -9,10 +9,10 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from ..errors import LeaseHeld, StoreUnavailable
 from ..log import fields, logger
 from ..model.admission import Action, Admission, decide, has_begun
-from ..model.headers import MARK_ONLY, Stamp
 from ..model.runs import Outcome
 from ..states import Overlap, RunStatus
 from ..text import printable
+from ..ticks.headers import MARK_ONLY, Stamp
 from ..timing import LAPSE_GRACE_MS, QUICK_FAILURE_MS
 from . import context
 from .delivery import Delivery, put_off_seconds

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ..errors import LeaseHeld, StoreUnavailable
-from ..model.headers import MARK_ONLY
 from ..model.runs import Attempt, Outcome
 from ..states import RunStatus, Trigger
+from ..ticks.headers import MARK_ONLY
 from . import context
 from .delivery import Delivery, derived_run_id
 from .endings import PutOff

@@ -12,10 +12,10 @@ from billiard.exceptions import Terminated, TimeLimitExceeded
 from ..celery_compat import consumer
 from ..jobs.declared import is_guarded
 from ..log import fields, logger
-from ..model.headers import MARK_ONLY, is_for_another_recipient, our_headers
 from ..model.runs import Outcome
 from ..states import RunStatus
 from ..text import bounded, describe
+from ..ticks.headers import MARK_ONLY, is_for_another_recipient, our_headers
 from ..timing import LATE_OUTCOME_MS
 from .apps import delivery_of, sending_worker
 from .broadcast import own_run

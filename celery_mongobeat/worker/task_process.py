@@ -13,7 +13,7 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from ..celery_compat import tasks
 from ..celery_compat.task_locks import free_lock
 from ..errors import LeaseHeld
-from ..model.headers import EARLIER, RECIPIENT, is_for_another_recipient, our_headers
+from ..ticks.headers import EARLIER, RECIPIENT, is_for_another_recipient, our_headers
 from .apps import delivery_of, sending_worker
 from .endings import PutOff
 from .execution import Execution

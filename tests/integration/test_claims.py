@@ -9,15 +9,15 @@ from pymongo import UpdateOne
 
 from celery_mongobeat import Client, StoreUnavailable
 from celery_mongobeat.model import controls
-from celery_mongobeat.model.plan import decide
-from celery_mongobeat.model.rows import ClaimedSend
 from celery_mongobeat.model.runs import Attempt, Outcome
-from celery_mongobeat.model.takeover import PlanContext
 from celery_mongobeat.schedules import from_ms
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus
 from celery_mongobeat.store import open_store
-from celery_mongobeat.store.claims import Swap
+from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.rows import ClaimedSend
+from celery_mongobeat.ticks.takeover import PlanContext
 from celery_mongobeat.timing import OWNERSHIP_MS
 
 HOUR = 3_600_000

@@ -12,7 +12,7 @@ from celery_mongobeat.model.runs import Attempt, Outcome
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus
 from celery_mongobeat.store import open_store
-from celery_mongobeat.store.schema import RESULTS
+from celery_mongobeat.ticks.schema import RESULTS
 from celery_mongobeat.worker.holder import hold
 from celery_mongobeat.worker.worker import Worker
 from harness import wait_for

@@ -8,9 +8,9 @@ import pytest
 from celery.schedules import crontab
 
 from celery_mongobeat.beat.chores.removal import has_finished_jobs, remove_finished
-from celery_mongobeat.model.rows import Row
 from celery_mongobeat.states import Source
-from celery_mongobeat.store.claims import Swap
+from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.rows import Row
 from tests.command_line import document, mongobeat, prose
 from tests.stage import HOUR, MINUTE, Stage
 

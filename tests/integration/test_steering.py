@@ -7,9 +7,9 @@ import pytest
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobNotFound
 from celery_mongobeat.beat.chores.pause_ends import lift_ended_pauses
 from celery_mongobeat.model.pauses import pause
-from celery_mongobeat.model.plan import decide
-from celery_mongobeat.model.rows import ClaimedSend
 from celery_mongobeat.schedules import from_ms, iso, to_ms
+from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.rows import ClaimedSend
 from tests.command_line import document, mongobeat, prose
 from tests.planning import DAY, context
 from tests.stage import HOUR, MINUTE, Stage

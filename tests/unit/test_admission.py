@@ -3,8 +3,8 @@
 import pytest
 
 from celery_mongobeat.model.admission import Action, decide
-from celery_mongobeat.model.rows import Lease
 from celery_mongobeat.model.runs import Attempt, LeaseAnswer, Mark, Record
+from celery_mongobeat.ticks.rows import Lease
 from celery_mongobeat.worker.endings import MAX_TRACEBACK, traceback_of
 
 NOW, TICK = 5000, 1000

@@ -1,9 +1,10 @@
 """When the end of a job's trouble is told, if no node declares the job."""
 
 from celery_mongobeat.model.alerts import Event, Streak, review
-from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.summaries import Results, Summary, Watch
+from celery_mongobeat.model.summaries import Summary, Watch
 from celery_mongobeat.states import JobState, Source, Trouble
+from celery_mongobeat.ticks.results import Results
+from celery_mongobeat.ticks.rows import Row
 
 TOLD = Watch("id", Trouble.INVALID, told=Trouble.INVALID, episodes=1)
 

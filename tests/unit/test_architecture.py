@@ -3,7 +3,7 @@
 import re
 
 from celery_mongobeat.states import RunStatus, SendStatus
-from celery_mongobeat.store.schema import ROW
+from celery_mongobeat.ticks.schema import ROW
 from harness.binaries import ROOT
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ from celery_mongobeat import InvalidJob, JobExists
 from celery_mongobeat.model import controls, edits
 from celery_mongobeat.model.imports import MAX_AHEAD_MS, DeclaredArrival, StoredArrival
 from celery_mongobeat.model.registration import read_registration
-from celery_mongobeat.model.rows import Row
+from celery_mongobeat.ticks.rows import Row
 
 HOUR = 3_600_000
 DAY = 24 * HOUR

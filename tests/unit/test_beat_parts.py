@@ -14,10 +14,10 @@ from celery_mongobeat.beat.clock import ServerClock
 from celery_mongobeat.beat.lookout import Lookout
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.model.questions import Question
-from celery_mongobeat.model.rows import Row
 from celery_mongobeat.runtime import SYSTEM
 from celery_mongobeat.states import Source
-from celery_mongobeat.store.rows import Waking
+from celery_mongobeat.ticks.reading import Waking
+from celery_mongobeat.ticks.rows import Row
 
 NOW = 1_800_000_000_000
 

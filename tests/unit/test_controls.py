@@ -5,9 +5,9 @@ import pytest
 from celery_mongobeat import InvalidJob
 from celery_mongobeat.model import controls
 from celery_mongobeat.model.pauses import lift_ended, pause, pauses_of, resume
-from celery_mongobeat.model.rows import MAX_BACKFILL, MAX_PAUSES, Row
 from celery_mongobeat.schedules import iso
 from celery_mongobeat.states import Catchup
+from celery_mongobeat.ticks.rows import MAX_BACKFILL, MAX_PAUSES, Row
 from tests.planning import DAY, MINUTE, SECOND, T, confirmed, declare, job, look, register, sends
 
 

@@ -10,7 +10,7 @@ from celery import Celery
 from celery_mongobeat import InvalidJob
 from celery_mongobeat.jobs.arguments import MAX_CALL_BYTES, MAX_NESTING, decode_call, encode_call
 from celery_mongobeat.jobs.declared import read_schedule, roster_of
-from celery_mongobeat.model.sends import run_id, send_id
+from celery_mongobeat.ticks.sends import run_id, send_id
 
 ENTRY = {"task": "app.task", "schedule": "1m"}
 

@@ -9,9 +9,9 @@ from celery_mongobeat import InvalidJob, JobOptions
 from celery_mongobeat.jobs.declared import read_schedule, roster_of
 from celery_mongobeat.jobs.definition import JOB_OPTIONS
 from celery_mongobeat.model import controls, edits
-from celery_mongobeat.model.rows import Row
-from celery_mongobeat.model.spans import span_of
 from celery_mongobeat.schedules import iso, to_ms
+from celery_mongobeat.ticks.rows import Row
+from celery_mongobeat.ticks.spans import span_of
 from tests.planning import (
     DAY,
     MINUTE,

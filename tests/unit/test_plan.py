@@ -4,12 +4,12 @@ import pytest
 
 from celery_mongobeat import InvalidJob, JobExists
 from celery_mongobeat.model import controls
-from celery_mongobeat.model.plan import MAX_CATCHUP, decide
-from celery_mongobeat.model.rows import MAX_BACKLOG, MAX_PENDING, Row
-from celery_mongobeat.model.sends import MAX_TRIES, run_id
-from celery_mongobeat.model.spans import Span
-from celery_mongobeat.model.takeover import wind_up
 from celery_mongobeat.schedules import iso
+from celery_mongobeat.ticks.plan import MAX_CATCHUP, decide
+from celery_mongobeat.ticks.rows import MAX_BACKLOG, MAX_PENDING, Row
+from celery_mongobeat.ticks.sends import MAX_TRIES, run_id
+from celery_mongobeat.ticks.spans import Span
+from celery_mongobeat.ticks.takeover import wind_up
 from celery_mongobeat.timing import OWNERSHIP_MS
 from tests.planning import (
     DAY,

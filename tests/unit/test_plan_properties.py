@@ -8,11 +8,11 @@ import pytest
 from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.model import controls, edits
 from celery_mongobeat.model.pauses import lift_ended
-from celery_mongobeat.model.plan import decide
-from celery_mongobeat.model.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row
-from celery_mongobeat.model.sends import Send
-from celery_mongobeat.model.takeover import PlanContext
 from celery_mongobeat.states import Catchup
+from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row
+from celery_mongobeat.ticks.sends import Send
+from celery_mongobeat.ticks.takeover import PlanContext
 
 START = 1_800_000_000_000
 

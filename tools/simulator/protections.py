@@ -8,9 +8,9 @@ from pymongo import UpdateOne
 
 from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.peers import Peers
-from celery_mongobeat.model.rows import Batch
-from celery_mongobeat.store.claims import Claims
 from celery_mongobeat.store.starts import StartMarks
+from celery_mongobeat.ticks.claims import Claims
+from celery_mongobeat.ticks.rows import Batch
 from celery_mongobeat.worker.run import Run
 
 

@@ -14,9 +14,9 @@ from celery.schedules import schedstate
 
 from ...jobs.declared import Declared
 from ...model.questions import LONGEST_HOLD_MS, Answer, Question
-from ...model.rows import Row
 from ...runtime import Runtime
 from ...schedules import from_ms, to_ms
+from ...ticks.rows import Row
 from ...timing import DAY_MS, SECOND_MS
 from .entries import entry_for
 

@@ -9,8 +9,8 @@ from celery import beat
 from ...celery_compat.frames import overrides
 from ...jobs.declared import Declared, is_guarded
 from ...model.questions import Answer, Question
-from ...model.rows import ClaimedSend, Row
 from ...runtime import Runtime
+from ...ticks.rows import ClaimedSend, Row
 from ...timing import ABANDONED_MS, BATCH_MS, SECOND_MS, USER_CODE_HUNG_MS, USER_CODE_WAIT_MS
 from .asking import ask
 from .composing import Composer, Letter

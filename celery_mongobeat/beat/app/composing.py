@@ -11,12 +11,12 @@ from ...celery_compat.frames import overrides
 from ...celery_compat.publishing import Message, Outbox
 from ...jobs.declared import Declared
 from ...log import fields
-from ...model.headers import write_stamp
-from ...model.rows import ClaimedSend
-from ...model.sends import Send, run_id
 from ...schedules import from_ms
 from ...states import Overlap
 from ...text import describe, printable
+from ...ticks.headers import write_stamp
+from ...ticks.rows import ClaimedSend
+from ...ticks.sends import Send, run_id
 from .entries import copy_of, entry_for
 
 #: How celery-once and celery-singleton decline a task, when they are set to raise.

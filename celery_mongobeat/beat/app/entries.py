@@ -10,9 +10,9 @@ from celery.schedules import maybe_schedule
 from ...jobs.arguments import decode_call
 from ...jobs.declared import ENTRY_KEYS, Declared
 from ...jobs.definition import JOB_OPTIONS
-from ...model.rows import Row
 from ...schedules import parse_schedule, parse_zone
 from ...states import Source
+from ...ticks.rows import Row
 
 
 class _Created(datetime):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...log import fields, logger
 from ...model.pauses import lift_ended
 from ...store import Store
-from ...store.claims import Swap
+from ...ticks.claims import Swap
 
 _ROWS_PER_STEP = 500
 _MAX_FOUND = 10_000  # More than a step takes, since damaged rows stay at the head of the index.

@@ -1,9 +1,9 @@
 """The chore of `remove_after`: stored jobs go once they have been finished for that long."""
 
 from ...model import controls
-from ...model.rows import Row
 from ...store import Store
-from ...store.claims import Swap
+from ...ticks.claims import Swap
+from ...ticks.rows import Row
 from ...timing import MINUTE_MS
 
 _ROWS_AT_A_TIME = 200

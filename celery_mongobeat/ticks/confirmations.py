@@ -8,11 +8,11 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import NOW, Connection
 from ..db.errors import refused_writes
 from ..db.layout import Doc
-from ..model.rows import Batch, ClaimedSend
-from ..model.sends import Send, run_id
-from ..model.summaries import LastSend, LastSkip
 from ..states import FAILED_SENDS, Overlap, SendStatus, Trigger
+from .results import LastSend, LastSkip
+from .rows import Batch, ClaimedSend
 from .schema import COUNTERS, DOUBTED_SEND_IDS, LAST_SEND, LAST_SKIP
+from .sends import Send, run_id
 
 #: In a pipeline: bring the row to the nodes at once if work has been waiting for the lease or a reservation.
 WAKE_IF_WAITING = {"$cond": ["$waiting", NOW, "$wake"]}

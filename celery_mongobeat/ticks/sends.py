@@ -13,6 +13,7 @@ node will come back to it.
 import hashlib
 from typing import NamedTuple, Self
 
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
 from ..states import Overlap, SendStatus, Trigger
 from ..timing import REPUBLISH_MAX_MS
 
@@ -148,3 +149,27 @@ def run_id(namespace: str, job_name: str, send: str) -> str:
     name = f"{namespace}:{job_name}:{send}".encode()
     h = hashlib.sha1(_RUN_ID_SEED + name, usedforsecurity=False).hexdigest()
     return f"{h[:8]}-{h[8:12]}-5{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:32]}"
+
+
+#: The stored form. A key may be added. None may be renamed, or change its default.
+SEND = Shape(
+    Send,
+    {
+        "id": Key("id", TEXT),
+        "kind": Key("status", one_of(SendStatus)),
+        "tick": Key("tick", TIME),
+        "at": Key("claimed_at", TIME),
+        "trigger": Key("trigger", one_of(Trigger), Trigger.SCHEDULE),
+        "owner": Key("owner", TEXT, None),
+        "until": Key("free_at", TIME, 0, always_written=True, nullable=False),  # An index finds sends by it.
+        "tries": Key("tries", NUMBER, 0),
+        "refusals": Key("refusals", NUMBER, 0),
+        "overlap": Key("overlap", one_of(Overlap), Overlap.ALLOW),
+        "cancelled": Key("cancelled", FLAG, False),
+        "counted": Key("is_counted", FLAG, False),
+        "count": Key("tick_count", NUMBER, 1),
+        "first": Key("first_tick", TIME, None),
+        "reason": Key("reason", TEXT, None),
+        "by": Key("by", TEXT, None),
+    },
+)

@@ -1,4 +1,4 @@
-"""The stored form of rows and nodes: each key, the field that it fills, and what its absence means.
+"""The stored form of a row: each key, the field that it fills, and what its absence means.
 
 These tables are the format. A key may be added. None may be renamed, or change its default.
 """
@@ -8,34 +8,12 @@ from typing import Any
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Damaged, Key, Kind, Shape, list_of, one_of
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
-from ..model.alerts import Alert, Event
-from ..model.rows import Lease, Pause, Reservation, Row
-from ..model.sends import Send
-from ..model.spans import Span
-from ..model.summaries import LastRun, LastSend, LastSkip, Results, Stall, Watch
-from ..states import Overlap, RunStatus, SendStatus, Source, Trigger, Trouble
+from ..states import RunStatus, SendStatus, Source, Trigger
+from .results import LastRun, LastSend, LastSkip, Results
+from .rows import Lease, Pause, Reservation, Row
+from .sends import SEND
+from .spans import Span
 
-SEND = Shape(
-    Send,
-    {
-        "id": Key("id", TEXT),
-        "kind": Key("status", one_of(SendStatus)),
-        "tick": Key("tick", TIME),
-        "at": Key("claimed_at", TIME),
-        "trigger": Key("trigger", one_of(Trigger), Trigger.SCHEDULE),
-        "owner": Key("owner", TEXT, None),
-        "until": Key("free_at", TIME, 0, always_written=True, nullable=False),  # An index finds sends by it.
-        "tries": Key("tries", NUMBER, 0),
-        "refusals": Key("refusals", NUMBER, 0),
-        "overlap": Key("overlap", one_of(Overlap), Overlap.ALLOW),
-        "cancelled": Key("cancelled", FLAG, False),
-        "counted": Key("is_counted", FLAG, False),
-        "count": Key("tick_count", NUMBER, 1),
-        "first": Key("first_tick", TIME, None),
-        "reason": Key("reason", TEXT, None),
-        "by": Key("by", TEXT, None),
-    },
-)
 SPAN = Shape(
     Span,
     {
@@ -183,34 +161,6 @@ FORGOTTEN_KEYS = (
     LAST_BACKFILL,
     "check",
     "stall",
-)
-
-STALL = Shape(Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT)})
-WATCH = Shape(
-    Watch,
-    {
-        "id": Key("id", TEXT),
-        "trouble": Key("trouble", one_of(Trouble), None),
-        "since": Key("since", TIME, 0),
-        "told": Key("told", one_of(Trouble), None),
-        "episodes": Key("episodes", NUMBER, 0),
-        "paused": Key("is_paused", FLAG, False),
-        "damaged": Key("is_damaged", FLAG, False),
-        "pauseAfter": Key("pause_after_failures", NUMBER, None),
-        "lookAt": Key("look_at", TIME, None),
-        "lookAtFailures": Key("look_at_failures", NUMBER, None),
-    },
-)
-ALERT = Shape(
-    Alert,
-    {
-        "id": Key("id", TEXT),
-        "name": Key("job_name", TEXT),
-        "event": Key("event", one_of(Event)),
-        "trouble": Key("trouble", one_of(Trouble)),
-        "at": Key("at", TIME),
-        "message": Key("message", TEXT),
-    },
 )
 
 

@@ -7,8 +7,8 @@ from pymongo.read_concern import ReadConcern
 
 from ..db.connection import NOW, Connection
 from ..db.layout import READABLE, Doc
-from ..model.rows import Row
 from ..timing import RIGHT_OF_WAY_MS
+from .rows import Row
 from .schema import read_row
 
 SMALL_ROW_BYTES = 8192

@@ -11,9 +11,8 @@ from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import Doc
 from ..errors import StoreUnavailable
-from ..model.rows import Row
 from ..timing import TOMBSTONE_MS
-from .checks import check_at
+from .rows import Row
 from .schema import FORGOTTEN_KEYS, changes
 
 
@@ -83,6 +82,17 @@ class Claims:
         else:
             values["expiresAt"] = expiry
         update = {"$set": values, "$setOnInsert": on_insert, **({"$unset": removed} if removed else {})}
-        if guarded and is_same_job and (check := check_at(old, new, self._db.settings.stall_ms, now)):
+        if guarded and is_same_job and (check := _check_at(old, new, self._db.settings.stall_ms, now)):
             update["$min"] = {"check": check}
         return UpdateOne({"_id": key, "rev": old.rev}, update, upsert=True)
+
+
+def _check_at(old: Row, new: Row, default_stall_ms: int, now: int) -> int | None:
+    """When to check on a guarded node's claim, if it took a tick or found the job's last run in its way.
+
+    The claim sets a row's `check`, and not the confirmation, because a quick run ends before its send is
+    confirmed and must still find the key to remove. So a stall is found without a write of its own.
+    """
+    if new.definition is None or not (len(new.pending) > len(old.pending) or new.waits_for_lease):
+        return None
+    return now + (new.definition.stall_after_ms or default_stall_ms)

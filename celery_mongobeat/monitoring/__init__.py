@@ -1,0 +1,1 @@
+"""Whether jobs are well: their state, their trouble, and the alerts about it."""

@@ -1,0 +1,36 @@
+"""The stored form of what the monitor writes. A key may be added. None may be renamed, or change its default."""
+
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
+from ..model.alerts import Alert, Event
+from ..model.summaries import Stall, Watch
+from ..states import Trouble
+
+STALL = Shape(Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT)})
+WATCH = Shape(
+    Watch,
+    {
+        "id": Key("id", TEXT),
+        "trouble": Key("trouble", one_of(Trouble), None),
+        "since": Key("since", TIME, 0),
+        "told": Key("told", one_of(Trouble), None),
+        "episodes": Key("episodes", NUMBER, 0),
+        "paused": Key("is_paused", FLAG, False),
+        "damaged": Key("is_damaged", FLAG, False),
+        "pauseAfter": Key("pause_after_failures", NUMBER, None),
+        "lookAt": Key("look_at", TIME, None),
+        "lookAtFailures": Key("look_at_failures", NUMBER, None),
+    },
+)
+
+
+ALERT = Shape(
+    Alert,
+    {
+        "id": Key("id", TEXT),
+        "name": Key("job_name", TEXT),
+        "event": Key("event", one_of(Event)),
+        "trouble": Key("trouble", one_of(Trouble)),
+        "at": Key("at", TIME),
+        "message": Key("message", TEXT),
+    },
+)
