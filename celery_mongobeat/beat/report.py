@@ -6,7 +6,7 @@ from functools import partial
 
 from .. import signals
 from ..log import fields, logger
-from ..model.runs import Record
+from ..runs.records import Record
 from ..schedules import from_ms, iso
 from ..states import SendStatus
 from ..text import printable

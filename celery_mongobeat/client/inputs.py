@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..errors import InvalidJob
 from ..jobs.definition import choice, instant
-from ..model.runs import Position
+from ..runs.records import Position
 from ..schedules import parse_duration
 from ..states import Catchup
 from ..text import mask, printable

@@ -8,10 +8,10 @@ from ..jobs.arguments import Call, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..model.edits import version_of
 from ..model.pauses import pauses_of
-from ..model.runs import Position, Record
 from ..model.summaries import Summary
 from ..model.trouble import hint, troubled_since
 from ..nodes.heartbeat import Presence
+from ..runs.records import Position, Record
 from ..schedules import from_ms
 from ..ticks.rows import Row
 from ..ticks.sends import run_id

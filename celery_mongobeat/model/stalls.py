@@ -7,11 +7,11 @@ release that leaves the note alone.
 
 from typing import NamedTuple
 
+from ..runs.records import Record
 from ..schedules import format_duration, iso
 from ..states import JobState, RunStatus
 from ..ticks.rows import Row
 from ..timing import CLOCK_STEP_MS, SECOND_MS, STALL_RECHECK_MS
-from .runs import Record
 from .summaries import Stall, Summary
 from .trouble import command
 

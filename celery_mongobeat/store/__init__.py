@@ -3,19 +3,19 @@
 from ..db.connection import Connection
 from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import Rosters
+from ..runs.history import History
+from ..runs.leases import Leases
+from ..runs.outcomes import Outcomes
+from ..runs.start_marks import StartMarks
 from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
 from ..ticks.claims import Claims
 from ..ticks.confirmations import Confirmations
 from ..ticks.reading import Rows
 from .controls import Controls
-from .history import History
-from .leases import Leases
 from .listing import Listing
 from .mending import Mending
 from .outbox import Outbox
-from .outcomes import Outcomes
-from .starts import StartMarks
 from .trouble import Troubles
 from .watching import Watching
 

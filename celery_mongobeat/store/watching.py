@@ -18,10 +18,10 @@ from ..model.alerts import Alert
 from ..model.stalls import KEEPS_DROPPING, Evidence, Verdict
 from ..model.summaries import Summary, Watch
 from ..monitoring.schema import ALERT, STALL, WATCH
+from ..runs.history import read_record
 from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
 from . import judging
-from .history import read_record
 from .judging import Moment
 from .trouble import NoIndex, Troubles, needing_index
 

@@ -1,6 +1,6 @@
 """A message to a fanout exchange is meant to run once for each recipient. So each has a run of its own."""
 
-from ..model.runs import Attempt
+from ..runs.records import Attempt
 from ..states import Overlap
 from ..store import Store
 from .delivery import derived_run_id

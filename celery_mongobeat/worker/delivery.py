@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from celery.exceptions import SoftTimeLimitExceeded
 
 from ..log import fields, logger
-from ..model.runs import Attempt
+from ..runs.records import Attempt
 from ..runtime import Runtime
 from ..states import Trigger
 from ..text import describe, printable

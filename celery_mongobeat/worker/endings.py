@@ -7,7 +7,7 @@ from celery.exceptions import Ignore, Reject, Retry
 from celery.utils.time import maybe_make_aware
 
 from ..errors import LeaseHeld, LeaseLost
-from ..model.runs import Outcome
+from ..runs.records import Outcome
 from ..states import RunStatus
 from ..text import bounded, describe
 

@@ -11,7 +11,7 @@ from .. import signals
 from ..db.errors import StoreRefuses
 from ..errors import LeaseLost, StoreUnavailable
 from ..log import fields, logger
-from ..model.runs import Attempt, LeaseAnswer, Mark, Outcome
+from ..runs.records import Attempt, LeaseAnswer, Mark, Outcome
 from ..schedules import from_ms
 from ..states import FAILED_RUNS, Overlap, RunStatus
 from ..text import printable

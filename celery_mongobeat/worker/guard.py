@@ -8,8 +8,8 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 
 from ..errors import LeaseHeld, StoreUnavailable
 from ..log import fields, logger
-from ..model.admission import Action, Admission, decide, has_begun
-from ..model.runs import Outcome
+from ..runs.admission import Action, Admission, decide, has_begun
+from ..runs.records import Outcome
 from ..states import Overlap, RunStatus
 from ..text import printable
 from ..ticks.headers import MARK_ONLY, Stamp

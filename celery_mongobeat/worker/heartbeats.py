@@ -1,7 +1,7 @@
 """The two threads of a run. They are apart, so that a slow heartbeat never makes a renewal late."""
 
 from ..errors import StoreUnavailable
-from ..model.runs import Attempt
+from ..runs.records import Attempt
 from ..runtime import Event
 from ..store import Store
 from ..timing import HEARTBEAT_RETRY_MS, LEASE_WATCH_MS

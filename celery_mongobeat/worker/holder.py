@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ..errors import LeaseHeld, StoreUnavailable
-from ..model.runs import Attempt, Outcome
+from ..runs.records import Attempt, Outcome
 from ..states import RunStatus, Trigger
 from ..ticks.headers import MARK_ONLY
 from . import context

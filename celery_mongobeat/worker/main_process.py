@@ -12,7 +12,7 @@ from billiard.exceptions import Terminated, TimeLimitExceeded
 from ..celery_compat import consumer
 from ..jobs.declared import is_guarded
 from ..log import fields, logger
-from ..model.runs import Outcome
+from ..runs.records import Outcome
 from ..states import RunStatus
 from ..text import bounded, describe
 from ..ticks.headers import MARK_ONLY, is_for_another_recipient, our_headers

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from celery_mongobeat.model.alerts import Alert, Event
-from celery_mongobeat.model.runs import Record
+from celery_mongobeat.runs.records import Record
 from celery_mongobeat.schedules import iso
 from simulator.checks import CHECKS
 from simulator.checks.case import Case

@@ -9,7 +9,7 @@ from pymongo import UpdateOne
 
 from celery_mongobeat import Client, StoreUnavailable
 from celery_mongobeat.model import controls
-from celery_mongobeat.model.runs import Attempt, Outcome
+from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.schedules import from_ms
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 from bson import Decimal128
 
-from celery_mongobeat.model.runs import Attempt, Outcome
+from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus
 from celery_mongobeat.store import open_store

@@ -20,7 +20,7 @@ from celery_singleton import Singleton
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, current_tick, install, lease, signals
-from celery_mongobeat.model.runs import Attempt
+from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.ticks.headers import EARLIER
 from celery_mongobeat.worker.apps import worker_for
 from celery_mongobeat.worker.holder import hold

@@ -16,7 +16,7 @@ from celery.exceptions import Ignore
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, LeaseLost, StoreUnavailable, lease, signals
-from celery_mongobeat.model.runs import Attempt, Outcome
+from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.worker import late
 from celery_mongobeat.worker.apps import worker_for
 from harness import Mongo, wait_for

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from celery_mongobeat import LeaseHeld
-from celery_mongobeat.model.runs import Attempt
+from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import open_store
 from celery_mongobeat.worker.holder import hold

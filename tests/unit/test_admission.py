@@ -2,8 +2,8 @@
 
 import pytest
 
-from celery_mongobeat.model.admission import Action, decide
-from celery_mongobeat.model.runs import Attempt, LeaseAnswer, Mark, Record
+from celery_mongobeat.runs.admission import Action, decide
+from celery_mongobeat.runs.records import Attempt, LeaseAnswer, Mark, Record
 from celery_mongobeat.ticks.rows import Lease
 from celery_mongobeat.worker.endings import MAX_TRACEBACK, traceback_of
 

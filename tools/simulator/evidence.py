@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from celery_mongobeat.model.alerts import Alert
-from celery_mongobeat.model.runs import Record
+from celery_mongobeat.runs.records import Record
 from simulator.jobs import Job
 
 HUNG_JOB, DAMAGED_ROW = "hung job", "damaged row"

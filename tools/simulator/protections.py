@@ -8,7 +8,7 @@ from pymongo import UpdateOne
 
 from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.peers import Peers
-from celery_mongobeat.store.starts import StartMarks
+from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.rows import Batch
 from celery_mongobeat.worker.run import Run

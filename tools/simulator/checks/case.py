@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from celery_mongobeat.model.runs import Record
+from celery_mongobeat.runs.records import Record
 from simulator.evidence import DAMAGED_ROW, Evidence, Harm, Publish, Visit
 from simulator.jobs import Expected, Job
 from simulator.trace import moment

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
-from celery_mongobeat.model.runs import Record
+from celery_mongobeat.runs.records import Record
 from simulator.checks.case import Case, Tick, Violation
 from simulator.evidence import Harm, Publish
 from simulator.network import RECONNECT_SECONDS

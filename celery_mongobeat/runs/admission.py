@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..states import Overlap, RunStatus
-from .runs import Attempt, LeaseAnswer, Mark
+from .records import Attempt, LeaseAnswer, Mark
 
 _UNDER_WAY = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.RETRYING)
 

@@ -10,10 +10,10 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import FORMAT, RUNS, Doc, successor
-from ..model.runs import Position, Record
 from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import run_id
+from .records import Position, Record
 
 _PURGE_STEP = 5000
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")

@@ -8,11 +8,11 @@ from ..db.connection import NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import FORMAT, READABLE, Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, literal, number, set_if, upsert
-from ..model.runs import Attempt, LeaseAnswer, Outcome
 from ..states import RunStatus, Source, Trigger
 from ..ticks.confirmations import WAKE_IF_WAITING
 from ..ticks.schema import LEASE, read_row
 from ..timing import START_MARK_MIN_MS
+from .records import Attempt, LeaseAnswer, Outcome
 
 # Only these keys are read back, so that damage elsewhere in the row stops no run.
 _ANSWER = {"v": 1, "lease": 1, "token": 1, "cutoff": 1, "def.maxHold": 1}

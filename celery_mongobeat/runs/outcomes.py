@@ -12,12 +12,12 @@ from pymongo.errors import ClientBulkWriteException, PyMongoError
 from ..db.connection import MAJORITY, NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import READABLE, Doc
-from ..model.runs import Attempt, Outcome, Record
 from ..states import RunStatus
 from .counters import failure_counts, last_run_key, run_given_back, tallied
 from .history import read_record
 from .leases import released
-from .starts import StartMarks, closed
+from .records import Attempt, Outcome, Record
+from .start_marks import StartMarks, closed
 
 _WIRE_VERSION_8_0 = 25
 _BULK_AVOIDED_SECONDS = 600

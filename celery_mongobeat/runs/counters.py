@@ -7,9 +7,9 @@ has counted as failures, so all of these add up.
 from ..db.connection import NOW
 from ..db.layout import Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
-from ..model.runs import Attempt, Outcome
 from ..states import FAILED_RUNS, RunStatus, SendStatus, Trigger
 from ..ticks.schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
+from .records import Attempt, Outcome
 
 _FAILURES_KEPT = 32
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ..db.connection import NOW, Connection
 from ..db.layout import FORMAT, Doc
 from ..db.pipelines import REMOVE, choose, date_in, equals, literal, literal_or_absent, set_if, upsert
-from ..model.runs import Attempt, Mark, Outcome
 from ..states import RunStatus
 from .history import read_record
+from .records import Attempt, Mark, Outcome
 
 _OUTCOME_KEYS = ("ended", "duration", "error", "traceback", "reason")
 

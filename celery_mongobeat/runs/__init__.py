@@ -1,0 +1,1 @@
+"""One start for each tick: start marks, leases, outcomes and history."""
