@@ -1,7 +1,7 @@
 """Rows made and planned without a server, at times of the test's choosing."""
 
+from celery_mongobeat.control import definitions as edits
 from celery_mongobeat.jobs.definition import define
-from celery_mongobeat.model import edits
 from celery_mongobeat.ticks.plan import decide
 from celery_mongobeat.ticks.rows import Lease, Row
 from celery_mongobeat.ticks.takeover import PlanContext

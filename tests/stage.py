@@ -5,8 +5,8 @@ from pymongo import MongoClient
 from celery_mongobeat.client.admin import Admin
 from celery_mongobeat.client.client import client_on
 from celery_mongobeat.client.status import read_status
+from celery_mongobeat.control import definitions as edits
 from celery_mongobeat.jobs.declared import read_schedule
-from celery_mongobeat.model import edits
 from celery_mongobeat.nodes.heartbeat import Presence
 from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.settings import load_settings

@@ -5,8 +5,8 @@ One node at a time does it, to save work. Two at once do no harm: each write nam
 
 from collections.abc import Callable, Iterator, Sequence
 
+from ..control import pauses
 from ..log import fields, logger
-from ..model import pauses
 from ..model.alerts import Alert, Streak, failures_wanted, review, should_pause, streak_of
 from ..model.stalls import Evidence, examine
 from ..model.summaries import Summary, Watch

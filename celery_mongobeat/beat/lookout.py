@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from ..control.definitions import MAX_PACE_MS
 from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..model.edits import MAX_PACE_MS
 from ..store import Store
 from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS

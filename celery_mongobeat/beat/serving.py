@@ -5,11 +5,12 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..control import definitions as edits
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
-from ..model import edits, questions
+from ..model import questions
 from ..model.questions import Answer, Question
 from ..states import Overlap, Source
 from ..store import Store

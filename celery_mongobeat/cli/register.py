@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..client.admin import Admin
-from ..client.editing import BULK
+from ..control.editor import BULK
 from ..errors import JobExists
 from ..jobs.definition import checked
 from ..schedules import parse_zone

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..control.editor import Editor
 from ..settings import load_settings
 from ..store import Store, open_store
-from .editing import Editor
 from .health import Health
 from .inputs import argument, label
 from .reading import Reader

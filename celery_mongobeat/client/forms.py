@@ -3,10 +3,10 @@
 import json
 from typing import NamedTuple
 
+from ..control.definitions import version_of
 from ..errors import InvalidJob
 from ..jobs.arguments import plain_call
 from ..jobs.revising import written_options
-from ..model.edits import version_of
 from .reading import Reader
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Unpack
 
+from ..control.definitions import redefine
 from ..errors import InvalidJob
 from ..jobs.definition import checked, define, instant, invalid
 from ..jobs.types import JobOptions, Time
-from ..model.edits import redefine
 from ..schedules import from_ms, to_ms
 from ..states import Source
 from ..ticks.owed import Owed

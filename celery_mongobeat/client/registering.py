@@ -6,15 +6,17 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from ..control import definitions as edits
+from ..control.editor import BULK, Edit, Editor, Event, batches
+from ..control.imports import Arrival
+from ..control.registration import Registration, read_registration
+from ..control.removal import unregistered
+from ..control.requests import requested_runs
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
 from ..jobs.definition import invalid
-from ..model import controls, edits
-from ..model.imports import Arrival
-from ..model.registration import Registration, read_registration
 from ..states import Source
 from ..store import Store
 from ..ticks.rows import Row
-from .editing import BULK, Edit, Editor, Event, batches
 from .reading import make_filter
 from .reports import RegisterResult
 
@@ -141,7 +143,7 @@ class Registrar:
             raise InvalidJob(
                 f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"
             )
-        return controls.unregister(row, now) if row.is_job else row
+        return unregistered(row, now) if row.is_job else row
 
     def _close_histories(self, removed: Sequence[Row], purge: bool) -> None:
         if purge:
@@ -200,7 +202,7 @@ def _if_at(version: str | None, edit: Edit) -> Edit:
 
 
 def _removed_if_stored(row: Row, now: int) -> Row:
-    return controls.unregister(row, now) if row.source == Source.STORED else row
+    return unregistered(row, now) if row.source == Source.STORED else row
 
 
 def _outcome(old: Row, new: Row) -> str:
@@ -218,5 +220,5 @@ def _events(old: Row, new: Row) -> list[Event]:
 
 
 def _dropped_requests(row: Row) -> str | None:
-    runs = controls.requested_runs(row)
+    runs = requested_runs(row)
     return f"requested runs that were dropped: {runs:,}" if runs else None

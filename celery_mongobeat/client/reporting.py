@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ..control.definitions import version_of
+from ..control.pauses import pauses_of
 from ..jobs.arguments import Call, decode_call, plain_call
 from ..jobs.definition import Definition
-from ..model.edits import version_of
-from ..model.pauses import pauses_of
 from ..model.summaries import Summary
 from ..model.trouble import hint, troubled_since
 from ..nodes.heartbeat import Presence

@@ -1,14 +1,15 @@
 """`reset`: gets a job going again whose row is damaged, or ahead of MongoDB's clock."""
 
+from ..control.editor import Editor
+from ..control.removal import unregistered
+from ..control.repair_plan import rewind, woken
 from ..errors import InvalidJob, StoreUnavailable
 from ..jobs.definition import check_name
-from ..model import controls
 from ..schedules import from_ms, iso
 from ..states import Source
 from ..store import Store
 from ..text import bounded
 from ..ticks.rows import Row
-from .editing import Editor
 from .reading import not_found
 from .reports import ResetResult
 
@@ -37,7 +38,7 @@ def _mended(row: Row, notes: tuple[str, ...], now: int, force: bool) -> tuple[Ro
         if row.ever_claimed:
             may_repeat_until = from_ms(row.watermark)
             changes.append("Ticks up to that time may have been sent already, and are sent again.")
-        row = controls.rewind(row, now)
+        row = rewind(row, now)
     if row.source == Source.STORED and None in (row.definition, row.arguments):
         if not force:
             part = "definition" if row.definition is None else "call"
@@ -46,8 +47,8 @@ def _mended(row: Row, notes: tuple[str, ...], now: int, force: bool) -> tuple[Ro
                 "reset it with force, which removes the job and keeps its history, and register it again"
             )
         changes.append("It was beyond repair, and is unregistered: register it again.")
-        row = controls.unregister(row, now)
-    woken = controls.woken(row, now)
+        row = unregistered(row, now)
+    woken = woken(row, now)
     is_forgotten = row.source == Source.STORED and row.wake_at is None and woken.wake_at is not None
     if not changes and (is_forgotten or woken.due_at != row.due_at):
         changes.append("The time of its next tick was wrong, and is set again.")

@@ -5,15 +5,17 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from ..control.editor import Edit, Editor
+from ..control.pauses import pause, resume
+from ..control.release import release
+from ..control.requests import backfill, backfill_span, cancel, requested_runs, rerun, run_now
 from ..errors import InvalidJob, MongobeatError
 from ..jobs.definition import checked, instant
-from ..model import controls
 from ..schedules import from_ms, iso
 from ..store import Store
 from ..ticks.rows import Row
 from ..ticks.sends import run_id, send_id
 from ..ticks.spans import FOREVER, Span
-from .editing import Edit, Editor
 from .inputs import When, argument, catchup_of, label, reason_to_lift, time_of
 from .reading import Reader, make_filter
 from .reports import ResetResult, RunNowResult
@@ -53,7 +55,7 @@ class Steering:
         request = self._store.runtime.random_id()
         old, new = self._editor.edit(
             name,
-            lambda row, now: row if row.is_leased(now) else controls.run_now(row, request, now, by=self._by),
+            lambda row, now: row if row.is_leased(now) else run_now(row, request, now, by=self._by),
         )
         if new == old:
             return RunNowResult(acquired=False, reason="locked", task_id=None)
@@ -64,7 +66,7 @@ class Steering:
 
         def edit(row: Row, now: int) -> Row:
             time = checked(name, "tick", instant, tick, _zone(row))
-            return controls.rerun(row, time, request, now, by=self._by)
+            return rerun(row, time, request, now, by=self._by)
 
         return self._requested(self._editor.edit(name, edit)[1])
 
@@ -72,7 +74,7 @@ class Steering:
         request = self._store.runtime.random_id()
         old, new = self._editor.edit(
             name,
-            lambda row, now: controls.backfill(row, *_tick_range(row, start, end), request, now, by=self._by),
+            lambda row, now: backfill(row, *_tick_range(row, start, end), request, now, by=self._by),
         )
         return 0 if new == old else new.backlog[-1].count_to(FOREVER)
 
@@ -88,8 +90,8 @@ class Steering:
         return ticks
 
     def cancel(self, name: str) -> int:
-        old, _ = self._editor.edit(name, controls.cancel)
-        if runs := controls.requested_runs(old):
+        old, _ = self._editor.edit(name, cancel)
+        if runs := requested_runs(old):
             self._editor.record([(name, "cancelled", f"requested runs that were dropped: {runs:,}")])
         return runs
 
@@ -97,7 +99,7 @@ class Steering:
 
     def release(self, name: str, force: bool = False) -> bool:
         old, new = self._editor.edit(
-            name, lambda row, now: controls.release(row, now, force=force), event="released", leases_too=True
+            name, lambda row, now: release(row, now, force=force), event="released", leases_too=True
         )
         return new != old or (new.lease is not None and new.revoked_holder == new.lease.holder)
 
@@ -113,13 +115,13 @@ class Steering:
                 raise InvalidJob(
                     f"until: {iso(end)} has passed: give a time that is still to come", field="until"
                 )
-        edit = partial(controls.pause, reason=reason, by=self._by, until=end)
+        edit = partial(pause, reason=reason, by=self._by, until=end)
         return edit, _joined(reason, None if end is None else f"until {iso(end)}")
 
     def _resuming(self, reason: str | None, catchup: str | None) -> tuple[Edit, str | None]:
         reason, policy = argument("reason", reason_to_lift, reason), argument("catchup", catchup_of, catchup)
         request = self._store.runtime.random_id()
-        edit = partial(controls.resume, reason=reason, catchup=policy, request=request, by=self._by)
+        edit = partial(resume, reason=reason, catchup=policy, request=request, by=self._by)
         return edit, _joined(reason, policy and f"catchup {policy}")
 
     def _edit(self, name: str, event: str, edit: Edit, detail: str | None) -> bool:
@@ -174,7 +176,7 @@ class Steering:
 
     def _backfill_span(self, name: str, start: object, end: object) -> Span:
         row, now = self._reader.row(name), self._store.connection.now()
-        return controls.backfill_span(row, *_tick_range(row, start, end), now)
+        return backfill_span(row, *_tick_range(row, start, end), now)
 
     def _requested(self, row: Row) -> RunNowResult:
         """For the single run that was last added to the row."""

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator
 from itertools import islice
 
-from ..model.pauses import lift_ended
+from ..control.pauses import lift_ended
 from ..schedules import from_ms
 from ..states import Source
 from ..store import Store

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from celery import beat
 
+from ..control.imports import DeclaredArrival, StoredArrival
+from ..control.registration import Registration, read_registration
 from ..errors import InvalidJob, MongobeatError
 from ..jobs.declared import Declared, entry_name, is_guarded, read_schedule
 from ..jobs.definition import invalid
-from ..model.imports import DeclaredArrival, StoredArrival
-from ..model.registration import Registration, read_registration
 from ..schedules import Schedule, from_ms, parse_zone, to_ms
 from ..schedules.simple import Interval
 from ..text import describe

@@ -11,7 +11,7 @@ from typing import Any
 from celery.schedules import crontab
 from kombu.utils import json
 
-from ..client.editing import BULK
+from ..control.editor import BULK
 from ..errors import ConfigError
 from ..jobs.definition import checked, invalid
 from ..text import describe

@@ -7,7 +7,7 @@ from typing import Any
 from celery.schedules import schedule as interval
 from kombu.utils.encoding import bytes_to_str
 
-from ..client.editing import BULK
+from ..control.editor import BULK
 from ..errors import ConfigError
 from ..jobs.definition import checked, invalid
 from ..text import describe

@@ -13,6 +13,8 @@ from typing import Any
 from kombu.utils.json import object_hook
 
 from ..client.inputs import label
+from ..control.imports import StoredArrival
+from ..control.registration import read_registration
 from ..errors import InvalidJob
 from ..jobs.arguments import MAX_NESTING
 from ..jobs.definition import (
@@ -26,8 +28,6 @@ from ..jobs.definition import (
     whole_number,
 )
 from ..jobs.revising import written_options
-from ..model.imports import StoredArrival
-from ..model.registration import read_registration
 from ..schedules import iso, load_schedule
 from ..schedules.combined import Several
 from ..text import describe

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..client.admin import Admin
-from ..client.editing import batches
+from ..control.editor import batches
+from ..control.imports import Arrival, StoredArrival
 from ..errors import MongobeatError
-from ..model.imports import Arrival, StoredArrival
 
 
 class Item(NamedTuple):

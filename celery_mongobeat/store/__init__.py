@@ -1,5 +1,7 @@
 """Every MongoDB query. Documents never leave this package."""
 
+from ..control.queries import Controls
+from ..control.repair import Mending
 from ..db.connection import Connection
 from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import Rosters
@@ -12,9 +14,7 @@ from ..settings import Settings
 from ..ticks.claims import Claims
 from ..ticks.confirmations import Confirmations
 from ..ticks.reading import Rows
-from .controls import Controls
 from .listing import Listing
-from .mending import Mending
 from .outbox import Outbox
 from .trouble import Troubles
 from .watching import Watching

@@ -8,7 +8,7 @@ import pytest
 from pymongo import UpdateOne
 
 from celery_mongobeat import Client, StoreUnavailable
-from celery_mongobeat.model import controls
+from celery_mongobeat.control.requests import rerun
 from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.schedules import from_ms
 from celery_mongobeat.settings import load_settings
@@ -176,7 +176,7 @@ def test_a_backfill_is_counted_and_is_never_the_last_send(client, nodes):
     node.claim(plans := node.plan(["job"], now))
     node.confirm(plans)
     row = node.store.rows.read(["job"])["job"]
-    node.claim([(row, controls.rerun(row, now - 9 * HOUR, "request", now))])
+    node.claim([(row, rerun(row, now - 9 * HOUR, "request", now))])
     node.claim(plans := node.plan(["job"], now + 1000))
     node.confirm(plans)
     job = client.job("job")

@@ -12,8 +12,8 @@ import pytest
 from celery import Celery
 
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobChanged, JobExists, JobNotFound
-from celery_mongobeat.client import editing
 from celery_mongobeat.client.client import client_on
+from celery_mongobeat.control import editor as editing
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import open_store
 from harness import Link, wait_for

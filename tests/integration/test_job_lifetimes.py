@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from celery.schedules import crontab
 
-from celery_mongobeat.beat.chores.removal import has_finished_jobs, remove_finished
+from celery_mongobeat.control.remove_after import has_finished_jobs, remove_finished
 from celery_mongobeat.states import Source
 from celery_mongobeat.ticks.claims import Swap
 from celery_mongobeat.ticks.rows import Row

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobNotFound
-from celery_mongobeat.beat.chores.pause_ends import lift_ended_pauses
-from celery_mongobeat.model.pauses import pause
+from celery_mongobeat.control.pause_expiry import lift_ended_pauses
+from celery_mongobeat.control.pauses import pause
 from celery_mongobeat.schedules import from_ms, iso, to_ms
 from celery_mongobeat.ticks.plan import decide
 from celery_mongobeat.ticks.rows import ClaimedSend

@@ -3,9 +3,11 @@
 import pytest
 
 from celery_mongobeat import InvalidJob, JobExists
-from celery_mongobeat.model import controls, edits
-from celery_mongobeat.model.imports import MAX_AHEAD_MS, DeclaredArrival, StoredArrival
-from celery_mongobeat.model.registration import read_registration
+from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control.imports import MAX_AHEAD_MS, DeclaredArrival, StoredArrival
+from celery_mongobeat.control.pauses import resume
+from celery_mongobeat.control.registration import read_registration
+from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.ticks.rows import Row
 
 HOUR = 3_600_000
@@ -51,13 +53,13 @@ def test_an_older_import_never_undoes_a_newer(arrive):
 
 
 def test_unregistering_does_not_let_an_import_repeat_a_tick():
-    gone = controls.unregister(imported(MIDNIGHT + 8 * HOUR), NOON)
+    gone = unregistered(imported(MIDNIGHT + 8 * HOUR), NOON)
     again = imported(MIDNIGHT - DAY, gone)
     assert again.due_at == imported(MIDNIGHT - DAY, again).due_at == MIDNIGHT + DAY + 8 * HOUR
 
 
 def test_an_import_does_not_fire_the_time_that_a_job_was_paused_here():
-    row = controls.resume(job(paused=True).apply(Row("job"), MIDNIGHT), NOON)
+    row = resume(job(paused=True).apply(Row("job"), MIDNIGHT), NOON)
     assert imported(MIDNIGHT - DAY, row) == row
 
 

@@ -3,8 +3,10 @@
 import pytest
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.model import controls
-from celery_mongobeat.model.pauses import lift_ended, pause, pauses_of, resume
+from celery_mongobeat.control.pauses import lift_ended, pause, pauses_of, resume
+from celery_mongobeat.control.removal import unregistered
+from celery_mongobeat.control.repair_plan import rewind
+from celery_mongobeat.control.requests import backfill, cancel, requested_runs, rerun
 from celery_mongobeat.schedules import iso
 from celery_mongobeat.states import Catchup
 from celery_mongobeat.ticks.rows import MAX_BACKFILL, MAX_PAUSES, Row
@@ -23,7 +25,7 @@ def test_the_ticks_of_a_pause_are_one_skipped_span_with_those_it_found_owed():
     assert (row.pending[0].first_tick, row.pending[0].reason) == (T + SECOND, "the job was paused")
 
 
-@pytest.mark.parametrize("end", [resume, controls.unregister])
+@pytest.mark.parametrize("end", [resume, unregistered])
 def test_a_one_off_that_passes_during_a_pause_is_skipped(end):
     assert sends(end(pause(job(iso(T + MINUTE)), T), T + DAY)) == [("skipped", MINUTE, 1)]
 
@@ -97,36 +99,36 @@ def test_catching_up_leaves_out_the_ticks_of_an_earlier_pause():
 
 def test_catching_up_is_bounded():
     row = resume(pause(job(), T), T + 2 * DAY, catchup=Catchup.ALL)
-    assert controls.requested_runs(row) == MAX_BACKFILL
+    assert requested_runs(row) == MAX_BACKFILL
     assert row.pending[0].tick_count == 2 * DAY // SECOND - MAX_BACKFILL
 
 
 def test_catching_up_stays_within_max_runs():
     row = resume(pause(job("1m", max_runs=2), T), T + 3 * MINUTE, catchup=Catchup.ALL)
-    assert (controls.requested_runs(row), row.runs_left, row.due_at) == (2, 0, None)
+    assert (requested_runs(row), row.runs_left, row.due_at) == (2, 0, None)
 
 
 def test_cancel_drops_requests_and_keeps_owed_ticks_and_claimed_runs():
-    row = look(controls.backfill(job("1m"), T - 5 * MINUTE, T, "r", T), T, max_sends=2)
+    row = look(backfill(job("1m"), T - 5 * MINUTE, T, "r", T), T, max_sends=2)
     row = register(row, "1h", T + 70 * SECOND)
-    assert controls.requested_runs(row) == 3
-    row = controls.cancel(row, T + 70 * SECOND)
+    assert requested_runs(row) == 3
+    row = cancel(row, T + 70 * SECOND)
     assert len(row.pending) == 2
     assert sends(look(confirmed(row), T + 70 * SECOND)) == [("send", MINUTE, 1)]
 
 
 def test_a_rerun_takes_any_past_instant():
-    (send,) = look(controls.rerun(job("1h"), T - 12_345, "r", T, by="ann"), T).pending
+    (send,) = look(rerun(job("1h"), T - 12_345, "r", T, by="ann"), T).pending
     assert (send.tick, send.trigger, send.by) == (T - 12_345, "backfill", "ann")
     for tick, cause in ((T + 1, "still to come"), (-1, "before 1970")):
         with pytest.raises(InvalidJob, match=cause):
-            controls.rerun(job(), tick, "r", T)
+            rerun(job(), tick, "r", T)
 
 
 @pytest.mark.parametrize("make", [register, declare])
 @pytest.mark.parametrize("schedule", [60, "* * * * *"])
 def test_a_row_that_is_ahead_ticks_again_once_it_is_rewound(make, schedule):
-    row = controls.rewind(make(Row("job"), schedule, T, last_run=T + DAY), T)
+    row = rewind(make(Row("job"), schedule, T, last_run=T + DAY), T)
     assert row.wake_at <= T + MINUTE
     assert sends(look(row, T + MINUTE)) == [("send", MINUTE, 1)]
-    assert controls.rewind(row, T + 1) is row
+    assert rewind(row, T + 1) is row

@@ -6,9 +6,11 @@ import pytest
 from celery.schedules import crontab
 
 from celery_mongobeat import InvalidJob, JobOptions
+from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control.removal import unregistered
+from celery_mongobeat.control.requests import run_now
 from celery_mongobeat.jobs.declared import read_schedule, roster_of
 from celery_mongobeat.jobs.definition import JOB_OPTIONS
-from celery_mongobeat.model import controls, edits
 from celery_mongobeat.schedules import iso, to_ms
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.spans import span_of
@@ -114,21 +116,21 @@ def test_a_one_off_that_has_just_passed_runs_once(before, ago, options, status):
     assert sends(row) == [(status, -ago, 1)]
     if status == "send":
         done = confirmed(row)
-        for between in (done, controls.unregister(done, T + 1), register(done, "@yearly", T + 1)):
+        for between in (done, unregistered(done, T + 1), register(done, "@yearly", T + 1)):
             again = look(register(between, iso(T - ago), T + 2, deadline="3h"), T + 3)
             assert not any(send.is_pending for send in again.pending)
 
 
 @pytest.mark.parametrize("catchup", ["latest", "all"])
 def test_max_runs_counts_scheduled_runs_alone(catchup):
-    row, sent = controls.run_now(job("1m", max_runs=3, catchup=catchup), "request", T), []
+    row, sent = run_now(job("1m", max_runs=3, catchup=catchup), "request", T), []
     for minutes in (1, 5, 9, 20):
         row = look(row, T + minutes * MINUTE)
         sent += [send.tick - T for send in row.pending if send.is_pending and send.trigger == "schedule"]
         row = confirmed(row)
     assert sent == [n * MINUTE for n in ((1, 5, 9) if catchup == "latest" else (1, 2, 3))]
     assert (row.runs_left, row.due_at, row.wake_at, row.backlog) == (0, None, None, ())
-    assert controls.unregister(row, T + DAY).pending == ()
+    assert unregistered(row, T + DAY).pending == ()
 
 
 def test_a_skipped_tick_uses_no_run():
@@ -141,7 +143,7 @@ def test_a_higher_limit_goes_on_from_now_and_another_life_counts_afresh():
     raised = update(spent, T + HOUR, max_runs=3)
     assert (raised.runs_left, raised.due_at, raised.backlog) == (2, T + HOUR + MINUTE, ())
     assert update(spent, T + HOUR, schedule="5m").due_at is None
-    for row in (update(spent, T + HOUR, max_runs=None), controls.unregister(spent, T + HOUR)):
+    for row in (update(spent, T + HOUR, max_runs=None), unregistered(spent, T + HOUR)):
         assert register(row, "1m", T + HOUR, max_runs=1).runs_left == 1
 
 

@@ -3,7 +3,10 @@
 import pytest
 
 from celery_mongobeat import InvalidJob, JobExists
-from celery_mongobeat.model import controls
+from celery_mongobeat.control.pauses import pause, resume
+from celery_mongobeat.control.release import release
+from celery_mongobeat.control.removal import unregistered
+from celery_mongobeat.control.requests import backfill, requested_runs, rerun, run_now
 from celery_mongobeat.schedules import iso
 from celery_mongobeat.ticks.plan import MAX_CATCHUP, decide
 from celery_mongobeat.ticks.rows import MAX_BACKLOG, MAX_PENDING, Row
@@ -139,7 +142,7 @@ def test_a_one_off_time_in_the_past_is_recorded_as_missed():
 
 def test_a_one_off_job_that_ran_is_not_missed_when_it_is_registered_again():
     ran = confirmed(look(job(iso(T + SECOND)), T + SECOND))
-    assert register(controls.unregister(ran, T + MINUTE), iso(T + SECOND), T + DAY).pending == ()
+    assert register(unregistered(ran, T + MINUTE), iso(T + SECOND), T + DAY).pending == ()
     assert job(iso(T - SECOND), last_run=T - SECOND).pending == ()
 
 
@@ -171,7 +174,7 @@ class TestTakeover:
         run = run_id("default", "job", self.claimed.pending[0].id)
         assert look(self.claimed, self.expiry, guarded=True, delivered_runs={run}).pending[0].status == "sent"
 
-    @pytest.mark.parametrize("stop", [controls.pause, controls.unregister])
+    @pytest.mark.parametrize("stop", [pause, unregistered])
     def test_a_send_is_not_repeated_after_pause_or_unregister(self, stop):
         row = stop(self.claimed, self.expiry - 1)
         assert look(row, self.expiry, guarded=True).pending[0].status == "unconfirmed"
@@ -244,7 +247,7 @@ class TestOverlap:
     def test_a_forced_release_wakes_a_declared_job_that_waits(self):
         row = look(running(declare(Row("job"), "1h", T, overlap="wait"), T + DAY), T + 60 * MINUTE)
         assert row.wake_at == T + 120 * MINUTE
-        row = controls.release(row, T + 61 * MINUTE, force=True)
+        row = release(row, T + 61 * MINUTE, force=True)
         assert row.wake_at == T + 61 * MINUTE
         assert sends(look(row, row.wake_at)) == [("send", 60 * MINUTE, 1)]
 
@@ -252,7 +255,7 @@ class TestOverlap:
     @pytest.mark.parametrize("has_started", [False, True])
     def test_a_live_tick_waits_for_a_backfills_run_and_then_goes_first(self, catchup, has_started):
         row = job("1m", overlap="skip", catchup=catchup)
-        row = confirmed(look(controls.backfill(row, T - 3 * MINUTE, T, "r", T), T + 50 * SECOND))
+        row = confirmed(look(backfill(row, T - 3 * MINUTE, T, "r", T), T + 50 * SECOND))
         if has_started:
             row = running(row, T + DAY, row.reservation.run_id)
         row = look(row, T + MINUTE)
@@ -261,10 +264,10 @@ class TestOverlap:
         assert [(send.trigger, send.tick) for send in row.pending] == [("schedule", T + MINUTE)]
         # The policy still holds between two live ticks, and the backfill is still there.
         row = look(running(row, T + DAY, row.reservation.run_id), T + 2 * MINUTE)
-        assert (sends(row), controls.requested_runs(row)) == ([("skipped", 2 * MINUTE, 1)], 2)
+        assert (sends(row), requested_runs(row)) == ([("skipped", 2 * MINUTE, 1)], 2)
 
     def test_a_live_tick_behind_a_long_queued_rerun_is_not_skipped_by_the_worker(self):
-        row = controls.rerun(job("1m", overlap="skip", lease_seconds=5), T - 7, "r", T)
+        row = rerun(job("1m", overlap="skip", lease_seconds=5), T - 7, "r", T)
         (send,) = look(confirmed(look(row, T)), T + MINUTE).pending
         assert (send.status, send.trigger, send.overlap) == ("send", "schedule", "wait")
 
@@ -331,10 +334,10 @@ class TestEdits:
             assert sends(look(row, T + DAY + MINUTE)) == [("send", DAY + MINUTE, 1)]
 
     def test_unregistering_a_job_accounts_for_what_it_owed(self):
-        assert sends(controls.unregister(job(), T + 3500)) == [("skipped", 3 * SECOND, 3)]
+        assert sends(unregistered(job(), T + 3500)) == [("skipped", 3 * SECOND, 3)]
 
     def test_a_name_registered_again_repeats_no_tick(self):
-        gone = controls.unregister(confirmed(look(job(), T + 9 * SECOND)), T + 9001)
+        gone = unregistered(confirmed(look(job(), T + 9 * SECOND)), T + 9001)
         again = register(gone, "1s", T + 9002, last_run=T)
         assert look(again, T + 9999).pending == ()
 
@@ -343,17 +346,17 @@ class TestEdits:
         for n in range(1, 300):
             row = register(row, f"{1 + n % 2}s", T + n * MINUTE)
             if n % 50 == 0:
-                row = controls.resume(controls.pause(row, T + n * MINUTE + 9000), T + n * MINUTE + 9001)
+                row = resume(pause(row, T + n * MINUTE + 9000), T + n * MINUTE + 9001)
             assert len(row.backlog) <= MAX_BACKLOG
             assert len(row.pending) <= 2
 
     def test_run_now_works_while_paused_and_leaves_the_cadence(self):
-        row = look(controls.run_now(controls.pause(job("1h"), T), "r", T + 5), T + 9)
+        row = look(run_now(pause(job("1h"), T), "r", T + 5), T + 9)
         assert [(send.trigger, send.tick) for send in row.pending] == [("manual", T + 5)]
         assert row.due_at == T + 60 * MINUTE
 
     def test_a_backfill_ignores_the_deadline_and_has_run_ids_of_its_own(self):
-        row = controls.backfill(job(60, deadline=1), T - 3 * MINUTE, T, "r", T)
+        row = backfill(job(60, deadline=1), T - 3 * MINUTE, T, "r", T)
         row = look(row, T + 5)
         assert sends(row) == [("send", -n * MINUTE, 1) for n in (3, 2, 1)]
         assert {(send.trigger, send.id[-2:]) for send in row.pending} == {("backfill", "/r")}
@@ -364,11 +367,11 @@ class TestEdits:
     )
     def test_a_backfill_is_refused_with_the_cause(self, start, end, cause):
         with pytest.raises(InvalidJob, match=cause):
-            controls.backfill(job(), start, end, "r", T)
+            backfill(job(), start, end, "r", T)
 
     def test_requests_are_bounded(self):
         row = job()
         for n in range(MAX_BACKLOG // 2):
-            row = controls.run_now(row, str(n), T)
+            row = run_now(row, str(n), T)
         with pytest.raises(InvalidJob, match="requests waiting"):
-            controls.run_now(row, "one more", T)
+            run_now(row, "one more", T)

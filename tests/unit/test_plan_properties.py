@@ -5,9 +5,10 @@ from collections import Counter
 
 import pytest
 
+from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control.pauses import lift_ended, pause, resume
+from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.jobs.definition import define
-from celery_mongobeat.model import controls, edits
-from celery_mongobeat.model.pauses import lift_ended
 from celery_mongobeat.states import Catchup
 from celery_mongobeat.ticks.plan import decide
 from celery_mongobeat.ticks.rows import MAX_BACKLOG, MAX_PENDING, Lease, Row
@@ -82,10 +83,10 @@ class Life:
         reason = self.random.choice([None, "a", "b"])
         if self.row.paused and self.random.random() < 0.7:
             catchup = self.random.choice([None, *Catchup]) if len(self.row.backlog) < 8 else None
-            self.row = controls.resume(self.row, self.now, reason=reason, catchup=catchup)
+            self.row = resume(self.row, self.now, reason=reason, catchup=catchup)
         else:
             until = self.random.choice([None, self.now + 2500])
-            self.row = controls.pause(self.row, self.now, reason=reason, until=until)
+            self.row = pause(self.row, self.now, reason=reason, until=until)
 
     def lift(self):
         self.row = lift_ended(self.row, self.now)
@@ -95,7 +96,7 @@ class Life:
             while (tick := span.first()) is not None:
                 self.ended.append(Send(str(tick), "send", tick, self.now))
                 span = span.starting_after(tick)
-        self.row = controls.unregister(self.row, self.now)
+        self.row = unregistered(self.row, self.now)
         self.ended += self.row.pending
 
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from ...control.pause_expiry import has_ended_pauses, lift_ended_pauses
+from ...control.remove_after import has_finished_jobs, remove_finished
 from ...db.errors import StoreRefuses
 from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
@@ -14,8 +16,6 @@ from ...timing import ANNOUNCE_MS, POLL_MS, SECOND_MS, WATCH_MS
 from ..pacing import Every
 from ..peers import Peers
 from ..report import report_lost
-from .pause_ends import has_ended_pauses, lift_ended_pauses
-from .removal import has_finished_jobs, remove_finished
 from .watch import Watch
 
 _INDEX_CHECK_MS = 30 * SECOND_MS

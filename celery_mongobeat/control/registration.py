@@ -7,7 +7,7 @@ from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
 from ..jobs.definition import Definition, check_name, checked, define, instant, invalid
 from ..ticks.rows import Row
-from . import edits
+from . import definitions as edits
 
 _KEYS = frozenset(
     {"name", "task", "schedule", "args", "kwargs", "options", "replace", "paused", "last_run_at"}

@@ -1,31 +1,12 @@
-"""How operators steer a job, as functions from row to row. No I/O."""
+"""The extra runs that operators request, as functions from row to row. No I/O."""
 
 from ..errors import InvalidJob
 from ..jobs.definition import Definition, invalid
 from ..schedules import iso
-from ..states import Source, Trigger
+from ..states import Trigger
 from ..ticks.rows import MAX_BACKFILL, MAX_REQUESTS, Row
 from ..ticks.spans import FOREVER, Span, span_of
-from .edits import with_times
-from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
-from .pauses import pause as pause
-from .pauses import resume as resume
-
-
-def unregister(row: Row, now: int) -> Row:
-    """Leave a tombstone. Deleting the row would let a slow node's upsert bring it back."""
-    row = lift_ended(row, now)
-    stopped = with_owed_skipped(row, now, SKIP_REASON if row.paused else "the job was unregistered", now)
-    return Row(
-        row.name,
-        row.rev,
-        Source.REMOVED,
-        watermark=stopped.watermark,
-        ever_claimed=row.ever_claimed,
-        pending=tuple(send.cancel() for send in stopped.pending),
-        lease=row.lease,
-        revoked_holder=row.revoked_holder,
-    )
+from .definitions import with_times
 
 
 def run_now(row: Row, request: str, now: int, *, by: str | None = None) -> Row:
@@ -74,39 +55,6 @@ def cancel(row: Row, now: int) -> Row:
         return row
     scheduled = tuple(span for span in row.backlog if span.trigger == Trigger.SCHEDULE)
     return with_times(row._replace(backlog=scheduled), now)
-
-
-def rewind(row: Row, now: int) -> Row:
-    """Bring back to the present whatever a wrong clock, or a wrong last run, has put in the future."""
-    if row.watermark <= now:
-        return row
-    spans = (
-        span._replace(until=min(span.until, now)) if span.trigger == Trigger.SCHEDULE else span
-        for span in row.backlog
-    )
-    rewound = row._replace(
-        watermark=now,
-        anchor=min(row.anchor, now),
-        backlog=tuple(span for span in spans if span.first() is not None),
-        ask_again_at=0,
-        right_of_way_until=0,
-        replaced_before=min(row.replaced_before, now),
-    )
-    return woken(rewound, now)
-
-
-def woken(row: Row, now: int) -> Row:
-    """Have the nodes plan the row afresh, though their own timers for it are far off."""
-    row = with_times(row, now)
-    return row._replace(wake_at=now) if row.source == Source.DECLARED else row
-
-
-def release(row: Row, now: int, *, force: bool) -> Row:
-    if force and (row.lease or row.reservation):
-        return with_times(row._replace(lease=None, reservation=None), now)
-    if row.lease and row.is_leased(now):
-        return row._replace(revoked_holder=row.lease.holder)
-    return row
 
 
 def requested_runs(row: Row) -> int:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from ..client.reading import not_found
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
 from ..jobs.definition import check_name
 from ..store import Store
 from ..ticks.claims import Refused, Swap
 from ..ticks.rows import Row
-from .reading import not_found
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...log import fields, logger
-from ...model.pauses import lift_ended
-from ...store import Store
-from ...ticks.claims import Swap
+from ..log import fields, logger
+from ..store import Store
+from ..ticks.claims import Swap
+from .pauses import lift_ended
 
 _ROWS_PER_STEP = 500
 _MAX_FOUND = 10_000  # More than a step takes, since damaged rows stay at the head of the index.

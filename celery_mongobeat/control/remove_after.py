@@ -1,10 +1,10 @@
 """The chore of `remove_after`: stored jobs go once they have been finished for that long."""
 
-from ...model import controls
-from ...store import Store
-from ...ticks.claims import Swap
-from ...ticks.rows import Row
-from ...timing import MINUTE_MS
+from ..store import Store
+from ..ticks.claims import Swap
+from ..ticks.rows import Row
+from ..timing import MINUTE_MS
+from .removal import unregistered
 
 _ROWS_AT_A_TIME = 200
 _REASON = "it was finished, and its remove_after had passed"
@@ -37,4 +37,4 @@ def _next_step(row: Row, now: int) -> Row:
         return row
     if row.pending or row.requests or row.busy_until() > now:
         return row._replace(remove_at=now + min(wait_ms, MINUTE_MS))
-    return controls.unregister(row, now)
+    return unregistered(row, now)

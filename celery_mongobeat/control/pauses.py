@@ -10,7 +10,7 @@ from ..states import Catchup, SendStatus, Source, Trigger
 from ..ticks.owed import Owed
 from ..ticks.rows import MAX_BACKFILL, MAX_PAUSES, MAX_REQUESTS, Pause, Row
 from ..timing import LOOKAHEAD_MS
-from .edits import with_times, with_unsent
+from .definitions import with_times, with_unsent
 
 SKIP_REASON = "the job was paused"
 

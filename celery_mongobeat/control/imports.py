@@ -8,9 +8,9 @@ from ..jobs.definition import Definition, invalid
 from ..schedules import iso
 from ..ticks.owed import Owed
 from ..ticks.rows import Pause, Row
-from . import controls, edits
-from .edits import with_times
-from .pauses import lift_ended
+from . import definitions as edits
+from .definitions import with_times
+from .pauses import lift_ended, pause, resume
 from .registration import Registration
 
 #: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
@@ -75,9 +75,7 @@ class StoredArrival(NamedTuple):
                 row = with_times(row, now)
             return _moved(row, last, last if self.anchor is None else self.anchor, now)
         row = job.apply(row, now)
-        return (
-            row if row.paused == job.paused else (controls.pause if job.paused else controls.resume)(row, now)
-        )
+        return row if row.paused == job.paused else (pause if job.paused else resume)(row, now)
 
     def _differences(self, row: Row) -> str:
         job, parts = self.job, []

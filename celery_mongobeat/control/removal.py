@@ -1,0 +1,21 @@
+"""The removal of a job, as a function from row to row. No I/O."""
+
+from ..states import Source
+from ..ticks.rows import Row
+from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
+
+
+def unregistered(row: Row, now: int) -> Row:
+    """Leave a tombstone. Deleting the row would let a slow node's upsert bring it back."""
+    row = lift_ended(row, now)
+    stopped = with_owed_skipped(row, now, SKIP_REASON if row.paused else "the job was unregistered", now)
+    return Row(
+        row.name,
+        row.rev,
+        Source.REMOVED,
+        watermark=stopped.watermark,
+        ever_claimed=row.ever_claimed,
+        pending=tuple(send.cancel() for send in stopped.pending),
+        lease=row.lease,
+        revoked_holder=row.revoked_holder,
+    )
