@@ -11,12 +11,12 @@ from typing import Any
 import click
 from celery import beat
 
-from ..alerts.receivers import url_receivers
 from ..celery_compat.frames import overrides, threads_are_greenlets
 from ..errors import ConfigError
 from ..jobs.declared import is_guarded, read_schedule
 from ..log import fields, logger
 from ..model.unnamed import unsteady_names
+from ..monitoring.alerts.receivers import url_receivers
 from ..runtime import SYSTEM
 from ..settings import load_settings, misspelled_settings
 from ..store import Store, open_store

@@ -6,10 +6,10 @@ from functools import partial
 
 import click
 
-from ..alerts.messages import Message, title
-from ..alerts.ping import fetch
-from ..alerts.receivers import Undelivered, url_receivers
 from ..errors import ConfigError
+from ..monitoring.alerts.messages import Message, title
+from ..monitoring.alerts.ping import fetch
+from ..monitoring.alerts.receivers import Undelivered, url_receivers
 from ..settings import load_settings
 from ..text import printable
 from .common import REFUSED, Target, say, with_target

@@ -10,7 +10,7 @@ import click
 from ..client.reports import JobInfo, NodeInfo
 from ..client.status import Status, read_status, status_document, to_json
 from ..errors import StoreUnavailable
-from ..store.listing import STATES
+from ..monitoring.listing import STATES
 from ..text import address
 from . import terminal
 from .common import Target, json_option, plural, say, say_json, with_target

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ..model.summaries import Summary
-from ..model.trouble import hint, is_unknown_task
+from ..monitoring.summaries import Summary
+from ..monitoring.trouble import hint, is_unknown_task
+from ..monitoring.trouble_queries import MAX_COUNTED
 from ..states import JobState, Trouble
 from ..store import Store
-from ..store.trouble import MAX_COUNTED
 from .reading import Reader, moment
 from .reporting import Scene
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ..model.summaries import Summary
+from ..monitoring.summaries import Summary
 from .reading import Reader, make_filter
 from .reports import JobInfo
 

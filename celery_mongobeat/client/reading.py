@@ -9,15 +9,15 @@ from typing import Any
 
 from ..errors import InvalidJob, JobNotFound
 from ..jobs.definition import MAX_NAME, check_name, checked, instant, suggestion
-from ..model.summaries import Summary
+from ..monitoring.cluster import Cluster
+from ..monitoring.listing import DAMAGE, STATES, Filter, damaged
+from ..monitoring.state_expressions import Moment
+from ..monitoring.summaries import Summary
 from ..schedules import from_ms, parse_duration
 from ..states import Source, Trouble
 from ..store import Store
-from ..store.judging import Moment
-from ..store.listing import DAMAGE, STATES, Filter, damaged
 from ..ticks.rows import Row
 from ..ticks.spans import span_of
-from .cluster import Cluster
 from .inputs import Before, When, argument, position_of, time_of
 from .reporting import Scene, history_entry, job_info, node_info, open_run
 from .reports import HistoryEntry, JobInfo, NodeInfo, UpcomingRun

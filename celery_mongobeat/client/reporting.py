@@ -8,8 +8,8 @@ from ..control.definitions import version_of
 from ..control.pauses import pauses_of
 from ..jobs.arguments import Call, decode_call, plain_call
 from ..jobs.definition import Definition
-from ..model.summaries import Summary
-from ..model.trouble import hint, troubled_since
+from ..monitoring.summaries import Summary
+from ..monitoring.trouble import hint, troubled_since
 from ..nodes.heartbeat import Presence
 from ..runs.records import Position, Record
 from ..schedules import from_ms

@@ -1,9 +1,9 @@
 """The stored form of what the monitor writes. A key may be added. None may be renamed, or change its default."""
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
-from ..model.alerts import Alert, Event
-from ..model.summaries import Stall, Watch
 from ..states import Trouble
+from .alerts.rules import Alert, Event
+from .summaries import Stall, Watch
 
 STALL = Shape(Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT)})
 WATCH = Shape(

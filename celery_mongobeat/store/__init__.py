@@ -3,6 +3,10 @@
 from ..control.queries import Controls
 from ..control.repair import Mending
 from ..db.connection import Connection
+from ..monitoring.alerts.outbox import Outbox
+from ..monitoring.listing import Listing
+from ..monitoring.monitor_queries import Watching
+from ..monitoring.trouble_queries import Troubles
 from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import Rosters
 from ..runs.history import History
@@ -14,10 +18,6 @@ from ..settings import Settings
 from ..ticks.claims import Claims
 from ..ticks.confirmations import Confirmations
 from ..ticks.reading import Rows
-from .listing import Listing
-from .outbox import Outbox
-from .trouble import Troubles
-from .watching import Watching
 
 
 class Store:

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from celery_mongobeat.model.alerts import Alert, Event
+from celery_mongobeat.monitoring.alerts.rules import Alert, Event
 from celery_mongobeat.runs.records import Record
 from celery_mongobeat.schedules import iso
 from simulator.checks import CHECKS

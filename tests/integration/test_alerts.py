@@ -10,11 +10,11 @@ from celery.utils.collections import AttributeDict
 from celery.worker.control import conf
 
 from celery_mongobeat import ConfigError, signals
-from celery_mongobeat.alerts.courier import Courier
-from celery_mongobeat.alerts.messages import compose
-from celery_mongobeat.alerts.ping import Pinger
-from celery_mongobeat.alerts.receivers import SignalReceiver, UrlReceiver, url_receivers
-from celery_mongobeat.model.alerts import Alert, Event
+from celery_mongobeat.monitoring.alerts.messages import compose
+from celery_mongobeat.monitoring.alerts.notifier import Courier
+from celery_mongobeat.monitoring.alerts.ping import Pinger
+from celery_mongobeat.monitoring.alerts.receivers import SignalReceiver, UrlReceiver, url_receivers
+from celery_mongobeat.monitoring.alerts.rules import Alert, Event
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import Trouble
 from tests.command_line import mongobeat

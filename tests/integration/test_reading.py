@@ -9,9 +9,9 @@ import pytest
 from celery_mongobeat import Client, InvalidJob, JobNotFound
 from celery_mongobeat.client import reading
 from celery_mongobeat.client.status import to_json
+from celery_mongobeat.monitoring import listing
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.schedules import from_ms
-from celery_mongobeat.store import listing
 from tests.stage import HOUR, MINUTE, Stage
 
 

@@ -1,7 +1,7 @@
 """When the end of a job's trouble is told, if no node declares the job."""
 
-from celery_mongobeat.model.alerts import Event, Streak, review
-from celery_mongobeat.model.summaries import Summary, Watch
+from celery_mongobeat.monitoring.alerts.rules import Event, Streak, review
+from celery_mongobeat.monitoring.summaries import Summary, Watch
 from celery_mongobeat.states import JobState, Source, Trouble
 from celery_mongobeat.ticks.results import Results
 from celery_mongobeat.ticks.rows import Row

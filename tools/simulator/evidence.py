@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from celery_mongobeat.model.alerts import Alert
+from celery_mongobeat.monitoring.alerts.rules import Alert
 from celery_mongobeat.runs.records import Record
 from simulator.jobs import Job
 

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from ...alerts.delivery import Delivery
-from ...alerts.watcher import Watcher
 from ...errors import StoreUnavailable
 from ...jobs.declared import roster_of
+from ...monitoring.alerts.notifiers import Delivery
+from ...monitoring.monitor import Watcher
 from ...store import Store
 from ...timing import HOUR_MS
 from ..pacing import Every

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..control import pauses
 from ..log import fields, logger
-from ..model.alerts import Alert, Streak, failures_wanted, review, should_pause, streak_of
-from ..model.stalls import Evidence, examine
-from ..model.summaries import Summary, Watch
-from ..model.trouble import FAILURE_PAUSE
 from ..nodes.heartbeat import Presence
 from ..states import Trouble
 from ..store import Store
-from ..store.judging import Moment
 from ..text import bounded, printable
 from ..ticks.claims import Swap
+from .alerts.rules import Alert, Streak, failures_wanted, review, should_pause, streak_of
+from .stalls import Evidence, examine
+from .state_expressions import Moment
+from .summaries import Summary, Watch
+from .trouble import FAILURE_PAUSE
 
 _CHECKS = 2000  # The most in one look.
 _BATCH = 200

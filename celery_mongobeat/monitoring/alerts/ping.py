@@ -7,11 +7,11 @@ from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
 
-from ..errors import StoreUnavailable
-from ..log import fields, logger
-from ..runtime import Event
-from ..store import Store
-from ..timing import PING_MS, SECOND_MS
+from ...errors import StoreUnavailable
+from ...log import fields, logger
+from ...runtime import Event
+from ...store import Store
+from ...timing import PING_MS, SECOND_MS
 from .receivers import Undelivered
 
 _TIMEOUT_SECONDS = 10

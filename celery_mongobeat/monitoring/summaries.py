@@ -1,4 +1,4 @@
-"""What a row remembers of its job's results. Times are MongoDB's, in milliseconds."""
+"""A row together with what the monitor knows of its job. Times are MongoDB's, in milliseconds."""
 
 from typing import NamedTuple
 

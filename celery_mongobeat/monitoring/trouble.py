@@ -1,6 +1,6 @@
 """What kinds of trouble a job can be in, since when, and what to tell whoever must mend it. No I/O.
 
-`store/judging.py` decides which kind a row is in, so that MongoDB can filter and count by it.
+`state_expressions.py` decides which kind a row is in, so that MongoDB can filter and count by it.
 """
 
 import shlex

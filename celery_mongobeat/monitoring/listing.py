@@ -9,16 +9,16 @@ from typing import NamedTuple
 from ..db.codec import Damaged
 from ..db.connection import Connection
 from ..db.layout import IS_JOB, NOTED, READABLE, Doc, successor
-from ..model.summaries import Summary, Watch
-from ..monitoring.schema import STALL, WATCH
 from ..states import JobState, Source, Trouble
 from ..text import describe
 from ..ticks.results import Results
 from ..ticks.rows import Row
 from ..ticks.schema import RESULTS, damaged_row, read_row, unreadable_row
-from . import judging
-from .judging import Moment
-from .trouble import MAX_COUNTED, Troubles
+from . import state_expressions as judging
+from .schema import STALL, WATCH
+from .state_expressions import Moment
+from .summaries import Summary, Watch
+from .trouble_queries import MAX_COUNTED, Troubles
 
 STATES = tuple(map(str, JobState))
 DAMAGE = (TypeError, ValueError, OverflowError)  # What reading a row that was edited by hand may raise.

@@ -14,16 +14,16 @@ from ..db.codec import Damaged
 from ..db.connection import NOW, Connection
 from ..db.errors import refused_writes
 from ..db.layout import FORMAT, NEWEST_FORMAT, NOTED, RUNS, Doc
-from ..model.alerts import Alert
-from ..model.stalls import KEEPS_DROPPING, Evidence, Verdict
-from ..model.summaries import Summary, Watch
-from ..monitoring.schema import ALERT, STALL, WATCH
 from ..runs.history import read_record
 from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
-from . import judging
-from .judging import Moment
-from .trouble import NoIndex, Troubles, needing_index
+from . import state_expressions as judging
+from .alerts.rules import Alert
+from .schema import ALERT, STALL, WATCH
+from .stalls import KEEPS_DROPPING, Evidence, Verdict
+from .state_expressions import Moment
+from .summaries import Summary, Watch
+from .trouble_queries import NoIndex, Troubles, needing_index
 
 _WINDOW = 5000  # The most rows that one step of a sweep looks at.
 _USUAL_RUNS = 5

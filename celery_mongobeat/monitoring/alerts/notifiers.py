@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from .. import signals
-from ..store import Store
-from .courier import Courier
+from ... import signals
+from ...store import Store
+from .notifier import Courier
 from .ping import Pinger
 from .receivers import Receiver, SignalReceiver, url_receivers
 

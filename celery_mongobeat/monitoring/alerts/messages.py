@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..model.alerts import Alert, Event
-from ..text import mask, printable
+from ...text import mask, printable
+from .rules import Alert, Event
 
 MAX_BODY = 3500
 _TOLD_IN_FULL = 5

@@ -1,12 +1,12 @@
 """Delivers the outbox to one receiver. Each has a courier of its own, so one that is down delays no other."""
 
-from ..errors import StoreUnavailable
-from ..log import fields, logger
-from ..model.alerts import Alert
-from ..runtime import Event
-from ..store import Store
-from ..timing import MESSAGE_GAP_MS, SECOND_MS, WATCH_MS
+from ...errors import StoreUnavailable
+from ...log import fields, logger
+from ...runtime import Event
+from ...store import Store
+from ...timing import MESSAGE_GAP_MS, SECOND_MS, WATCH_MS
 from .receivers import Receiver, Undelivered
+from .rules import Alert
 
 _MAX_ALERTS = 10_000  # In one message.
 #: Another node takes a receiver over after this long. It is above the gap, so that the gap holds for all.

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
-from .. import signals
-from ..errors import ConfigError
-from ..model.alerts import Alert
-from ..timing import MESSAGE_GAP_MS
+from ... import signals
+from ...errors import ConfigError
+from ...timing import MESSAGE_GAP_MS
 from .messages import MAX_BODY, Message, compose
+from .rules import Alert
 
 #: These log a request's URL or its path, which is where a webhook has its token.
 _TALKATIVE = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")

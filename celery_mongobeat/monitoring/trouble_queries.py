@@ -10,8 +10,8 @@ from ..db.connection import Connection
 from ..db.layout import GRAVE, LOCKS, NOTED, Doc, PartialIndex
 from ..states import Source, Trouble
 from ..timing import OVERDUE_MS
-from . import judging
-from .judging import Moment
+from . import state_expressions as judging
+from .state_expressions import Moment
 
 #: A count stops here, so that it stays quick when every job is in trouble.
 MAX_COUNTED = 10_000

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
-from ..model.trouble import FAILURE_PAUSE
 from ..states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
 from ..timing import OVERDUE_MS
+from .trouble import FAILURE_PAUSE
 
 #: The latest result is a failure, whether beat's or a worker's.
 FAILING = {

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..client.reporting import Scene
 from ..nodes.heartbeat import Presence
 from ..schedules import format_duration
 from ..store import Store
 from ..timing import MINUTE_MS, NO_MAJORITY_MS
-from .reporting import Scene
 
 _JOBS_NAMED = 5
 _UNDELIVERED_MS = 2 * MINUTE_MS

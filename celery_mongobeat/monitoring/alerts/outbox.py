@@ -6,13 +6,13 @@ from contextlib import suppress
 from bson import DatetimeMS
 from pymongo.errors import BulkWriteError
 
-from ..db.codec import Damaged
-from ..db.connection import Connection
-from ..db.errors import refused_writes
-from ..db.layout import FORMAT, Doc
-from ..model.alerts import Alert
-from ..monitoring.schema import ALERT
-from ..timing import ALERT_KEPT_MS
+from ...db.codec import Damaged
+from ...db.connection import Connection
+from ...db.errors import refused_writes
+from ...db.layout import FORMAT, Doc
+from ...timing import ALERT_KEPT_MS
+from ..schema import ALERT
+from .rules import Alert
 
 
 class Outbox:

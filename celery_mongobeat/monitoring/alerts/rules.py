@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..runs.records import Record
-from ..states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trigger, Trouble
-from ..timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
-from .summaries import Summary, Watch
-from .trouble import hint, troubled_since
+from ...runs.records import Record
+from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trigger, Trouble
+from ...timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
+from ..summaries import Summary, Watch
+from ..trouble import hint, troubled_since
 
 #: A job that gets into trouble this many times, with no calm hour between, is flapping.
 FLAPPING = 3

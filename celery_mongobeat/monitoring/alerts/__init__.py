@@ -1,0 +1,1 @@
+"""Alerts: when one is due, and its way through the outbox to each receiver. Also the ping URL."""
