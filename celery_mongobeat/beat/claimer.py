@@ -14,11 +14,11 @@ from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
-from .app.code import AppCode
-from .brokers import Broker
+from .eligibility import Serving
+from .membership import Peers
 from .pacing import Pace, weight
-from .peers import Peers
-from .serving import Serving
+from .publish import Broker
+from .user_code.calls import AppCode
 
 _UNANSWERED_CLAIMS_KEPT = 100
 

@@ -16,15 +16,15 @@ from ..runtime import Future
 from ..store import Store
 from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
-from .app.code import AppCode
-from .brokers import Broker
-from .chores.upkeep import Upkeep
 from .claimer import Claimer
-from .lookout import Lookout
+from .maintenance.runner import Upkeep
+from .membership import Peers
 from .outage import Outages
 from .pacing import Pace
-from .peers import Peers
+from .poller import Lookout
+from .publish import Broker
 from .sender import Sender
+from .user_code.calls import AppCode
 
 #: With the size of a batch, this bounds how many ticks a crash can leave unconfirmed.
 BATCHES_IN_FLIGHT = 2

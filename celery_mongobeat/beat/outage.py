@@ -6,10 +6,10 @@ from ..log import fields, logger
 from ..runtime import Runtime
 from ..text import printable
 from ..timing import SECOND_MS
-from .app.thread import MAX_STRAGGLERS, AppThread
-from .brokers import Broker
+from .membership import Peers
 from .pacing import Every
-from .peers import Peers
+from .publish import Broker
+from .user_code.executor import MAX_STRAGGLERS, AppThread
 
 _IDLE_PROBE_MS = 10 * SECOND_MS
 #: A turn that works proves little, since it may not have made the request that MongoDB refuses.

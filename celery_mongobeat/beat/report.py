@@ -12,7 +12,7 @@ from ..states import SendStatus
 from ..text import printable
 from ..ticks.rows import ClaimedSend
 from ..ticks.sends import Send, run_id
-from .app.code import AppCode
+from .user_code.calls import AppCode
 
 _LOG_LINES = {
     SendStatus.SKIPPED: (logging.INFO, "Skipped"),

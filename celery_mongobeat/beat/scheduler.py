@@ -15,19 +15,19 @@ from ..celery_compat.frames import overrides, threads_are_greenlets
 from ..errors import ConfigError
 from ..jobs.declared import is_guarded, read_schedule
 from ..log import fields, logger
-from ..model.unnamed import unsteady_names
 from ..monitoring.alerts.receivers import url_receivers
 from ..runtime import SYSTEM
 from ..settings import load_settings, misspelled_settings
 from ..store import Store, open_store
 from ..text import address, describe, printable
 from ..timing import MONGO_CALL_MS, SECOND_MS
-from .app.code import AppCode
-from .app.composing import apply_within_tick
-from .app.entries import Entry, fields_of, make_entry
-from .brokers import open_broker
 from .loop import Loop
+from .publish import open_broker
 from .stopping import signals_deferred
+from .unnamed import unsteady_names
+from .user_code.calls import AppCode
+from .user_code.entries import Entry, fields_of, make_entry
+from .user_code.messages import apply_within_tick
 
 #: These manage stock beat's heap and its count of runs. Here MongoDB has both.
 _NEVER_CALLED = ("populate_heap", "reserve", "schedules_equal", "adjust")

@@ -10,13 +10,13 @@ from ..ticks.plan import keeps_order
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import Send
 from ..timing import BATCH_MS, CONFIRM_MS, OWNERSHIP_MS, SECOND_MS, USER_CODE_HUNG_MS
-from .app.code import AppCode
-from .app.composing import Letter
-from .brokers import Broker, Delivery, Verdict
-from .late_letters import LateLetters
+from .membership import Peers
 from .pacing import Pace, weight
-from .peers import Peers
+from .publish import Broker, Delivery, Verdict
 from .report import report_sends
+from .user_code.calls import AppCode
+from .user_code.messages import Letter
+from .user_code.slow_messages import LateLetters
 
 
 class Sender:

@@ -12,12 +12,12 @@ from celery.beat import BeatLazyFunc
 from kombu import serialization
 from kombu.exceptions import KombuError
 
+from ..beat.unnamed import unsteady_names
 from ..celery_compat.frames import overrides
 from ..errors import ConfigError
 from ..jobs.arguments import Call
 from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.definition import JOB_OPTIONS, invalid, suggestion
-from ..model.unnamed import unsteady_names
 from ..monitoring.alerts.receivers import url_receivers
 from ..settings import load_settings, misspelled_settings
 from ..text import describe

@@ -18,7 +18,7 @@ from pymongo import MongoClient
 from redis import Redis as RedisClient
 
 from celery_mongobeat import timing
-from celery_mongobeat.beat.brokers import Verdict, open_broker
+from celery_mongobeat.beat.publish import Verdict, open_broker
 from celery_mongobeat.celery_compat.amqp_channels import TransactionChannel
 from celery_mongobeat.celery_compat.publishing import Outbox
 from celery_mongobeat.runtime import SYSTEM, Runtime

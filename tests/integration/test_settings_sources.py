@@ -10,8 +10,8 @@ from celery import Celery
 from pymongo import MongoClient
 
 from celery_mongobeat import Client
+from celery_mongobeat.beat.unnamed import unsteady_names
 from celery_mongobeat.jobs.declared import read_schedule
-from celery_mongobeat.model.unnamed import unsteady_names
 from celery_mongobeat.settings import load_settings, misspelled_settings
 from harness import Mongo
 

@@ -8,12 +8,12 @@ import pytest
 from celery import Celery
 
 from celery_mongobeat import Scheduler
-from celery_mongobeat.beat.agenda import Agenda
-from celery_mongobeat.beat.app.asking import ask
 from celery_mongobeat.beat.clock import ServerClock
-from celery_mongobeat.beat.lookout import Lookout
+from celery_mongobeat.beat.due_queue import Agenda
+from celery_mongobeat.beat.poller import Lookout
+from celery_mongobeat.beat.user_code.is_due import ask
+from celery_mongobeat.beat.user_code.questions import Question
 from celery_mongobeat.jobs.declared import read_schedule
-from celery_mongobeat.model.questions import Question
 from celery_mongobeat.runtime import SYSTEM
 from celery_mongobeat.states import Source
 from celery_mongobeat.ticks.reading import Waking

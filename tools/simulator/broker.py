@@ -5,8 +5,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from celery_mongobeat.beat.brokers import Delivery, Verdict
-from celery_mongobeat.beat.brokers.connected import (
+from celery_mongobeat.beat.publish import Delivery, Verdict
+from celery_mongobeat.beat.publish.connected import (
     ACCEPTED,
     CALL_SECONDS,
     UNANSWERED,

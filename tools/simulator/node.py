@@ -6,8 +6,8 @@ from celery import Celery
 from celery.beat import BeatLazyFunc
 
 from celery_mongobeat import Scheduler
-from celery_mongobeat.beat.app.code import AppCode
 from celery_mongobeat.beat.loop import Loop
+from celery_mongobeat.beat.user_code.calls import AppCode
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.timing import MONGO_CALL_MS
 from simulator.broker import SimulatedBroker

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from pymongo import UpdateOne
 
 from celery_mongobeat.beat.loop import Loop
-from celery_mongobeat.beat.peers import Peers
+from celery_mongobeat.beat.membership import Peers
 from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.rows import Batch

@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 from celery.schedules import schedstate
 
 from ...jobs.declared import Declared
-from ...model.questions import LONGEST_HOLD_MS, Answer, Question
 from ...runtime import Runtime
 from ...schedules import from_ms, to_ms
 from ...ticks.rows import Row
 from ...timing import DAY_MS, SECOND_MS
 from .entries import entry_for
+from .questions import LONGEST_HOLD_MS, Answer, Question
 
 _SHORTEST_MS = 10
 _LONGEST_MS = 366 * DAY_MS  # "Never" is often spelled as infinity, or as a number that no row can hold.

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..ticks.rows import Batch, ClaimedSend
-from ..timing import ABANDONED_MS, CONFIRM_MS, OUTAGE_RETRY_MS
-from .app.code import AppCode
-from .app.composing import Letter
-from .app.thread import Call
+from ...ticks.rows import Batch, ClaimedSend
+from ...timing import ABANDONED_MS, CONFIRM_MS, OUTAGE_RETRY_MS
+from .calls import AppCode
+from .executor import Call
+from .messages import Letter
 
 _Key = tuple[str, str]  # A job's name, and a send's id.
 

@@ -13,10 +13,10 @@ from ...log import fields, logger
 from ...runtime import Future
 from ...store import Store
 from ...timing import ANNOUNCE_MS, POLL_MS, SECOND_MS, WATCH_MS
+from ..membership import Peers
 from ..pacing import Every
-from ..peers import Peers
 from ..report import report_lost
-from .watch import Watch
+from .monitoring import Watch
 
 _INDEX_CHECK_MS = 30 * SECOND_MS
 _LOST_RUNS_PER_STEP = 50

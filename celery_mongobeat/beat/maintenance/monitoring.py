@@ -8,8 +8,8 @@ from ...monitoring.alerts.notifiers import Delivery
 from ...monitoring.monitor import Watcher
 from ...store import Store
 from ...timing import HOUR_MS
+from ..membership import Peers
 from ..pacing import Every
-from ..peers import Peers
 
 
 class Watch:

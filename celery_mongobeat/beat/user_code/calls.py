@@ -8,15 +8,15 @@ from celery import beat
 
 from ...celery_compat.frames import overrides
 from ...jobs.declared import Declared, is_guarded
-from ...model.questions import Answer, Question
 from ...runtime import Runtime
 from ...ticks.rows import ClaimedSend, Row
 from ...timing import ABANDONED_MS, BATCH_MS, SECOND_MS, USER_CODE_HUNG_MS, USER_CODE_WAIT_MS
-from .asking import ask
-from .composing import Composer, Letter
 from .entries import Entry
-from .signalling import Signals
-from .thread import AppThread, Call
+from .executor import AppThread, Call
+from .is_due import ask
+from .messages import Composer, Letter
+from .questions import Answer, Question
+from .signal_queue import Signals
 
 _COMPOSING = "making its message"
 

@@ -9,11 +9,11 @@ from ..log import fields, logger
 from ..store import Store
 from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
-from .agenda import Agenda
-from .audit import Audit
 from .claimer import Claim
+from .due_queue import Agenda
+from .membership import Peers
 from .pacing import MAX_BATCH, Every
-from .peers import Peers
+from .reconciler import Audit
 
 _PAGE = 5000
 _ROWS_PER_AUDITED_ROW, _AUDITED_ALONE = 5, 1000

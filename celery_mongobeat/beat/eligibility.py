@@ -10,8 +10,6 @@ from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
-from ..model import questions
-from ..model.questions import Answer, Question
 from ..states import Overlap, Source
 from ..store import Store
 from ..text import describe, printable
@@ -20,8 +18,10 @@ from ..ticks.rows import MAX_PENDING, Row
 from ..ticks.sends import Send
 from ..ticks.takeover import PlanContext, wind_up
 from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS
-from .app.code import AppCode
-from .peers import Peers
+from .membership import Peers
+from .user_code import questions
+from .user_code.calls import AppCode
+from .user_code.questions import Answer, Question
 
 _RETRY_BAD_JOB_MS = 5 * SECOND_MS
 _RETRY_UNGUARDED_MS = 30 * SECOND_MS

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ...log import logger
-from .thread import AppThread, Call
+from .executor import AppThread, Call
 
 _MAX_WAITING = 50_000
 _MAX_AT_ONCE = 1000

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from ..jobs.declared import Declared, roster_of
 from ..log import fields, logger
-from ..model import unnamed
 from ..nodes.heartbeat import Presence
 from ..schedules import format_duration
 from ..states import Source
@@ -21,8 +20,9 @@ from ..timing import (
     SILENCE_MS,
 )
 from ..version import __version__
-from .app.code import AppCode
+from . import unnamed
 from .clock import ServerClock
+from .user_code.calls import AppCode
 
 _ABOUT_UNNAMED_JOBS = " "  # In place of a job's name, which is never blank.
 _MAX_WARNINGS = 20

@@ -1,1 +1,0 @@
-"""Jobs, rows and the decisions about them. No I/O."""
