@@ -14,10 +14,10 @@ import click
 
 from ..control.imports import DeclaredArrival, StoredArrival
 from ..errors import StoreUnavailable
-from ..importers import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
-from ..importers.loading import Item, Outcome, load
 from ..jobs.definition import suggestion
 from ..schedules import iso
+from ..transfer import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
+from ..transfer.loading import Item, Outcome, load
 from .common import REFUSED, UNREACHABLE, USAGE, Failure, Target, counted, note, plural, say, with_target
 
 _SCHEDULERS = {

@@ -5,11 +5,11 @@ from typing import Any
 from ..control.editor import Editor
 from ..settings import load_settings
 from ..store import Store, open_store
+from .controls import Steering
 from .health import Health
 from .inputs import argument, label
 from .reading import Reader
 from .registering import Registrar
-from .steering import Steering
 
 TIMEOUT_SECONDS = 5.0
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from werkzeug.exceptions import Conflict, NotFound
 
-from ..client.steering import Steering
+from ..client.controls import Steering
 from ..errors import InvalidJob
 from .board import Board
 from .callers import caller

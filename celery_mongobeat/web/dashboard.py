@@ -6,7 +6,6 @@ from datetime import datetime
 from flask import Blueprint, Response, jsonify, request
 from werkzeug.exceptions import BadRequest, Forbidden
 
-from ..client.forms import as_typed
 from ..client.previews import preview
 from ..client.reports import JobInfo
 from ..client.status import cluster_warnings, job_warnings, to_json
@@ -21,6 +20,7 @@ from .controls import act
 from .documents import entry_json, job_json, node_json
 from .editable import Editable
 from .editing import edit, where_declared
+from .forms import as_typed
 from .inputs import Json, query_limit, read_body
 from .timeline import RANGES
 

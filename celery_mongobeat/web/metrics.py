@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
-from ..client.measuring import Measured, measured
 from .board import Board
+from .measuring import Measured, measured
 
 MAX_JOBS = 2000
 

@@ -15,7 +15,7 @@ from ..settings import load_settings
 from ..store import open_store
 from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_stamp
 from ..timing import MONGO_CALL_MS, VISIBILITY_TIMEOUT_MS
-from .delivery import Delivery
+from .received import Delivery
 from .worker import Worker
 
 #: By namespace. The app's own is also under None.

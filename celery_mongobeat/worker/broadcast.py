@@ -3,7 +3,7 @@
 from ..runs.records import Attempt
 from ..states import Overlap
 from ..store import Store
-from .delivery import derived_run_id
+from .received import derived_run_id
 
 
 def own_run(store: Store, attempt: Attempt, overlap: str, recipient: str | None) -> tuple[Attempt, str]:

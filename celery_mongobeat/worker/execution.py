@@ -18,9 +18,9 @@ from ..text import printable
 from ..ticks.headers import Stamp
 from ..timing import LATE_OUTCOME_MS
 from .broadcast import own_run
-from .delivery import Delivery
 from .endings import outcome_of
 from .heartbeats import keep_lease, keep_mark, own_deadline
+from .received import Delivery
 from .run import Run
 from .worker import Worker
 

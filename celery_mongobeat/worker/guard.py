@@ -15,8 +15,8 @@ from ..text import printable
 from ..ticks.headers import MARK_ONLY, Stamp
 from ..timing import LAPSE_GRACE_MS, QUICK_FAILURE_MS
 from . import context
-from .delivery import Delivery, put_off_seconds
 from .execution import Execution
+from .received import Delivery, put_off_seconds
 from .worker import Worker
 
 

@@ -11,9 +11,9 @@ from ..runs.records import Attempt, Outcome
 from ..states import RunStatus, Trigger
 from ..ticks.headers import MARK_ONLY
 from . import context
-from .delivery import Delivery, derived_run_id
 from .endings import PutOff
 from .execution import Execution
+from .received import Delivery, derived_run_id
 from .run import Run
 from .worker import Worker
 

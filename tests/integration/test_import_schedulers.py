@@ -13,8 +13,8 @@ from pymongo import MongoClient
 from redis import Redis
 
 from celery_mongobeat import Client
-from celery_mongobeat.importers.from_celerybeat_mongo import locate
 from celery_mongobeat.schedules import from_ms
+from celery_mongobeat.transfer.from_celerybeat_mongo import locate
 
 LAST = datetime(2025, 3, 4, 10, 20, 30, 456000, UTC)
 FUTURE = datetime(2100, 1, 1, tzinfo=UTC)

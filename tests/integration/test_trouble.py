@@ -7,13 +7,13 @@ from datetime import timedelta
 import pytest
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.importers.jsonl import write_line
 from celery_mongobeat.monitoring import listing
 from celery_mongobeat.monitoring import monitor_queries as watching
 from celery_mongobeat.monitoring import trouble_queries as trouble_store
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Watcher
 from celery_mongobeat.monitoring.trouble import FAILURE_PAUSE
+from celery_mongobeat.transfer.jsonl import write_line
 from celery_mongobeat.web import create_app
 from tests.stage import HOUR, MINUTE, Stage
 

@@ -3,11 +3,11 @@
 import json
 from typing import NamedTuple
 
+from ..client.reading import Reader
 from ..control.definitions import version_of
 from ..errors import InvalidJob
 from ..jobs.arguments import plain_call
 from ..jobs.revising import written_options
-from .reading import Reader
 
 
 class Typed(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from ..client.reading import Reader, make_filter
+from ..client.reports import JobInfo
 from ..monitoring.summaries import Summary
-from .reading import Reader, make_filter
-from .reports import JobInfo
 
 
 class Measured(NamedTuple):
