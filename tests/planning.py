@@ -1,6 +1,6 @@
 """Rows made and planned without a server, at times of the test's choosing."""
 
-from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control import definitions
 from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.ticks.plan import decide
 from celery_mongobeat.ticks.rows import Lease, Row
@@ -17,11 +17,11 @@ def definition(schedule, **options):
 
 def register(row, schedule, now, *, last_run=None, replace=True, call="[[],{},{}]", **options):
     wanted = definition(schedule, **options)
-    return edits.register(row, wanted, call, now, replace=replace, paused=False, last_run=last_run)
+    return definitions.register(row, wanted, call, now, replace=replace, paused=False, last_run=last_run)
 
 
 def declare(row, schedule, now, *, last_run=None, **options):
-    return edits.declare(row, definition(schedule, **options), None, "roster", now, last_run)
+    return definitions.declare(row, definition(schedule, **options), None, "roster", now, last_run)
 
 
 def job(schedule="1s", now=T, **options):

@@ -5,7 +5,7 @@ from pymongo import MongoClient
 from celery_mongobeat.client.admin import Admin
 from celery_mongobeat.client.client import client_on
 from celery_mongobeat.client.status import read_status
-from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control import definitions
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.nodes.heartbeat import Presence
 from celery_mongobeat.runs.records import Attempt, Outcome
@@ -74,7 +74,9 @@ class Stage:
     def declare(self, name, schedule="@yearly", *, roster="current", **options):
         entry = {"task": "shop.work", "schedule": schedule, **options}
         job = read_schedule({name: entry}, "UTC", guarded=True)[name]
-        self.edit(name, lambda row, now: edits.declare(row, job.definition, job.error, roster, now, None))
+        self.edit(
+            name, lambda row, now: definitions.declare(row, job.definition, job.error, roster, now, None)
+        )
 
     def store_job(self, name, schedule="@yearly", **options):
         return self.client.register(name, "shop.work", schedule, **options)

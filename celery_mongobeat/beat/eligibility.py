@@ -5,7 +5,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..control import definitions as edits
+from ..control import definitions
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
@@ -82,7 +82,9 @@ class Serving:
         if new.definition != old.definition:
             self._peers.definitions_written += 1
             if old.definition and new.definition:
-                self._changes.append((new.name, "changed", edits.difference(old.definition, new.definition)))
+                self._changes.append(
+                    (new.name, "changed", definitions.difference(old.definition, new.definition))
+                )
         if new.pending and any(send.is_app_failure for send in new.pending):
             self._failures_on_record.add(new.name)
 
@@ -135,7 +137,7 @@ class Serving:
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
         peers = self._peers
         if self._may_define(row) and (row.source != Source.DECLARED or peers.outranks(row.roster)):
-            row = edits.declare(row, own.definition, own.error, peers.roster, now, own.last_run)
+            row = definitions.declare(row, own.definition, own.error, peers.roster, now, own.last_run)
         can_send = own.definition and row.definition and self._can_follow(row.definition, own.definition)
         is_too_soon_to_outrank = row.roster != peers.roster and not peers.trusts_silence
         return Prepared(

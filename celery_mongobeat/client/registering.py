@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ..control import definitions as edits
+from ..control import definitions
 from ..control.editor import BULK, Edit, Editor, Event, batches
 from ..control.imports import Arrival
 from ..control.registration import Registration, read_registration
@@ -61,7 +61,7 @@ class Registrar:
         """Returns whether anything changed."""
         zone = self._store.settings.timezone
         old, new = self._editor.edit(
-            name, _if_at(if_version, lambda row, now: edits.update(row, changes, zone, now))
+            name, _if_at(if_version, lambda row, now: definitions.update(row, changes, zone, now))
         )
         self._editor.record(_events(old, new))
         return old != new
@@ -195,7 +195,7 @@ def _listed_once(
 
 def _if_at(version: str | None, edit: Edit) -> Edit:
     def checked_edit(row: Row, now: int) -> Row:
-        edits.check_version(row, version)
+        definitions.check_version(row, version)
         return edit(row, now)
 
     return checked_edit
@@ -215,7 +215,7 @@ def _events(old: Row, new: Row) -> list[Event]:
         and new.definition
         and (old.definition, old.arguments) != (new.definition, new.arguments)
     ):
-        return [(new.name, "changed", edits.difference(old.definition, new.definition))]
+        return [(new.name, "changed", definitions.difference(old.definition, new.definition))]
     return []
 
 

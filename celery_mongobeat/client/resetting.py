@@ -48,8 +48,8 @@ def _mended(row: Row, notes: tuple[str, ...], now: int, force: bool) -> tuple[Ro
             )
         changes.append("It was beyond repair, and is unregistered: register it again.")
         row = unregistered(row, now)
-    woken = woken(row, now)
-    is_forgotten = row.source == Source.STORED and row.wake_at is None and woken.wake_at is not None
-    if not changes and (is_forgotten or woken.due_at != row.due_at):
+    mended = woken(row, now)
+    is_forgotten = row.source == Source.STORED and row.wake_at is None and mended.wake_at is not None
+    if not changes and (is_forgotten or mended.due_at != row.due_at):
         changes.append("The time of its next tick was wrong, and is set again.")
-    return woken, ResetResult(changes=tuple(changes), may_repeat_until=may_repeat_until)
+    return mended, ResetResult(changes=tuple(changes), may_repeat_until=may_repeat_until)

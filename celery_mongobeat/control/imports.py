@@ -8,7 +8,7 @@ from ..jobs.definition import Definition, invalid
 from ..schedules import iso
 from ..ticks.owed import Owed
 from ..ticks.rows import Pause, Row
-from . import definitions as edits
+from . import definitions
 from .definitions import with_times
 from .pauses import lift_ended, pause, resume
 from .registration import Registration
@@ -66,7 +66,7 @@ class StoredArrival(NamedTuple):
             if differences:
                 # The source has been running the job, so the ticks of our outdated copy were never owed.
                 requests = tuple(span for span in row.backlog if span.trigger != "schedule")
-                row = edits.with_definition(row, job.definition)._replace(
+                row = definitions.with_definition(row, job.definition)._replace(
                     arguments=job.arguments,
                     paused=job.paused,
                     pauses=row.pauses if job.paused else (),
@@ -80,7 +80,7 @@ class StoredArrival(NamedTuple):
     def _differences(self, row: Row) -> str:
         job, parts = self.job, []
         if row.definition is not None and row.definition != job.definition:
-            parts.append(edits.difference(row.definition, job.definition))
+            parts.append(definitions.difference(row.definition, job.definition))
         if not same_call(row.arguments, job.arguments):
             parts.append("arguments")
         if row.paused != job.paused or self._has_other_pauses(row):
@@ -105,7 +105,7 @@ class DeclaredArrival(NamedTuple):
             raise JobExists(f"job {self.name!r} is both stored and declared: unregister the stored one")
         if row.source != "declared" or row.definition is None:
             # No node has an empty roster, so the first one to start becomes the definer.
-            row = edits.declare(row, self.definition, None, "", now, self.last_tick)
+            row = definitions.declare(row, self.definition, None, "", now, self.last_tick)
             return with_times(
                 row._replace(watermark=max(row.watermark, self.last_tick), ever_claimed=True), now
             )

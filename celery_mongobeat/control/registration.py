@@ -7,7 +7,7 @@ from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
 from ..jobs.definition import Definition, check_name, checked, define, instant, invalid
 from ..ticks.rows import Row
-from . import definitions as edits
+from . import definitions
 
 _KEYS = frozenset(
     {"name", "task", "schedule", "args", "kwargs", "options", "replace", "paused", "last_run_at"}
@@ -23,7 +23,7 @@ class Registration(NamedTuple):
     last_run: int | None
 
     def apply(self, row: Row, now: int) -> Row:
-        return edits.register(
+        return definitions.register(
             row,
             self.definition,
             self.arguments,
@@ -42,7 +42,7 @@ def read_registration(job: object, default_zone: str) -> Registration:
     definition, options = define(
         name, job.get("task"), job.get("schedule"), job.get("options"), job_options, default_zone
     )
-    edits.check_storable(name, definition)
+    definitions.check_storable(name, definition)
     for flag in ("replace", "paused"):
         if job.get(flag) not in (None, True, False):
             raise invalid(name, flag, "use True or False")

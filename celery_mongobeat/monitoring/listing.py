@@ -14,7 +14,7 @@ from ..text import describe
 from ..ticks.results import Results
 from ..ticks.rows import Row
 from ..ticks.schema import RESULTS, damaged_row, read_row, unreadable_row
-from . import state_expressions as judging
+from . import state_expressions
 from .schema import STALL, WATCH
 from .state_expressions import Moment
 from .summaries import Summary, Watch
@@ -70,9 +70,9 @@ class Listing:
     def counts(self, wanted: Filter, moment: Moment) -> dict[str, int]:
         """The number of jobs in each state, and of those that are `failing`."""
         group = {
-            "_id": judging.state(moment),
+            "_id": state_expressions.state(moment),
             "jobs": {"$sum": 1},
-            "failing": {"$sum": {"$toInt": judging.FAILING}},
+            "failing": {"$sum": {"$toInt": state_expressions.FAILING}},
         }
         found: Counter[str] = Counter()
         for ids in self._windows(wanted):
@@ -194,10 +194,10 @@ def _invalid(row: Row) -> Summary:
 def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
     tests: list[Doc] = []
     if wanted.states:
-        tests.append({"$in": [judging.state(moment), {"$literal": list(wanted.states)}]})
+        tests.append({"$in": [state_expressions.state(moment), {"$literal": list(wanted.states)}]})
     if wanted.troubled:
-        has_trouble = {"$ne": [judging.trouble(moment), None]}
-        tests.append({"$or": [has_trouble, judging.FAILING]} if wanted.or_failed else has_trouble)
+        has_trouble = {"$ne": [state_expressions.trouble(moment), None]}
+        tests.append({"$or": [has_trouble, state_expressions.FAILING]} if wanted.or_failed else has_trouble)
     match: Doc = {"_id": ids, **({"source": wanted.source} if wanted.source else IS_JOB)}
     if wanted.search:
         text = re.escape(wanted.search).replace("\0", r"\x00")
@@ -211,5 +211,11 @@ def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
 
 def _judged(moment: Moment) -> Doc:
     # Python is about to read the row, and sees for itself whether it is damaged.
-    trouble = judging.trouble(moment, is_damaged=False)
-    return {"$set": {"state": judging.state(moment), "failing": judging.FAILING, "trouble": trouble}}
+    trouble = state_expressions.trouble(moment, is_damaged=False)
+    return {
+        "$set": {
+            "state": state_expressions.state(moment),
+            "failing": state_expressions.FAILING,
+            "trouble": trouble,
+        }
+    }

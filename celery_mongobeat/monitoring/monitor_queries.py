@@ -17,7 +17,7 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, NOTED, RUNS, Doc
 from ..runs.history import read_record
 from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
-from . import state_expressions as judging
+from . import state_expressions
 from .alerts.rules import Alert
 from .schema import ALERT, STALL, WATCH
 from .stalls import KEEPS_DROPPING, Evidence, Verdict
@@ -109,7 +109,7 @@ class Watching:
     def changed(self, moment: Moment, after: str | None) -> Step:
         """Jobs whose trouble is not what their watch remembers, or whose watch has asked for a look."""
         fail_count = {"$ifNull": ["$failCount", 0]}
-        differs = {"$ne": [judging.trouble(moment), {"$ifNull": ["$watch.trouble", None]}]}
+        differs = {"$ne": [state_expressions.trouble(moment), {"$ifNull": ["$watch.trouble", None]}]}
         reasons = [
             differs,
             "$watch.news",

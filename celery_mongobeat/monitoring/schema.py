@@ -1,4 +1,7 @@
-"""The stored form of what the monitor writes. A key may be added. None may be renamed, or change its default."""
+"""The stored form of what the monitor writes.
+
+A key may be added. None may be renamed, or change its default.
+"""
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
 from ..states import Trouble

@@ -10,7 +10,7 @@ from ..db.connection import Connection
 from ..db.layout import GRAVE, LOCKS, NOTED, Doc, PartialIndex
 from ..states import Source, Trouble
 from ..timing import OVERDUE_MS
-from . import state_expressions as judging
+from . import state_expressions
 from .state_expressions import Moment
 
 #: A count stops here, so that it stays quick when every job is in trouble.
@@ -71,7 +71,7 @@ class Troubles:
 
     def _tallies(self, index: PartialIndex, moment: Moment) -> dict[Trouble, Tally]:
         stages: list[Doc] = [
-            {"$project": {"trouble": judging.trouble(moment)}},
+            {"$project": {"trouble": state_expressions.trouble(moment)}},
             {"$match": {"trouble": {"$ne": None}}},
             {"$limit": MAX_COUNTED},
             _tally("$trouble"),
@@ -87,7 +87,7 @@ class Troubles:
             {"source": Source.DECLARED, "due": {"$lt": late}},
             {"pending.until": {"$exists": True}, "pending.at": {"$lt": late}},
         ]
-        is_overdue = {"$eq": [judging.trouble(moment), Trouble.OVERDUE]}
+        is_overdue = {"$eq": [state_expressions.trouble(moment), Trouble.OVERDUE]}
         rest: list[Doc] = [{"$limit": MAX_COUNTED}, {"$project": {"wanted": {"$and": [wanted]}}}]
         first, *others = (
             [{"$match": {"ns": self._db.namespace, **where, "$expr": is_overdue}}, *rest] for where in sources

@@ -26,8 +26,8 @@ WINDOWS = ("claimed", "published", "recorded", "frozen")
 # Each node but the survivor declares one job, named like itself, and fails before one step of its send.
 APP = f"""
     from celery_mongobeat.beat.sender import Sender
-    from celery_mongobeat.store.confirmations import Confirmations
-    from celery_mongobeat.store.history import History
+    from celery_mongobeat.ticks.confirmations import Confirmations
+    from celery_mongobeat.runs.history import History
 
     def fail_before(owner, method, number):
         original = getattr(owner, method)
@@ -141,7 +141,7 @@ def test_node_that_acts_on_an_old_read_sends_nothing_even_if_the_row_is_gone(clu
     write_app(
         cluster,
         """
-        from celery_mongobeat.store.claims import Claims
+        from celery_mongobeat.ticks.claims import Claims
 
         app.conf.beat_schedule = {"often": every("100ms")}
         swap = Claims.swap

@@ -117,7 +117,7 @@ def test_mongodb_too_busy_for_a_whole_batch_gets_it_in_parts(cluster, mongo_url,
         cluster,
         """
         from celery_mongobeat import StoreUnavailable
-        from celery_mongobeat.store.history import History
+        from celery_mongobeat.runs.history import History
 
         write = History.write
 

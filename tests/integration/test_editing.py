@@ -13,7 +13,7 @@ from celery import Celery
 
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobChanged, JobExists, JobNotFound
 from celery_mongobeat.client.client import client_on
-from celery_mongobeat.control import editor as editing
+from celery_mongobeat.control import editor
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.store import open_store
 from harness import Link, wait_for
@@ -221,7 +221,7 @@ def test_a_sync_of_unchanged_jobs_writes_nothing_and_holds_one_batch(client, sta
     def jobs():
         return (entry(f"r/{number}", args=["x" * 20_000]) for number in range(1000))
 
-    monkeypatch.setattr(editing, "BULK", 20)
+    monkeypatch.setattr(editor, "BULK", 20)
     assert client.sync("r/", jobs()).created == 1000
     stage.db.command("profile", 2)
     tracemalloc.start()

@@ -7,9 +7,7 @@ from datetime import timedelta
 import pytest
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.monitoring import listing
-from celery_mongobeat.monitoring import monitor_queries as watching
-from celery_mongobeat.monitoring import trouble_queries as trouble_store
+from celery_mongobeat.monitoring import listing, monitor_queries, trouble_queries
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Watcher
 from celery_mongobeat.monitoring.trouble import FAILURE_PAUSE
@@ -358,7 +356,7 @@ def test_a_node_that_dies_after_its_claim_neither_loses_nor_repeats_the_alert(st
 
 
 def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monkeypatch):
-    monkeypatch.setattr(watching, "_WINDOW", 3)
+    monkeypatch.setattr(monitor_queries, "_WINDOW", 3)
     for number in range(7):
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
@@ -367,7 +365,7 @@ def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monk
     for number in range(4):
         stage.store_job(f"late{number}")
         make_late(stage, f"late{number}")
-    for module in (trouble_store, listing):
+    for module in (trouble_queries, listing):
         monkeypatch.setattr(module, "MAX_COUNTED", 2)
     assert [job.name for job in stage.client.jobs(troubled=True, after="job5")] == [
         "job6",

@@ -3,7 +3,7 @@
 import pytest
 
 from celery_mongobeat import InvalidJob, JobExists
-from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control import definitions
 from celery_mongobeat.control.imports import MAX_AHEAD_MS, DeclaredArrival, StoredArrival
 from celery_mongobeat.control.pauses import resume
 from celery_mongobeat.control.registration import read_registration
@@ -85,13 +85,13 @@ def test_a_job_disabled_in_the_source_after_a_rehearsal_is_paused():
 
 
 def test_a_declared_job_that_a_node_has_only_seen_takes_its_old_cadence():
-    seen = edits.declare(Row("job"), job(86400).definition, None, "roster", NOON - 5, None)
+    seen = definitions.declare(Row("job"), job(86400).definition, None, "roster", NOON - 5, None)
     row = adopted(MIDNIGHT, seen)
     assert (row.due_at, row.roster) == (MIDNIGHT + DAY, "roster")
 
 
 def test_ticks_set_aside_here_and_sent_by_the_source_are_no_longer_owed():
-    row = edits.redefine(adopted(MIDNIGHT, schedule="0 8 * * *"), job("@daily").definition, NOON - HOUR)
+    row = definitions.redefine(adopted(MIDNIGHT, schedule="0 8 * * *"), job("@daily").definition, NOON - HOUR)
     assert row.due_at == MIDNIGHT + 8 * HOUR
     assert adopted(NOON, row).due_at == MIDNIGHT + DAY
 

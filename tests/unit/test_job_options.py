@@ -6,7 +6,7 @@ import pytest
 from celery.schedules import crontab
 
 from celery_mongobeat import InvalidJob, JobOptions
-from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control import definitions
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.control.requests import run_now
 from celery_mongobeat.jobs.declared import read_schedule, roster_of
@@ -34,7 +34,7 @@ DAILY = timedelta(days=1)
 
 
 def update(row, now=T, **changes):
-    return edits.update(row, changes, "UTC", now)
+    return definitions.update(row, changes, "UTC", now)
 
 
 def ticks(row, count=2):

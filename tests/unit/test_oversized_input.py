@@ -9,8 +9,8 @@ from decimal import Decimal
 from types import MappingProxyType
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.model.jobs import JOB_OPTIONS
-from celery_mongobeat.model.registration import read_registration
+from celery_mongobeat.jobs.definition import JOB_OPTIONS
+from celery_mongobeat.control.registration import read_registration
 
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 text = "\\u00e9" * 100_000

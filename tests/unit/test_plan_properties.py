@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from celery_mongobeat.control import definitions as edits
+from celery_mongobeat.control import definitions
 from celery_mongobeat.control.pauses import lift_ended, pause, resume
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.jobs.definition import define
@@ -38,7 +38,7 @@ class Life:
             "jitter": choice([0, 0, 5]),
         }
         definition = define("job", "task", f"{self.period}ms", None, options, "UTC")[0]
-        self.row = edits.register(
+        self.row = definitions.register(
             self.row, definition, "", self.now, replace=True, paused=False, last_run=None
         )
 
