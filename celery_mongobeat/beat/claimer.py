@@ -14,7 +14,7 @@ from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
-from .eligibility import Serving
+from .eligibility import Eligibility
 from .membership import Peers
 from .pacing import Pace, weight
 from .publish import Broker
@@ -37,7 +37,7 @@ class Claim(NamedTuple):
 class Claimer:
     def __init__(self, store: Store, peers: Peers, app_code: AppCode, broker: Broker) -> None:
         self._store, self._peers, self._app_code, self._broker = store, peers, app_code, broker
-        self._serving = Serving(store, peers, app_code)
+        self._eligibility = Eligibility(store, peers, app_code)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
         self.pace = Pace(store.runtime)
         self.won = self.lost = 0
@@ -51,7 +51,7 @@ class Claimer:
 
     def decide(self, rows: Sequence[Row], max_sends: int) -> Plan:
         # Users' code may take seconds, so it is asked before the claim's time starts to run.
-        prepared = self._serving.prepare(rows)
+        prepared = self._eligibility.prepare(rows)
         context = self._context(rows)
         # Ticks that keep their order each take a round trip to the broker.
         max_per_row = max(1, int(BATCH_MS / max(self._broker.round_trip_ms, 1)))
@@ -60,7 +60,7 @@ class Claimer:
         for row, ready, due in zip(rows, prepared, is_due, strict=True):
             due_rows_left -= due  # A backlog leaves one send to each row behind it.
             share = min(max_sends, max_per_row, max(1, max_sends - due_rows_left))
-            decision = self._serving.decide(ready, context, share)
+            decision = self._eligibility.decide(ready, context, share)
             max_sends -= sum(send.is_pending and send.owner == context.claim for send in decision.row.pending)
             decisions.append((row, decision))
         return Plan(context, decisions)
@@ -84,14 +84,14 @@ class Claimer:
             if result is Swap.WON:
                 batch += mine
                 self.won += bool(mine)
-                self._serving.note_written(old, new)
+                self._eligibility.note_written(old, new)
             elif isinstance(result, Refused):
-                decisions[old.name] = self._serving.set_aside(old, str(result), context.now)
+                decisions[old.name] = self._eligibility.set_aside(old, str(result), context.now)
             else:
                 self.lost += bool(mine)
                 decisions[old.name] = Decision(old, look_again_at=context.now)
                 logger.debug("Lost the race for %r.", old.name, extra=fields(old.name, node=self._peers.id))
-        self._serving.record_changes(context.now)
+        self._eligibility.record_changes(context.now)
         has_new_rows = any(not old.source and old.name in self._peers.declared for old, _ in plan.decisions)
         return Claim(tuple(batch), decisions, has_new_rows)
 

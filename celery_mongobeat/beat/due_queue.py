@@ -15,7 +15,7 @@ _UNFINISHED, _TIMER, _FOUND, _LARGE = range(4)
 _Lane = tuple[int, int]
 
 
-class Agenda:
+class DueQueue:
     """Timers for the jobs that this node declares, and the last page that the index gave.
 
     It only sets an order, so it needs to be neither complete nor shared. Due rows queue in lanes by their

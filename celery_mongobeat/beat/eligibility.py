@@ -27,7 +27,7 @@ _RETRY_BAD_JOB_MS = 5 * SECOND_MS
 _RETRY_UNGUARDED_MS = 30 * SECOND_MS
 
 
-class Part(Enum):
+class Role(Enum):
     """What this node does for a row."""
 
     SEND = auto()
@@ -38,11 +38,11 @@ class Part(Enum):
 
 class Prepared(NamedTuple):
     row: Row
-    part: Part
+    role: Role
     look_again_at: int | None = None
 
 
-class Serving:
+class Eligibility:
     def __init__(self, store: Store, peers: Peers, app_code: AppCode) -> None:
         self._store, self._peers, self._app_code = store, peers, app_code
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
@@ -58,15 +58,15 @@ class Serving:
             try:
                 prepared.append(self._prepare(row, now))
             except Exception as error:  # One bad job never stops the others.
-                prepared.append(Prepared(row, Part.NONE, self._cannot_plan(row, error, now).look_again_at))
+                prepared.append(Prepared(row, Role.NONE, self._cannot_plan(row, error, now).look_again_at))
         return self._with_answers(prepared, now)
 
     def decide(self, prepared: Prepared, context: PlanContext, max_sends: int) -> Decision:
-        row, part, look_again_at = prepared
+        row, role, look_again_at = prepared
         try:
-            if part in (Part.WIND_UP, Part.NONE):
-                return Decision(wind_up(row, context) if part is Part.WIND_UP else row, look_again_at)
-            decision = decide(row, context, max_sends=max_sends, holds_ticks=part is Part.HOLD_TICKS)
+            if role in (Role.WIND_UP, Role.NONE):
+                return Decision(wind_up(row, context) if role is Role.WIND_UP else row, look_again_at)
+            decision = decide(row, context, max_sends=max_sends, holds_ticks=role is Role.HOLD_TICKS)
         except Exception as error:
             return self._cannot_plan(row, error, context.now)
         if look_again_at is None:
@@ -103,12 +103,12 @@ class Serving:
         if row.unreadable:
             peers.warn(row.name, row.error or "")
             peers.damaged_jobs.add(row.name)
-            return Prepared(row, Part.NONE)
+            return Prepared(row, Role.NONE)
         # A time further off than that was written before the clock stepped back.
         if now < row.right_of_way_until <= now + 2 * RIGHT_OF_WAY_MS:
-            return Prepared(row, Part.NONE, now + OUTAGE_RETRY_MS)
+            return Prepared(row, Role.NONE, now + OUTAGE_RETRY_MS)
         if row.source != Source.STORED:
-            prepared = Prepared(row, Part.WIND_UP) if own is None else self._declared(row, own, now)
+            prepared = Prepared(row, Role.WIND_UP) if own is None else self._declared(row, own, now)
         else:
             prepared = self._stored(row, now)
             if own is not None:
@@ -117,22 +117,22 @@ class Serving:
                     row.name,
                     f"job {row.name!r} is stored, so its entry in beat_schedule is refused: {advice}",
                 )
-        if prepared.part is Part.SEND and peers.awaits_code_of(row.name):
+        if prepared.role is Role.SEND and peers.awaits_code_of(row.name):
             row = prepared.row
             if (hang := self._app_code.hang_outside_a_send(row.name)) is not None:
                 row = self._with_failure(row, hang, now)
-            return Prepared(row, Part.WIND_UP, now + SECOND_MS // 2)
+            return Prepared(row, Role.WIND_UP, now + SECOND_MS // 2)
         return prepared
 
     def _stored(self, row: Row, now: int) -> Prepared:
         if self._app_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
-            return Prepared(row._replace(error=None) if row.error else row, Part.SEND)
+            return Prepared(row._replace(error=None) if row.error else row, Role.SEND)
         if not any(node.guarded for node in self._peers.live):
             error = str(invalid(row.name, "overlap", NEEDS_INSTALL))
             if row.error != error:
                 logger.error("%s", printable(error), extra=fields(row.name, node=self._peers.id))
             row = row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
-        return Prepared(row, Part.WIND_UP)
+        return Prepared(row, Role.WIND_UP)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
         peers = self._peers
@@ -142,14 +142,14 @@ class Serving:
         is_too_soon_to_outrank = row.roster != peers.roster and not peers.trusts_silence
         return Prepared(
             row,
-            Part.SEND if can_send else Part.WIND_UP,
+            Role.SEND if can_send else Role.WIND_UP,
             now + SETTLING_MS if is_too_soon_to_outrank else None,
         )
 
     def _with_answers(self, prepared: list[Prepared], now: int) -> list[Prepared]:
         asked: dict[int, Question] = {}
         for index, each in enumerate(prepared):
-            if each.part is Part.SEND:
+            if each.role is Role.SEND:
                 prepared[index], question = self._before_asking(each, now)
                 if question is not None:
                     asked[index] = question
@@ -158,7 +158,7 @@ class Serving:
             answers = self._app_code.ask(rows_and_questions, self._peers.declared)
             for index, answer in zip(asked, answers, strict=True):
                 if answer is None:  # It has not returned yet, or was not reached.
-                    prepared[index] = Prepared(prepared[index].row, Part.WIND_UP, now)
+                    prepared[index] = Prepared(prepared[index].row, Role.WIND_UP, now)
                 else:
                     prepared[index] = self._answered(prepared[index], *answer, now)
         return prepared
@@ -170,7 +170,7 @@ class Serving:
             question = questions.question_for(row, now, can_hold_back=False, distrusts_wait=distrusts_wait)
             return prepared._replace(row=questions.closed(row, now)), question
         if self._app_code.can_hold_back:
-            return prepared._replace(part=Part.HOLD_TICKS), questions.question_for(
+            return prepared._replace(role=Role.HOLD_TICKS), questions.question_for(
                 row, now, can_hold_back=True
             )
         self._app_code_worked(row.name)
@@ -189,8 +189,8 @@ class Serving:
             self._app_code_worked(row.name)
         if row.name in self._peers.declared:
             self._peers.asked_since_change.add(row.name)
-        part = Part.SEND if answer.is_due else prepared.part
-        return Prepared(questions.answered(row, question, answer), part, prepared.look_again_at)
+        role = Role.SEND if answer.is_due else prepared.role
+        return Prepared(questions.answered(row, question, answer), role, prepared.look_again_at)
 
     def _with_failure(self, row: Row, reason: str, now: int) -> Row:
         """Users' code has failed with no tick at hand. History says so once, and status while it lasts."""

@@ -21,7 +21,7 @@ from .maintenance.runner import Upkeep
 from .membership import Peers
 from .outage import Outages
 from .pacing import Pace
-from .poller import Lookout
+from .poller import Poller
 from .publish import Broker
 from .sender import Sender
 from .user_code.calls import AppCode
@@ -43,7 +43,7 @@ class Loop:
         self._store, self._runtime, self._signals = store, store.runtime, app_code.signals
         self._peers = peers = Peers(store, app_code, broker.identity)
         self._outages = Outages(broker, peers, app_code.thread, store.runtime)
-        self._lookout = Lookout(store, peers)
+        self._poller = Poller(store, peers)
         self._claimer = Claimer(store, peers, app_code, broker)
         self._sender = Sender(store, peers, app_code, broker)
         self._upkeep = Upkeep(store, peers)
@@ -57,7 +57,7 @@ class Loop:
     def declare(self, jobs: Mapping[str, Declared]) -> None:
         """Between two turns, say which jobs this node's app declares."""
         self._peers.declare(jobs)
-        self._lookout.declare(jobs)
+        self._poller.declare(jobs)
 
     def run_once(self, stopping: Callable[[], bool]) -> float:
         """One turn: send what is due. Returns the seconds to sleep. No outage makes it raise."""
@@ -86,13 +86,13 @@ class Loop:
     def _turn(self, stopping: Callable[[], bool]) -> float:
         self._confirm_leftovers()
         self._keep_up()
-        has_work = self._lookout.has_work() or self._sender.awaits_app_code
+        has_work = self._poller.has_work() or self._sender.awaits_app_code
         can_send = self._outages.can_send(has_work=has_work)
         if has_work and not stopping():
             self._work(stopping, can_send=can_send)
         if not can_send:
-            return 0 if self._lookout.is_auditing else _RETRY_SECONDS
-        seconds = self._lookout.seconds_to_wait()
+            return 0 if self._poller.is_reconciling else _RETRY_SECONDS
+        seconds = self._poller.seconds_to_wait()
         return min(seconds, _RETRY_SECONDS) if self._sender.awaits_app_code else seconds
 
     def _work(self, stopping: Callable[[], bool], *, can_send: bool) -> None:
@@ -105,7 +105,7 @@ class Loop:
                     return
                 self._keep_up()
                 self._signals.send_some(_SIGNALLING_SECONDS)
-                if not self._lookout.has_work():
+                if not self._poller.has_work():
                     return
         finally:
             self._wait_for_batches(leave=0)
@@ -114,7 +114,7 @@ class Loop:
         # Without a broker a node claims no tick, so that the others send it. It still defines its jobs.
         paces = self._claimer.pace, self._sender.pace, self._confirm_pace
         max_sends = min(pace.size for pace in paces) if can_send else 0
-        with self._lookout.taking(max_sends) as names:
+        with self._poller.taking(max_sends) as names:
             rows = self._claimer.read(names)
             self._wait_for_batches(leave=BATCHES_IN_FLIGHT - 1)
             plan = self._claimer.decide(rows, max_sends)
@@ -126,7 +126,7 @@ class Loop:
         )
         confirming = self._runtime.submit("confirm", lambda: self._confirm(sending.result()))
         self._in_flight.append((sending, confirming))
-        if self._lookout.plan_ahead(names, claim):
+        if self._poller.plan_ahead(names, claim):
             self._upkeep.check_indexes_soon()
 
     def _send(self, batch: Batch, *, is_full: bool) -> Batch:
@@ -166,5 +166,5 @@ class Loop:
 
     def _keep_up(self) -> None:
         self._peers.keep_up()
-        self._lookout.keep_up()
+        self._poller.keep_up()
         self._upkeep.start_due_chores()

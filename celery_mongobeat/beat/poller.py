@@ -10,43 +10,43 @@ from ..store import Store
 from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
 from .claimer import Claim
-from .due_queue import Agenda
+from .due_queue import DueQueue
 from .membership import Peers
 from .pacing import MAX_BATCH, Every
-from .reconciler import Audit
+from .reconciler import Reconciler
 
 _PAGE = 5000
-_ROWS_PER_AUDITED_ROW, _AUDITED_ALONE = 5, 1000
+_ROWS_PER_RECONCILED_ROW, _RECONCILED_ALONE = 5, 1000
 _IGNORE_MS = 2 * SECOND_MS
 _ROUND_TRIPS_PER_POLL = 12  # A poll takes two, which leaves a node that is far away the rest for its claims.
 
 
-class Lookout:
+class Poller:
     def __init__(self, store: Store, peers: Peers) -> None:
         self._rows, self._runtime, self._peers, self._clock = store.rows, store.runtime, peers, peers.clock
-        self._agenda, self._audit = Agenda(store.runtime.random), Audit([], store.runtime)
+        self._due_queue, self._reconciler = DueQueue(store.runtime.random), Reconciler([], store.runtime)
         self._poll = Every(store.runtime, POLL_MS)
         self._ignored: dict[str, int] = {}  # Rows that this node can do nothing for, and until when.
         self._signature: object = None
-        self._has_custom_jobs = self._has_more_pages = self._was_auditing = False
+        self._has_custom_jobs = self._has_more_pages = self._was_reconciling = False
 
     @property
-    def is_auditing(self) -> bool:
-        return self._audit.running
+    def is_reconciling(self) -> bool:
+        return self._reconciler.running
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
-        self._audit = Audit(list(jobs), self._runtime)
+        self._reconciler = Reconciler(list(jobs), self._runtime)
         self._has_custom_jobs = any(
             j.definition and j.definition.parsed_schedule.is_custom for j in jobs.values()
         )
 
     def has_work(self) -> bool:
-        return self._is_due() or self._audit.is_due()
+        return self._is_due() or self._reconciler.is_due()
 
     def seconds_to_wait(self) -> float:
-        if self._audit.running:
+        if self._reconciler.running:
             return 0
-        soonest, seconds = self._agenda.next_time(), min(self._poll.seconds_left(), POLL_MS / SECOND_MS)
+        soonest, seconds = self._due_queue.next_time(), min(self._poll.seconds_left(), POLL_MS / SECOND_MS)
         return max(
             0, seconds if soonest is None else min(seconds, (soonest - self._clock.exact()) / SECOND_MS)
         )
@@ -56,10 +56,10 @@ class Lookout:
         others = [node.id for node in peers.live if node.id != peers.id]
         if (signature := (peers.signature(), self._has_custom_jobs and others)) != self._signature:
             if self._signature is not None:
-                self._audit.request()
+                self._reconciler.request()
             self._signature = signature
         senders = [node.id for node in peers.live if node.id != peers.id and not node.problem]
-        self._agenda.share(sum(other < peers.id for other in senders), len(senders) + 1)
+        self._due_queue.share(sum(other < peers.id for other in senders), len(senders) + 1)
         self._poll.every_ms = min(
             max(POLL_MS, _ROUND_TRIPS_PER_POLL * self._clock.round_trip_ms), 2 * ANNOUNCE_MS
         )
@@ -71,25 +71,27 @@ class Lookout:
     @contextmanager
     def taking(self, limit: int) -> Iterator[list[str]]:
         """The names for one batch. If it fails, they are due again."""
-        has_ticks, self._was_auditing = limit > 0 and self._is_due(), self._audit.running
-        audited = self._audit.take(limit // _ROWS_PER_AUDITED_ROW if has_ticks else _AUDITED_ALONE)
-        # An audited row may be due as well. With no send left for it, the claim would only record misses.
-        due = self._agenda.take(self._clock.now(), limit - len(audited)) if has_ticks else []
-        names = list(dict.fromkeys(due + audited))
+        has_ticks, self._was_reconciling = limit > 0 and self._is_due(), self._reconciler.running
+        reconciled = self._reconciler.take(
+            limit // _ROWS_PER_RECONCILED_ROW if has_ticks else _RECONCILED_ALONE
+        )
+        # An reconciled row may be due as well. With no send left for it, the claim would only record misses.
+        due = self._due_queue.take(self._clock.now(), limit - len(reconciled)) if has_ticks else []
+        names = list(dict.fromkeys(due + reconciled))
         try:
             yield names
         except Exception:
             for name in names:
-                self._agenda.set(name, 0, 0)
+                self._due_queue.set(name, 0, 0)
             raise
 
     def plan_ahead(self, names: Sequence[str], claim: Claim) -> bool:
         """Set the next look at each row. Returns whether the row of a declared job had been deleted."""
-        declared, agenda, now = self._peers.declared, self._agenda, self._clock.now()
+        declared, due_queue, now = self._peers.declared, self._due_queue, self._clock.now()
         soon = now + self._lookahead_ms() + POLL_MS
         for name in names:
             if name not in claim.decisions:  # It was too large for this batch.
-                agenda.put_back(name, now)
+                due_queue.put_back(name, now)
                 continue
             row, at = claim.decisions[name]
             pace_ms = row.pace_ms or MAX_PACE_MS
@@ -101,14 +103,14 @@ class Lookout:
             elif (
                 name in declared
                 or at < soon
-                or (pace_ms < MAX_PACE_MS and agenda.timers < len(declared) + _PAGE)
+                or (pace_ms < MAX_PACE_MS and due_queue.timers < len(declared) + _PAGE)
             ):
-                agenda.set(name, at, pace_ms)
-        if claim.has_new_rows and not self._was_auditing:
+                due_queue.set(name, at, pace_ms)
+        if claim.has_new_rows and not self._was_reconciling:
             logger.warning(
                 "The row of a declared job was deleted. It starts afresh.", extra=fields(node=self._peers.id)
             )
-            self._audit.request()
+            self._reconciler.request()
             return True
         return False
 
@@ -116,20 +118,20 @@ class Lookout:
         now = self._clock.now()
         self._ignored = {name: until for name, until in self._ignored.items() if until > now}
         limit = _PAGE + len(self._ignored)  # Rows that this node cannot serve must not crowd out the rest.
-        self._agenda.unfinished(
+        self._due_queue.unfinished(
             name for name in self._rows.unfinished(now, limit) if name not in self._ignored
         )
-        if self._has_more_pages and self._agenda.share_left > 2 * MAX_BATCH:
+        if self._has_more_pages and self._due_queue.share_left > 2 * MAX_BATCH:
             return  # The index would give the same rows again.
         page = self._rows.waking(now + self._lookahead_ms(), limit)
         self._has_more_pages = len(page) == limit and page[-1].at <= now
-        self._agenda.found(waking for waking in page if waking.name not in self._ignored)
+        self._due_queue.found(waking for waking in page if waking.name not in self._ignored)
 
     def _lookahead_ms(self) -> int:
         return round(LOOKAHEAD_MS * self._poll.every_ms / POLL_MS)
 
     def _is_due(self) -> bool:
-        soonest = self._agenda.next_time()
+        soonest = self._due_queue.next_time()
         return soonest is not None and soonest <= self._clock.now()
 
 

@@ -9,7 +9,7 @@ _SWEEP_SECONDS = 5.0
 _SWEEP_NAMES = 500
 
 
-class Audit:
+class Reconciler:
     """A full pass on request, as fast as the loop has room, and between passes a slow sweep."""
 
     def __init__(self, names: Sequence[str], runtime: Runtime) -> None:

@@ -9,8 +9,8 @@ from celery import Celery
 
 from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.clock import ServerClock
-from celery_mongobeat.beat.due_queue import Agenda
-from celery_mongobeat.beat.poller import Lookout
+from celery_mongobeat.beat.due_queue import DueQueue
+from celery_mongobeat.beat.poller import Poller
 from celery_mongobeat.beat.user_code.is_due import ask
 from celery_mongobeat.beat.user_code.questions import Question
 from celery_mongobeat.jobs.declared import read_schedule
@@ -54,49 +54,49 @@ def test_clock_follows_a_server_that_steps_back_and_says_so(seconds):
     assert clock.now() == NOW - 60_000
 
 
-def test_agenda_gives_what_is_due_once_and_frequent_jobs_first():
-    agenda = Agenda(Random(0))
-    agenda.set("rare", 100, 60_000)
-    agenda.set("frequent", 500, 100)
-    agenda.set("frequent", 110, 100)
-    agenda.set("later", 2000, 100)
-    agenda.found([Waking(100, 1000, "stored"), Waking(100, 60_000, "rare")])
-    assert agenda.take(99, 10) == []
-    assert agenda.take(1000, 10) == ["frequent", "stored", "rare"]
-    assert agenda.next_time() == 2000
+def test_due_queue_gives_what_is_due_once_and_frequent_jobs_first():
+    due_queue = DueQueue(Random(0))
+    due_queue.set("rare", 100, 60_000)
+    due_queue.set("frequent", 500, 100)
+    due_queue.set("frequent", 110, 100)
+    due_queue.set("later", 2000, 100)
+    due_queue.found([Waking(100, 1000, "stored"), Waking(100, 60_000, "rare")])
+    assert due_queue.take(99, 10) == []
+    assert due_queue.take(1000, 10) == ["frequent", "stored", "rare"]
+    assert due_queue.next_time() == 2000
 
 
 @pytest.mark.parametrize("limit", [1, 250])
 @pytest.mark.parametrize(("crowd", "single"), [(60_000, 1000), (100, 60_000)])
 def test_no_crowd_holds_up_a_job_of_another_pace(crowd, single, limit):
-    agenda = Agenda(Random(0))
-    agenda.found(Waking(0, crowd, f"job{n}") for n in range(5000))
-    agenda.take(0, limit)
-    agenda.set("single", 3_600_000, single)
-    batches = [agenda.take(3_600_000, limit) for _ in range(2)]
+    due_queue = DueQueue(Random(0))
+    due_queue.found(Waking(0, crowd, f"job{n}") for n in range(5000))
+    due_queue.take(0, limit)
+    due_queue.set("single", 3_600_000, single)
+    batches = [due_queue.take(3_600_000, limit) for _ in range(2)]
     assert "single" in batches[0] + batches[1]
     assert list(map(len, batches)) == [limit, limit]
 
 
 @pytest.mark.parametrize("limit", [32, 250])
-def test_a_batch_has_a_send_for_each_row_when_ticks_and_the_audit_share_it(limit):
+def test_a_batch_has_a_send_for_each_row_when_ticks_and_the_reconciler_share_it(limit):
     peers = SimpleNamespace(clock=SimpleNamespace(now=lambda: NOW))
-    lookout = Lookout(SimpleNamespace(rows=None, runtime=SYSTEM), peers)
-    lookout.declare({f"audited {number}": SimpleNamespace(definition=None) for number in range(1000)})
+    poller = Poller(SimpleNamespace(rows=None, runtime=SYSTEM), peers)
+    poller.declare({f"audited {number}": SimpleNamespace(definition=None) for number in range(1000)})
     for number in range(1000):
-        lookout._agenda.set(f"due {number}", NOW, 1000)
-    with lookout.taking(limit) as names:
+        poller._due_queue.set(f"due {number}", NOW, 1000)
+    with poller.taking(limit) as names:
         assert len(names) == limit
         assert {name.split()[0] for name in names} == {"audited", "due"}
 
 
 def test_nodes_start_on_different_names_and_a_new_page_replaces_the_last():
     page = [Waking(0, 60_000, f"job{n}") for n in range(900)]
-    agendas = [Agenda(Random(0)) for _ in range(3)]
-    for rank, agenda in enumerate(agendas):
-        agenda.share(rank, 3)
-        agenda.found(page)
-    assert len({name for agenda in agendas for name in agenda.take(0, 250)}) == 750
+    agendas = [DueQueue(Random(0)) for _ in range(3)]
+    for rank, due_queue in enumerate(agendas):
+        due_queue.share(rank, 3)
+        due_queue.found(page)
+    assert len({name for due_queue in agendas for name in due_queue.take(0, 250)}) == 750
     agendas[0].unfinished(["left"])
     agendas[0].found(page[:1])
     assert agendas[0].take(0, 250) == ["left", "job0"]
