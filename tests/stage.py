@@ -7,7 +7,7 @@ from celery_mongobeat.client.client import client_on
 from celery_mongobeat.client.status import read_status
 from celery_mongobeat.control import definitions
 from celery_mongobeat.jobs.declared import read_schedule
-from celery_mongobeat.nodes.heartbeat import Presence
+from celery_mongobeat.nodes.heartbeat import NodeHeartbeat
 from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus
@@ -59,23 +59,24 @@ class Stage:
             "version": "0.1.0",
             "app": "shop",
             "broker": "redis://queue:6379/0",
-            "roster": "current",
+            "schedule_hash": "current",
             "definitions_written": 0,
             "guarded": True,
             "lease_ms": 300_000,
             "warnings": (),
             **fields,
         }
-        self.store.nodes.announce(Presence(id=name, seen=now, **fields))
+        self.store.nodes.announce(NodeHeartbeat(id=name, seen=now, **fields))
         # By default it stays live however slowly the test runs.
         seen = now + HOUR if silent_for is None else now - silent_for
         self.db.cron_node.update_one({"_id": name}, {"$set": {"seen": seen}})
 
-    def declare(self, name, schedule="@yearly", *, roster="current", **options):
+    def declare(self, name, schedule="@yearly", *, schedule_hash="current", **options):
         entry = {"task": "shop.work", "schedule": schedule, **options}
         job = read_schedule({name: entry}, "UTC", guarded=True)[name]
         self.edit(
-            name, lambda row, now: definitions.declare(row, job.definition, job.error, roster, now, None)
+            name,
+            lambda row, now: definitions.declare(row, job.definition, job.error, schedule_hash, now, None),
         )
 
     def store_job(self, name, schedule="@yearly", **options):

@@ -15,7 +15,7 @@ from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
 from .eligibility import Eligibility
-from .membership import Peers
+from .membership import Membership
 from .pacing import Pace, weight
 from .publish import Broker
 from .user_code.calls import AppCode
@@ -35,16 +35,16 @@ class Claim(NamedTuple):
 
 
 class Claimer:
-    def __init__(self, store: Store, peers: Peers, app_code: AppCode, broker: Broker) -> None:
-        self._store, self._peers, self._app_code, self._broker = store, peers, app_code, broker
-        self._eligibility = Eligibility(store, peers, app_code)
+    def __init__(self, store: Store, membership: Membership, app_code: AppCode, broker: Broker) -> None:
+        self._store, self._membership, self._app_code, self._broker = store, membership, app_code, broker
+        self._eligibility = Eligibility(store, membership, app_code)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
         self.pace = Pace(store.runtime)
         self.won = self.lost = 0
 
     def read(self, names: Sequence[str]) -> list[Row]:
         """Large rows that do not fit the link are left for a later batch."""
-        with self.pace.timing(self._peers.clock.round_trip_ms) as timing:
+        with self.pace.timing(self._membership.clock.round_trip_ms) as timing:
             rows = list(self._store.rows.read_within(names, self.pace.size).values())
             timing.count = weight(rows)
         return rows
@@ -90,26 +90,30 @@ class Claimer:
             else:
                 self.lost += bool(mine)
                 decisions[old.name] = Decision(old, look_again_at=context.now)
-                logger.debug("Lost the race for %r.", old.name, extra=fields(old.name, node=self._peers.id))
+                logger.debug(
+                    "Lost the race for %r.", old.name, extra=fields(old.name, node=self._membership.id)
+                )
         self._eligibility.record_changes(context.now)
-        has_new_rows = any(not old.source and old.name in self._peers.declared for old, _ in plan.decisions)
+        has_new_rows = any(
+            not old.source and old.name in self._membership.declared for old, _ in plan.decisions
+        )
         return Claim(tuple(batch), decisions, has_new_rows)
 
     def _context(self, rows: Sequence[Row]) -> PlanContext:
-        settings, peers = self._store.settings, self._peers
-        now = peers.clock.now()
+        settings, membership = self._store.settings, self._membership
+        now = membership.clock.now()
         context = PlanContext(
             now=now,
-            claim=f"{peers.id}/{self._store.runtime.random_id()}",
-            owned_until=now + ownership_ms(peers.clock.round_trip_ms, self._broker.round_trip_ms),
+            claim=f"{membership.id}/{self._store.runtime.random_id()}",
+            owned_until=now + ownership_ms(membership.clock.round_trip_ms, self._broker.round_trip_ms),
             namespace=settings.namespace,
             lease_ms=settings.lease_ms,
             history_ms=settings.history_ms,
             cron_deadline_ms=settings.cron_deadline_ms,
             guarded=self._app_code.guarded,
-            trusts_silence=peers.trusts_silence,
+            trusts_silence=membership.trusts_silence,
             unanswered_claims=self._unanswered,
-            has_sender=peers.has_sender,
+            has_sender=membership.has_sender,
         )
         return context._replace(delivered_runs=self._delivered_runs(rows, context))
 

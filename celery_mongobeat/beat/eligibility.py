@@ -18,7 +18,7 @@ from ..ticks.rows import MAX_PENDING, Row
 from ..ticks.sends import Send
 from ..ticks.takeover import PlanContext, wind_up
 from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS
-from .membership import Peers
+from .membership import Membership
 from .user_code import questions
 from .user_code.calls import AppCode
 from .user_code.questions import Answer, Question
@@ -43,8 +43,8 @@ class Prepared(NamedTuple):
 
 
 class Eligibility:
-    def __init__(self, store: Store, peers: Peers, app_code: AppCode) -> None:
-        self._store, self._peers, self._app_code = store, peers, app_code
+    def __init__(self, store: Store, membership: Membership, app_code: AppCode) -> None:
+        self._store, self._membership, self._app_code = store, membership, app_code
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
 
@@ -52,8 +52,8 @@ class Eligibility:
         """Define the rows that this node declares, and put the app's own `is_due` its questions."""
         if any(row.source == Source.DECLARED and self._may_define(row) for row in rows):
             # After the rows, never before: whoever defined one had announced itself first.
-            self._peers.refresh()
-        now, prepared = self._peers.clock.now(), []
+            self._membership.refresh()
+        now, prepared = self._membership.clock.now(), []
         for row in rows:
             try:
                 prepared.append(self._prepare(row, now))
@@ -75,12 +75,12 @@ class Eligibility:
 
     def set_aside(self, row: Row, problem: str, now: int) -> Decision:
         """The index brings a stored job back by itself. A declared one needs a timer."""
-        self._peers.warn(row.name, problem)
-        return Decision(row, now + _RETRY_BAD_JOB_MS if row.name in self._peers.declared else None)
+        self._membership.warn(row.name, problem)
+        return Decision(row, now + _RETRY_BAD_JOB_MS if row.name in self._membership.declared else None)
 
     def note_written(self, old: Row, new: Row) -> None:
         if new.definition != old.definition:
-            self._peers.definitions_written += 1
+            self._membership.definitions_written += 1
             if old.definition and new.definition:
                 self._changes.append(
                     (new.name, "changed", definitions.difference(old.definition, new.definition))
@@ -92,17 +92,20 @@ class Eligibility:
         changes, self._changes = self._changes, []
         for name, _, detail in changes:
             logger.info(
-                "Job %r changed: %s", name, printable(detail or ""), extra=fields(name, node=self._peers.id)
+                "Job %r changed: %s",
+                name,
+                printable(detail or ""),
+                extra=fields(name, node=self._membership.id),
             )
         if changes:
             with suppress(StoreUnavailable):  # The sends of this claim matter more than the record.
                 self._store.history.record_changes(changes, now)
 
     def _prepare(self, row: Row, now: int) -> Prepared:
-        peers, own = self._peers, self._peers.declared.get(row.name)
+        membership, own = self._membership, self._membership.declared.get(row.name)
         if row.unreadable:
-            peers.warn(row.name, row.error or "")
-            peers.damaged_jobs.add(row.name)
+            membership.warn(row.name, row.error or "")
+            membership.damaged_jobs.add(row.name)
             return Prepared(row, Role.NONE)
         # A time further off than that was written before the clock stepped back.
         if now < row.right_of_way_until <= now + 2 * RIGHT_OF_WAY_MS:
@@ -113,11 +116,11 @@ class Eligibility:
             prepared = self._stored(row, now)
             if own is not None:
                 advice = "rename the entry, or unregister the stored job"
-                peers.warn(
+                membership.warn(
                     row.name,
                     f"job {row.name!r} is stored, so its entry in beat_schedule is refused: {advice}",
                 )
-        if prepared.role is Role.SEND and peers.awaits_code_of(row.name):
+        if prepared.role is Role.SEND and membership.awaits_code_of(row.name):
             row = prepared.row
             if (hang := self._app_code.hang_outside_a_send(row.name)) is not None:
                 row = self._with_failure(row, hang, now)
@@ -127,19 +130,25 @@ class Eligibility:
     def _stored(self, row: Row, now: int) -> Prepared:
         if self._app_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
             return Prepared(row._replace(error=None) if row.error else row, Role.SEND)
-        if not any(node.guarded for node in self._peers.live):
+        if not any(node.guarded for node in self._membership.live):
             error = str(invalid(row.name, "overlap", NEEDS_INSTALL))
             if row.error != error:
-                logger.error("%s", printable(error), extra=fields(row.name, node=self._peers.id))
+                logger.error("%s", printable(error), extra=fields(row.name, node=self._membership.id))
             row = row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
         return Prepared(row, Role.WIND_UP)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
-        peers = self._peers
-        if self._may_define(row) and (row.source != Source.DECLARED or peers.outranks(row.roster)):
-            row = definitions.declare(row, own.definition, own.error, peers.roster, now, own.last_run)
+        membership = self._membership
+        if self._may_define(row) and (
+            row.source != Source.DECLARED or membership.outranks(row.schedule_hash)
+        ):
+            row = definitions.declare(
+                row, own.definition, own.error, membership.schedule_hash, now, own.last_run
+            )
         can_send = own.definition and row.definition and self._can_follow(row.definition, own.definition)
-        is_too_soon_to_outrank = row.roster != peers.roster and not peers.trusts_silence
+        is_too_soon_to_outrank = (
+            row.schedule_hash != membership.schedule_hash and not membership.trusts_silence
+        )
         return Prepared(
             row,
             Role.SEND if can_send else Role.WIND_UP,
@@ -155,7 +164,7 @@ class Eligibility:
                     asked[index] = question
         if asked:
             rows_and_questions = [(prepared[index].row, question) for index, question in asked.items()]
-            answers = self._app_code.ask(rows_and_questions, self._peers.declared)
+            answers = self._app_code.ask(rows_and_questions, self._membership.declared)
             for index, answer in zip(asked, answers, strict=True):
                 if answer is None:  # It has not returned yet, or was not reached.
                     prepared[index] = Prepared(prepared[index].row, Role.WIND_UP, now)
@@ -166,7 +175,7 @@ class Eligibility:
     def _before_asking(self, prepared: Prepared, now: int) -> tuple[Prepared, Question | None]:
         row = prepared.row
         if row.definition is not None and row.definition.parsed_schedule.is_custom:
-            distrusts_wait = row.name not in self._peers.asked_since_change
+            distrusts_wait = row.name not in self._membership.asked_since_change
             question = questions.question_for(row, now, can_hold_back=False, distrusts_wait=distrusts_wait)
             return prepared._replace(row=questions.closed(row, now)), question
         if self._app_code.can_hold_back:
@@ -187,14 +196,14 @@ class Eligibility:
             answer = Answer(is_due=False, ask_again_in_ms=_RETRY_BAD_JOB_MS)
         else:
             self._app_code_worked(row.name)
-        if row.name in self._peers.declared:
-            self._peers.asked_since_change.add(row.name)
+        if row.name in self._membership.declared:
+            self._membership.asked_since_change.add(row.name)
         role = Role.SEND if answer.is_due else prepared.role
         return Prepared(questions.answered(row, question, answer), role, prepared.look_again_at)
 
     def _with_failure(self, row: Row, reason: str, now: int) -> Row:
         """Users' code has failed with no tick at hand. History says so once, and status while it lasts."""
-        self._peers.warn(row.name, f"job {row.name!r}: {reason}")
+        self._membership.warn(row.name, f"job {row.name!r}: {reason}")
         if row.name in self._failures_on_record or len(row.pending) >= MAX_PENDING:
             return row
         return row._replace(pending=(*row.pending, Send.of_app_failure(reason, now)))
@@ -202,7 +211,7 @@ class Eligibility:
     def _app_code_worked(self, name: str) -> None:
         if name in self._failures_on_record:
             self._failures_on_record.remove(name)
-            self._peers.unwarn(name)
+            self._membership.unwarn(name)
 
     def _cannot_plan(self, row: Row, error: Exception, now: int) -> Decision:
         return self.set_aside(row, f"job {row.name!r} cannot be planned: {describe(error)}", now)
@@ -214,5 +223,5 @@ class Eligibility:
         return self._app_code.guarded or definition.overlap == Overlap.ALLOW
 
     def _may_define(self, row: Row) -> bool:
-        is_ours = row.source == Source.DECLARED and row.roster == self._peers.roster
-        return row.name in self._peers.declared and not is_ours
+        is_ours = row.source == Source.DECLARED and row.schedule_hash == self._membership.schedule_hash
+        return row.name in self._membership.declared and not is_ours

@@ -18,7 +18,7 @@ from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .claimer import Claimer
 from .maintenance.runner import Upkeep
-from .membership import Peers
+from .membership import Membership
 from .outage import Outages
 from .pacing import Pace
 from .poller import Poller
@@ -41,22 +41,25 @@ Refusals = Mapping[str, str]
 class Loop:
     def __init__(self, store: Store, broker: Broker, app_code: AppCode) -> None:
         self._store, self._runtime, self._signals = store, store.runtime, app_code.signals
-        self._peers = peers = Peers(store, app_code, broker.identity)
-        self._outages = Outages(broker, peers, app_code.thread, store.runtime)
-        self._poller = Poller(store, peers)
-        self._claimer = Claimer(store, peers, app_code, broker)
-        self._sender = Sender(store, peers, app_code, broker)
-        self._upkeep = Upkeep(store, peers)
+        self._membership = membership = Membership(store, app_code, broker.identity)
+        self._outages = Outages(broker, membership, app_code.thread, store.runtime)
+        self._poller = Poller(store, membership)
+        self._claimer = Claimer(store, membership, app_code, broker)
+        self._sender = Sender(store, membership, app_code, broker)
+        self._upkeep = Upkeep(store, membership)
         self._confirm_pace = Pace(store.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
         logger.info(
-            "Node %s joins namespace %r.", peers.id, store.settings.namespace, extra=fields(node=peers.id)
+            "Node %s joins namespace %r.",
+            membership.id,
+            store.settings.namespace,
+            extra=fields(node=membership.id),
         )
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
         """Between two turns, say which jobs this node's app declares."""
-        self._peers.declare(jobs)
+        self._membership.declare(jobs)
         self._poller.declare(jobs)
 
     def run_once(self, stopping: Callable[[], bool]) -> float:
@@ -71,17 +74,19 @@ class Loop:
         return 0 if self._signals.send_some(_SIGNALLING_SECONDS) else seconds
 
     def close(self) -> None:
-        peers = self._peers
+        membership = self._membership
         self._unconfirmed += self._sender.finish()
         if self._unconfirmed or not self._outages.is_mongo_away:
             with suppress(StoreUnavailable):
                 self._confirm_leftovers()
-                self._store.nodes.leave(peers.id)
+                self._store.nodes.leave(membership.id)
         self._signals.send_some(4 * _SIGNALLING_SECONDS)
         self._sender.close()
         self._upkeep.close()
-        counts = peers.id, self._claimer.won, self._claimer.lost
-        logger.info("Node %s leaves. It won %d claims and lost %d.", *counts, extra=fields(node=peers.id))
+        counts = membership.id, self._claimer.won, self._claimer.lost
+        logger.info(
+            "Node %s leaves. It won %d claims and lost %d.", *counts, extra=fields(node=membership.id)
+        )
 
     def _turn(self, stopping: Callable[[], bool]) -> float:
         self._confirm_leftovers()
@@ -132,7 +137,7 @@ class Loop:
     def _send(self, batch: Batch, *, is_full: bool) -> Batch:
         # Python runs one thread at a time. If the loop gets its next claim out first, MongoDB works on that
         # while this batch's messages are made. Over a long link, the loop's read leaves time for them anyway.
-        if batch and is_full and self._peers.clock.round_trip_ms < _NEAR_MS:
+        if batch and is_full and self._membership.clock.round_trip_ms < _NEAR_MS:
             self._runtime.sleep(len(batch) * _HEAD_START_SECONDS_PER_SEND)
         return self._sender.send(batch)
 
@@ -140,15 +145,15 @@ class Loop:
         """History first: as long as a send is on its row, some node will come back to it."""
         if not batch:
             return {}
-        with self._confirm_pace.timing(self._peers.clock.round_trip_ms) as timing:
+        with self._confirm_pace.timing(self._membership.clock.round_trip_ms) as timing:
             timing.count = len(batch)
-            refusals = self._store.history.write(batch, self._peers.id)
+            refusals = self._store.history.write(batch, self._membership.id)
             return refusals | self._store.confirmations.write(batch)
 
     def _confirm_leftovers(self) -> None:
         """In parts, since an overloaded MongoDB might never get through all of them in one call."""
         while part := self._unconfirmed[: self._confirm_pace.size]:
-            self._peers.warn_of_refusals(self._confirm(part))
+            self._membership.warn_of_refusals(self._confirm(part))
             self._unconfirmed = self._unconfirmed[len(part) :]
 
     def _wait_for_batches(self, *, leave: int) -> None:
@@ -156,7 +161,7 @@ class Loop:
         while len(self._in_flight) > leave:
             sending, confirming = self._in_flight.popleft()
             if (error := confirming.error()) is None:
-                self._peers.warn_of_refusals(confirming.result())
+                self._membership.warn_of_refusals(confirming.result())
                 continue
             failure = error
             if isinstance(error, StoreUnavailable):
@@ -165,6 +170,6 @@ class Loop:
             raise failure
 
     def _keep_up(self) -> None:
-        self._peers.keep_up()
+        self._membership.keep_up()
         self._poller.keep_up()
         self._upkeep.start_due_chores()

@@ -1,10 +1,10 @@
-"""This node's presence, and what it knows of the others."""
+"""This node's heartbeat, and what it knows of the others."""
 
 from collections.abc import Mapping
 
-from ..jobs.declared import Declared, roster_of
+from ..jobs.declared import Declared, schedule_hash_of
 from ..log import fields, logger
-from ..nodes.heartbeat import Presence
+from ..nodes.heartbeat import NodeHeartbeat
 from ..schedules import format_duration
 from ..states import Source
 from ..store import Store
@@ -30,7 +30,7 @@ _MAX_WARNINGS_KEPT = 10_000
 _WARNING_LASTS_MS = 10 * MINUTE_MS
 
 
-class Peers:
+class Membership:
     """Only the loop's thread changes it, but for `damaged_jobs`. Others read `id`, `clock` and `declared`."""
 
     def __init__(self, store: Store, app_code: AppCode, broker: str) -> None:
@@ -39,15 +39,15 @@ class Peers:
         self.id = app_code.composer.node = f"{host}:{process}:{store.runtime.random_id()[:4]}"
         self.clock = ServerClock(store.runtime)
         self.declared: Mapping[str, Declared] = {}
-        self.roster = ""
+        self.schedule_hash = ""
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
-        self.live: list[Presence] = []
+        self.live: list[NodeHeartbeat] = []
         self.damaged_jobs: set[str] = set()  # The watch takes them from here.
         #: The custom schedules that were asked since a node last came or went. Its code may have differed.
         self.asked_since_change: set[str] = set()
         self._born = self._uptime_ms()
-        self._me = Presence(
+        self._me = NodeHeartbeat(
             id=self.id,
             host=host,
             started=0,
@@ -56,7 +56,7 @@ class Peers:
             version=__version__,
             app=app_code.app_name,
             broker=broker,
-            roster="",
+            schedule_hash="",
             definitions_written=0,
             guarded=app_code.guarded,
             lease_ms=store.settings.lease_ms,
@@ -79,7 +79,7 @@ class Peers:
             return True
         if row.source == Source.STORED:
             return self.awaits_code_of(row.name) or any(node.guarded for node in self.live)
-        return not row.error and any(node.roster == row.roster for node in self.live)
+        return not row.error and any(node.schedule_hash == row.schedule_hash for node in self.live)
 
     def awaits_code_of(self, job: str) -> bool:
         """Whether the job's code has not returned, here or on another node."""
@@ -89,7 +89,7 @@ class Peers:
         self._announced = self._in_touch_since = None
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
-        self.declared, self.roster, self._announced = jobs, roster_of(jobs), None
+        self.declared, self.schedule_hash, self._announced = jobs, schedule_hash_of(jobs), None
         self._me = self._me._replace(unnamed=unnamed.digests(jobs))
         self.asked_since_change.clear()
 
@@ -108,7 +108,7 @@ class Peers:
             started=self._me.started or now - int(uptime_ms - self._born),
             seen=now,
             skew_ms=self.clock.skew_ms(),
-            roster=self.roster,
+            schedule_hash=self.schedule_hash,
             definitions_written=self.definitions_written,
             warnings=(*problem, *(text for _, text in self._warnings.values()))[:_MAX_WARNINGS],
             problem=self.problem,
@@ -133,22 +133,24 @@ class Peers:
         if [node.id for node in before] != [node.id for node in self.live]:
             self.asked_since_change.clear()
 
-    def outranks(self, roster: str | None) -> bool:
-        """Whether this node may define a job that nodes with another roster have defined."""
-        order = self._rosters_by_rank()
-        if self.roster not in order:
+    def outranks(self, schedule_hash: str | None) -> bool:
+        """Whether this node may define a job that nodes with another schedule hash have defined."""
+        order = self._schedule_hashes_by_rank()
+        if self.schedule_hash not in order:
             return False
-        if roster in order:
-            return order.index(self.roster) < order.index(roster)
+        if schedule_hash in order:
+            return order.index(self.schedule_hash) < order.index(schedule_hash)
         # The definer is silent. Wait until that shows it to be gone, unless this node was just deployed.
         return self.trusts_silence or (
-            order[0] == self.roster and self._uptime_ms() - self._born < SILENCE_MS
+            order[0] == self.schedule_hash and self._uptime_ms() - self._born < SILENCE_MS
         )
 
     def signature(self) -> object:
         """Changes whenever a definition may have changed, or may have to."""
         others = [node for node in self.live if node.id != self.id]
-        return self._rosters_by_rank(), {n.id: n.definitions_written for n in others if n.definitions_written}
+        return self._schedule_hashes_by_rank(), {
+            n.id: n.definitions_written for n in others if n.definitions_written
+        }
 
     def warn(self, job: str | None, text: str) -> None:
         """Log a problem once, and show it in status while it lasts."""
@@ -165,10 +167,10 @@ class Peers:
     def unwarn(self, job: str) -> None:
         self._warnings.pop(job, None)
 
-    def _rosters_by_rank(self) -> list[str]:
+    def _schedule_hashes_by_rank(self) -> list[str]:
         """The highest deploy first, and within it the node that started last."""
         ranked = sorted(self.live, key=lambda node: (node.deploy, node.started, node.id), reverse=True)
-        return list(dict.fromkeys(node.roster for node in ranked))
+        return list(dict.fromkeys(node.schedule_hash for node in ranked))
 
     def _hung_jobs(self) -> tuple[str, ...]:
         since = (self._uptime_ms() - HUNG_JOB_AVOIDED_MS) / SECOND_MS

@@ -6,7 +6,7 @@ from ..log import fields, logger
 from ..runtime import Runtime
 from ..text import printable
 from ..timing import SECOND_MS
-from .membership import Peers
+from .membership import Membership
 from .pacing import Every
 from .publish import Broker
 from .user_code.executor import MAX_STRAGGLERS, AppThread
@@ -62,15 +62,17 @@ class _Refusal:
 
 
 class Outages:
-    def __init__(self, broker: Broker, peers: Peers, app_thread: AppThread, runtime: Runtime) -> None:
-        self._broker, self._peers, self._app_thread = broker, peers, app_thread
-        self._of_app = _Outage("The app's code", peers.id, runtime)
-        self._of_mongo = _Outage("MongoDB", peers.id, runtime)
-        self._of_broker = _Outage("The broker", peers.id, runtime)
-        self._refusal = _Refusal(peers.id, runtime)
+    def __init__(
+        self, broker: Broker, membership: Membership, app_thread: AppThread, runtime: Runtime
+    ) -> None:
+        self._broker, self._membership, self._app_thread = broker, membership, app_thread
+        self._of_app = _Outage("The app's code", membership.id, runtime)
+        self._of_mongo = _Outage("MongoDB", membership.id, runtime)
+        self._of_broker = _Outage("The broker", membership.id, runtime)
+        self._refusal = _Refusal(membership.id, runtime)
         self._probe = Every(runtime, _IDLE_PROBE_MS)
         if broker.caveat:
-            logger.warning("%s", broker.caveat, extra=fields(node=peers.id))
+            logger.warning("%s", broker.caveat, extra=fields(node=membership.id))
 
     @property
     def is_mongo_away(self) -> bool:
@@ -97,7 +99,7 @@ class Outages:
             self._refusal.note(error)
         else:
             self._of_mongo.begin(str(error))
-        self._peers.lost_touch()
+        self._membership.lost_touch()
         self._show()
 
     def mongo_worked(self) -> None:
@@ -107,4 +109,4 @@ class Outages:
 
     def _show(self) -> None:
         causes = (self._of_broker, self._of_app, self._of_mongo, self._refusal)
-        self._peers.problem = next((each.cause for each in causes if each.cause), None)
+        self._membership.problem = next((each.cause for each in causes if each.cause), None)

@@ -11,7 +11,7 @@ from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
 from .claimer import Claim
 from .due_queue import DueQueue
-from .membership import Peers
+from .membership import Membership
 from .pacing import MAX_BATCH, Every
 from .reconciler import Reconciler
 
@@ -22,8 +22,13 @@ _ROUND_TRIPS_PER_POLL = 12  # A poll takes two, which leaves a node that is far 
 
 
 class Poller:
-    def __init__(self, store: Store, peers: Peers) -> None:
-        self._rows, self._runtime, self._peers, self._clock = store.rows, store.runtime, peers, peers.clock
+    def __init__(self, store: Store, membership: Membership) -> None:
+        self._rows, self._runtime, self._membership, self._clock = (
+            store.rows,
+            store.runtime,
+            membership,
+            membership.clock,
+        )
         self._due_queue, self._reconciler = DueQueue(store.runtime.random), Reconciler([], store.runtime)
         self._poll = Every(store.runtime, POLL_MS)
         self._ignored: dict[str, int] = {}  # Rows that this node can do nothing for, and until when.
@@ -52,14 +57,14 @@ class Poller:
         )
 
     def keep_up(self) -> None:
-        peers = self._peers
-        others = [node.id for node in peers.live if node.id != peers.id]
-        if (signature := (peers.signature(), self._has_custom_jobs and others)) != self._signature:
+        membership = self._membership
+        others = [node.id for node in membership.live if node.id != membership.id]
+        if (signature := (membership.signature(), self._has_custom_jobs and others)) != self._signature:
             if self._signature is not None:
                 self._reconciler.request()
             self._signature = signature
-        senders = [node.id for node in peers.live if node.id != peers.id and not node.problem]
-        self._due_queue.share(sum(other < peers.id for other in senders), len(senders) + 1)
+        senders = [node.id for node in membership.live if node.id != membership.id and not node.problem]
+        self._due_queue.share(sum(other < membership.id for other in senders), len(senders) + 1)
         self._poll.every_ms = min(
             max(POLL_MS, _ROUND_TRIPS_PER_POLL * self._clock.round_trip_ms), 2 * ANNOUNCE_MS
         )
@@ -87,7 +92,7 @@ class Poller:
 
     def plan_ahead(self, names: Sequence[str], claim: Claim) -> bool:
         """Set the next look at each row. Returns whether the row of a declared job had been deleted."""
-        declared, due_queue, now = self._peers.declared, self._due_queue, self._clock.now()
+        declared, due_queue, now = self._membership.declared, self._due_queue, self._clock.now()
         soon = now + self._lookahead_ms() + POLL_MS
         for name in names:
             if name not in claim.decisions:  # It was too large for this batch.
@@ -108,7 +113,8 @@ class Poller:
                 due_queue.set(name, at, pace_ms)
         if claim.has_new_rows and not self._was_reconciling:
             logger.warning(
-                "The row of a declared job was deleted. It starts afresh.", extra=fields(node=self._peers.id)
+                "The row of a declared job was deleted. It starts afresh.",
+                extra=fields(node=self._membership.id),
             )
             self._reconciler.request()
             return True

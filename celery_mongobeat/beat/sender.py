@@ -10,7 +10,7 @@ from ..ticks.plan import keeps_order
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import Send
 from ..timing import BATCH_MS, CONFIRM_MS, OWNERSHIP_MS, SECOND_MS, USER_CODE_HUNG_MS
-from .membership import Peers
+from .membership import Membership
 from .pacing import Pace, weight
 from .publish import Broker, Delivery, Verdict
 from .report import report_sends
@@ -22,8 +22,13 @@ from .user_code.slow_messages import LateLetters
 class Sender:
     """One thread at a time is in `send`."""
 
-    def __init__(self, store: Store, peers: Peers, app_code: AppCode, broker: Broker) -> None:
-        self._peers, self._clock, self._app_code, self._broker = peers, peers.clock, app_code, broker
+    def __init__(self, store: Store, membership: Membership, app_code: AppCode, broker: Broker) -> None:
+        self._membership, self._clock, self._app_code, self._broker = (
+            membership,
+            membership.clock,
+            app_code,
+            broker,
+        )
         self._runtime, self._late = store.runtime, LateLetters(app_code)
         self.pace = Pace(store.runtime)
         self.is_well = True  # False if the last batch met a broker that did not answer.
@@ -37,13 +42,13 @@ class Sender:
         found, pending = ([c for c in batch if c.send.is_pending == each] for each in (False, True))
         with self.pace.timing(self._broker.round_trip_ms) as timing:
             to_make = [claimed for claimed in pending if self._may_publish(claimed.send)]
-            calls = self._app_code.compose(to_make, self._peers.declared, self._time_left_ms(to_make))
+            calls = self._app_code.compose(to_make, self._membership.declared, self._time_left_ms(to_make))
             letters, hung = self._late.sort_out(pending, calls, self._clock.now())
             self.is_well = True
             sent = [*self._late.settled(self._publish_in_order(letters)), *hung]
             timing.count = weight([c.row for c in sent if not c.send.is_pending])
-        report_sends(found, self._app_code, self._peers.id, found=True)
-        report_sends(sent, self._app_code, self._peers.id)
+        report_sends(found, self._app_code, self._membership.id, found=True)
+        report_sends(sent, self._app_code, self._membership.id)
         return (*found, *sent)
 
     def finish(self) -> Batch:
@@ -103,7 +108,7 @@ class Sender:
             of_tasks = [delivery for message, delivery in of_letter if message.is_task]
             results.append(claimed.becomes(self._after(claimed.send, letter, of_tasks)))
         if failed := [c.send for c in results if c.send.is_pending and c.send.reason]:
-            reason, extra = printable(failed[0].reason or ""), fields(node=self._peers.id)
+            reason, extra = printable(failed[0].reason or ""), fields(node=self._membership.id)
             logger.warning(
                 "A publish failed, for %d of the claimed ticks: %s", len(failed), reason, extra=extra
             )

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from uuid import UUID
 
 from ..jobs.declared import Declared
-from ..nodes.heartbeat import Presence
+from ..nodes.heartbeat import NodeHeartbeat
 
 _ADVICE = "each node would send its own copy. Give it a name: add_periodic_task(..., name=...)"
 _MAX_TASKS_ANNOUNCED = 100
@@ -38,7 +38,7 @@ def digests(jobs: Mapping[str, Declared]) -> tuple[str, ...]:
     )
 
 
-def disagreement(own: Sequence[str], others: Sequence[Presence]) -> str | None:
+def disagreement(own: Sequence[str], others: Sequence[NodeHeartbeat]) -> str | None:
     """A warning if another node has as many unnamed entries for a task as this one, under other names."""
     by_task = dict(digest.rsplit(" ", 1) for digest in own)
     for node in others:

@@ -178,7 +178,7 @@ def not_found(store: Store, name: str) -> JobNotFound:
 
 
 def moment(scene: Scene) -> Moment:
-    return Moment(scene.now, sorted({node.roster for node in scene.nodes}))
+    return Moment(scene.now, sorted({node.schedule_hash for node in scene.nodes}))
 
 
 def make_filter(

@@ -138,7 +138,7 @@ class Registrar:
 
     def _removed(self, row: Row, now: int) -> Row:
         if row.source == Source.DECLARED and any(
-            node.roster == row.roster for node in self._store.nodes.live(now)
+            node.schedule_hash == row.schedule_hash for node in self._store.nodes.live(now)
         ):
             raise InvalidJob(
                 f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"

@@ -10,7 +10,7 @@ from ..jobs.arguments import Call, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
-from ..nodes.heartbeat import Presence
+from ..nodes.heartbeat import NodeHeartbeat
 from ..runs.records import Position, Record
 from ..schedules import from_ms
 from ..ticks.rows import Row
@@ -26,7 +26,7 @@ class Scene(NamedTuple):
     """The cluster at one moment."""
 
     now: int
-    nodes: Sequence[Presence]  # Live, in the order in which they started.
+    nodes: Sequence[NodeHeartbeat]  # Live, in the order in which they started.
     lease_ms: int  # The default length.
 
 
@@ -51,7 +51,7 @@ def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
     schedule = job.parsed_schedule if row.definition else None
     call = _call(row.arguments) if row.arguments else None
     last = _last(summary, scene.now, run)
-    definers = [node.id for node in scene.nodes if node.roster == row.roster]
+    definers = [node.id for node in scene.nodes if node.schedule_hash == row.schedule_hash]
     has_next = row.due_at is not None and summary.state not in ("paused", "orphaned", "invalid")
     return JobInfo(
         name=row.name,
@@ -111,7 +111,7 @@ def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
     )
 
 
-def node_info(node: Presence) -> NodeInfo:
+def node_info(node: NodeHeartbeat) -> NodeInfo:
     return NodeInfo(
         id=node.id,
         host=node.host,

@@ -22,7 +22,7 @@ _SPARE_ROWS = 100
 def upcoming(store: Store, within_ms: int, prefix: str, limit: int) -> list[UpcomingRun]:
     now = store.connection.now()
     until, find = now + within_ms, store.controls
-    rosters = {node.roster for node in store.nodes.live(now)}
+    schedule_hashes = {node.schedule_hash for node in store.nodes.live(now)}
     # A row that a node serves meanwhile moves forward in the index, so read the index front to back.
     behind = find.stored_waking(prefix, -1, now, _MAX_UNORDERED)
     ahead = find.stored_waking(prefix, now, until, limit + _SPARE_ROWS)
@@ -30,7 +30,7 @@ def upcoming(store: Store, within_ms: int, prefix: str, limit: int) -> list[Upco
     rows = {
         row.name: row
         for row in (*behind, *ahead, *others)
-        if not row.error and (row.source == Source.STORED or row.roster in rosters)
+        if not row.error and (row.source == Source.STORED or row.schedule_hash in schedule_hashes)
     }
     merged = heapq.merge(
         *(islice(_sends(lift_ended(row, until), now, until), row.runs_left) for row in rows.values())

@@ -29,10 +29,15 @@ _NOT_UPDATED = {
 
 
 def declare(
-    row: Row, definition: Definition | None, error: str | None, roster: str, now: int, last_run: int | None
+    row: Row,
+    definition: Definition | None,
+    error: str | None,
+    schedule_hash: str,
+    now: int,
+    last_run: int | None,
 ) -> Row:
     """Make a node the definer. An invalid entry leaves the last good definition to the other nodes."""
-    row = row._replace(source=Source.DECLARED, roster=roster)
+    row = row._replace(source=Source.DECLARED, schedule_hash=schedule_hash)
     if definition is None:
         return row._replace(error=error)
     return redefine(row, definition, now, last_run)

@@ -104,7 +104,7 @@ class DeclaredArrival(NamedTuple):
         if row.source == "stored":
             raise JobExists(f"job {self.name!r} is both stored and declared: unregister the stored one")
         if row.source != "declared" or row.definition is None:
-            # No node has an empty roster, so the first one to start becomes the definer.
+            # No node has an empty schedule hash, so the first one to start becomes the definer.
             row = definitions.declare(row, self.definition, None, "", now, self.last_tick)
             return with_times(
                 row._replace(watermark=max(row.watermark, self.last_tick), ever_claimed=True), now

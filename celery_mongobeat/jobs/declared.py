@@ -97,7 +97,7 @@ def read_schedule(
     return jobs
 
 
-def roster_of(jobs: Mapping[str, Declared]) -> str:
+def schedule_hash_of(jobs: Mapping[str, Declared]) -> str:
     """A fingerprint that is equal on nodes that declare the same jobs in the same way."""
     digest = hashlib.sha256()
     for name in sorted(jobs):

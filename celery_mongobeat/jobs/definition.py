@@ -82,7 +82,7 @@ class Definition(NamedTuple):
         return min(longest_ms, max(HOUR_MS, 1000 * self.parsed_schedule.period))
 
     def fingerprint(self) -> tuple[object, ...]:
-        """What a roster hashes. The order and the plain strings are the same in every release.
+        """What a schedule hash hashes. The order and the plain strings are the same in every release.
 
         A field that format 1 lacks counts only where it is set.
         """

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..client.reporting import Scene
-from ..nodes.heartbeat import Presence
+from ..nodes.heartbeat import NodeHeartbeat
 from ..schedules import format_duration
 from ..store import Store
 from ..timing import MINUTE_MS, NO_MAJORITY_MS
@@ -17,7 +17,7 @@ class Cluster:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def obstacles(self, scene: Scene, nodes: Sequence[Presence]) -> list[str]:
+    def obstacles(self, scene: Scene, nodes: Sequence[NodeHeartbeat]) -> list[str]:
         """Why these live nodes cannot claim or send."""
         found = [node.problem_sentence for node in nodes if node.problem]
         if nodes and self._lacks_majority(scene):
@@ -49,28 +49,30 @@ class Cluster:
         lags = (node.seen - seen.get(node.id, node.started) for node in scene.nodes)
         return min(lags, default=0) > NO_MAJORITY_MS
 
-    def _disagreements(self, nodes: Sequence[Presence]) -> list[str]:
-        by_roster: dict[str, list[str]] = defaultdict(list)
+    def _disagreements(self, nodes: Sequence[NodeHeartbeat]) -> list[str]:
+        by_schedule_hash: dict[str, list[str]] = defaultdict(list)
         for node in nodes:
-            by_roster[node.roster].append(node.id + (f" (deploy {node.deploy})" if node.deploy else ""))
-        if len(by_roster) < 2:
+            by_schedule_hash[node.schedule_hash].append(
+                node.id + (f" (deploy {node.deploy})" if node.deploy else "")
+            )
+        if len(by_schedule_hash) < 2:
             return []
-        rosters = self._store.rosters.read(by_roster)
+        schedule_hashes = self._store.schedule_hashes.read(by_schedule_hash)
         # Jobs on which the same nodes disagree in the same way share a warning.
         jobs_by_sides: dict[str, list[str]] = defaultdict(list)
-        for name in sorted({name for jobs in rosters.values() for name in jobs}):
+        for name in sorted({name for jobs in schedule_hashes.values() for name in jobs}):
             sides: dict[str | None, list[str]] = defaultdict(list)
-            for roster, ids in by_roster.items():
-                if roster in rosters:
-                    sides[rosters[roster].get(name)] += ids
+            for schedule_hash, ids in by_schedule_hash.items():
+                if schedule_hash in schedule_hashes:
+                    sides[schedule_hashes[schedule_hash].get(name)] += ids
             if len(sides) > 1:
                 jobs_by_sides[_sides(sides)].append(name)
         step = "The highest mongobeat_deploy wins, then the latest start. After a deploy, stop the old nodes."
         found = [
             f"Live nodes disagree on {_jobs(names)}: {text}. {step}" for text, names in jobs_by_sides.items()
         ]
-        if len(rosters) < len(by_roster):
-            groups = " against ".join(", ".join(ids) for ids in by_roster.values())
+        if len(schedule_hashes) < len(by_schedule_hash):
+            groups = " against ".join(", ".join(ids) for ids in by_schedule_hash.values())
             found.append(f"Live nodes disagree on the jobs in beat_schedule: {groups}. {step}")
         return found
 

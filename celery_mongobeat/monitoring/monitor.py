@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..control import pauses
 from ..log import fields, logger
-from ..nodes.heartbeat import Presence
+from ..nodes.heartbeat import NodeHeartbeat
 from ..states import Trouble
 from ..store import Store
 from ..text import bounded, printable
@@ -30,10 +30,10 @@ class Watcher:
         self._changes_after: str | None = None
         self._clock_after: str | None = None
 
-    def look(self, nodes: Sequence[Presence], now: int, suspects: Sequence[str] = ()) -> None:
+    def look(self, nodes: Sequence[NodeHeartbeat], now: int, suspects: Sequence[str] = ()) -> None:
         """`nodes` are the live ones. `suspects` are jobs whose damage no index can show."""
         watching = self._store.watching
-        moment = Moment(now, sorted({node.roster for node in nodes}))
+        moment = Moment(now, sorted({node.schedule_hash for node in nodes}))
         if (due := watching.due_checks(now, _CHECKS)) is None:
             return
         for names in _batches(due):

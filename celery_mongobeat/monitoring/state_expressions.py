@@ -30,7 +30,7 @@ class Moment(NamedTuple):
     """What a state depends on, besides the row."""
 
     now: int
-    rosters: Sequence[str]  # Of the live nodes.
+    schedule_hashes: Sequence[str]  # Of the live nodes.
 
 
 def state(moment: Moment) -> Doc:
@@ -50,7 +50,7 @@ def trouble(moment: Moment, *, is_damaged: object = "$watch.damaged") -> Doc:
     # Once an operator adds a pause of their own, they know.
     paused_itself = {"$and": [FAILING, {"$eq": ["$pauses.reason", [FAILURE_PAUSE]]}]}
     # With no node live, nobody knows which jobs the app still declares.
-    is_dropped = _is_orphaned(moment) if moment.rosters else False
+    is_dropped = _is_orphaned(moment) if moment.schedule_hashes else False
     cases: list[tuple[object, object]] = [
         ({"$not": [is_job]}, None),
         ({"$or": [_is_invalid(moment), is_damaged]}, Trouble.INVALID),
@@ -76,7 +76,7 @@ def _is_invalid(moment: Moment) -> Doc:
 
 
 def _is_orphaned(moment: Moment) -> Doc:
-    undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(moment.rosters)}]}]}
+    undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(moment.schedule_hashes)}]}]}
     return {"$and": [{"$eq": ["$source", Source.DECLARED]}, undeclared]}
 
 

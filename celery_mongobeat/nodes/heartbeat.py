@@ -7,7 +7,7 @@ from ..text import bounded
 from ..timing import SILENCE_MS
 
 
-class Presence(NamedTuple):
+class NodeHeartbeat(NamedTuple):
     """A node's own account of itself. Times are MongoDB's, in milliseconds."""
 
     id: str
@@ -18,7 +18,7 @@ class Presence(NamedTuple):
     version: str
     app: str
     broker: str
-    roster: str
+    schedule_hash: str
     definitions_written: int  # When this grows, the other nodes look at their declared jobs again.
     guarded: bool
     lease_ms: int
@@ -36,8 +36,8 @@ class Presence(NamedTuple):
         return now - self.seen < SILENCE_MS
 
 
-PRESENCE = Shape(
-    Presence,
+NODE_HEARTBEAT = Shape(
+    NodeHeartbeat,
     {
         "_id": Key("id", TEXT),
         "host": Key("host", TEXT),
@@ -47,7 +47,7 @@ PRESENCE = Shape(
         "version": Key("version", TEXT),
         "app": Key("app", TEXT),
         "broker": Key("broker", TEXT),
-        "roster": Key("roster", TEXT),
+        "roster": Key("schedule_hash", TEXT),
         "revision": Key("definitions_written", NUMBER),
         "guarded": Key("guarded", FLAG),
         "lease": Key("lease_ms", NUMBER),

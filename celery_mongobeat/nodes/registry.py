@@ -9,7 +9,7 @@ from ..db.codec import Damaged
 from ..db.connection import NOW, Connection
 from ..db.layout import FORMAT, Doc
 from ..timing import HOUR_MS
-from .heartbeat import PRESENCE, Presence
+from .heartbeat import NODE_HEARTBEAT, NodeHeartbeat
 
 _KEPT_MS = HOUR_MS  # A node that died stays on record for this long.
 
@@ -18,8 +18,8 @@ class Nodes:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def announce(self, node: Presence) -> None:
-        doc = PRESENCE.write(node) | {"v": FORMAT, "ns": self._db.namespace}
+    def announce(self, node: NodeHeartbeat) -> None:
+        doc = NODE_HEARTBEAT.write(node) | {"v": FORMAT, "ns": self._db.namespace}
         doc["expiresAt"] = DatetimeMS(node.seen + _KEPT_MS)
         update: list[Doc] = [{"$replaceWith": {"$literal": doc}}, {"$set": {"seen": NOW}}]
         with self._db.call():
@@ -29,14 +29,14 @@ class Nodes:
         with self._db.call(1):
             self._db.nodes.delete_one({"_id": node})
 
-    def live(self, now: int) -> list[Presence]:
+    def live(self, now: int) -> list[NodeHeartbeat]:
         """In the order in which they started."""
         with self._db.call():
             docs = list(self._db.nodes.find({"ns": self._db.namespace}))
         nodes = []
         for doc in docs:
             with suppress(Damaged):  # Its node writes it afresh within seconds, if it is live.
-                nodes.append(PRESENCE.read(doc))
+                nodes.append(NODE_HEARTBEAT.read(doc))
         return sorted((node for node in nodes if node.is_live(now)), key=lambda node: (node.started, node.id))
 
     def durably_seen(self) -> dict[str, int]:

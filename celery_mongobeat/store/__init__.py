@@ -8,7 +8,7 @@ from ..monitoring.listing import Listing
 from ..monitoring.monitor_queries import Watching
 from ..monitoring.trouble_queries import Troubles
 from ..nodes.registry import Nodes
-from ..nodes.schedule_hashes import Rosters
+from ..nodes.schedule_hashes import ScheduleHashes
 from ..runs.history import History
 from ..runs.leases import Leases
 from ..runs.outcomes import Outcomes
@@ -40,7 +40,7 @@ class Store:
         self.listing = Listing(connection, self.troubles)
         self.watching = Watching(connection, self.troubles)
         self.outbox = Outbox(connection)
-        self.rosters = Rosters(connection)
+        self.schedule_hashes = ScheduleHashes(connection)
 
     @property
     def settings(self) -> Settings:

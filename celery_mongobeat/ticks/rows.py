@@ -52,7 +52,7 @@ class Row(NamedTuple):
     source: Source | None = None
     definition: Definition | None = None
     arguments: str | None = None  # A stored job's, as JSON.
-    roster: str | None = None  # The fingerprint of the nodes that define a declared job.
+    schedule_hash: str | None = None  # The fingerprint of the nodes that define a declared job.
     error: str | None = None  # Why the job is invalid.
     unreadable: bool = False  # The row is damaged, or of a newer format. Nodes leave it alone.
     paused: bool = False

@@ -70,7 +70,7 @@ ROW = Shape(
         "source": Key("source", one_of(Source), None, nullable=False),
         "def": Key("definition", Kind(read_definition, DEFINITION.write), None, nullable=False),
         "call": Key("arguments", TEXT, None, nullable=False),
-        "roster": Key("roster", TEXT, None),
+        "roster": Key("schedule_hash", TEXT, None),
         "error": Key("error", TEXT, None),
         "paused": Key("paused", FLAG, False),
         "pauses": Key("pauses", list_of(PAUSE.kind), ()),

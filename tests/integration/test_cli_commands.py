@@ -196,7 +196,7 @@ def test_one_job_masks_passwords_in_its_arguments(stage, cli):
     ("step", "answer"),
     [
         (lambda stage: stage.client.pause("job"), "It is paused"),
-        (lambda stage: stage.change("job", roster="gone"), "No live node declares it"),
+        (lambda stage: stage.change("job", schedule_hash="gone"), "No live node declares it"),
         (lambda stage: stage.declare("job", "61 * * * *"), "left out as invalid: job 'job': schedule"),
         (lambda stage: stage.declare("job", end_at="2020-01-01"), "no more ticks"),
         (lambda stage: stage.change("job", due_at=1), "due for over a minute and is not sent"),
@@ -261,7 +261,7 @@ def test_history_shows_runs_spans_and_changes_in_the_zone_of_the_job(stage, cli)
 def test_health_of_the_cluster(stage, cli):
     assert cli("health", code=1).stdout == "Unhealthy: no node is live\n"
     stage.node()
-    stage.declare("gone", "61 * * * *", roster="gone")
+    stage.declare("gone", "61 * * * *", schedule_hash="gone")
     stage.store_job("failing")
     stage.run("failing", "error")
     assert cli("health").stdout == "Healthy: 1 live node, and no job is stalled, overdue or invalid\n"
@@ -396,7 +396,7 @@ def test_replace_pause_and_resume(stage, cli):
 def test_unregister_by_prefix_shows_the_count_and_asks(stage, cli):
     stage.node()
     stage.client.register_many({"name": f"t:{n}", "task": "t", "schedule": "@yearly"} for n in range(1001))
-    stage.declare("t:orphan", roster="gone")
+    stage.declare("t:orphan", schedule_hash="gone")
     stage.declare("t:declared")
     stage.store_job("u")
     stage.run("t:0")
@@ -438,7 +438,7 @@ def test_run_now_says_when_nobody_will_send_it(stage, cli):
     result = cli("run-now job")
     assert re.fullmatch(r"Requested a run of 'job', with task id [0-9a-f-]{36}\.\n", result.stdout)
     assert "no node is live" in result.stderr
-    stage.node(roster="another")
+    stage.node(schedule_hash="another")
     assert "no live node declares this job" in cli("run-now job").stderr
     stage.node()
     assert cli("run-now job").stderr == ""

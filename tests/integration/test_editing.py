@@ -185,7 +185,7 @@ def test_sync_creates_replaces_and_removes_under_its_prefix_alone(client, stage)
         map(entry, ["r/same", "r/changed", "r/gone", "r/refused", "r/twice", "r", "s/other"])
     )
     client.pause("r/changed")
-    stage.declare("r/declared", roster="gone")
+    stage.declare("r/declared", schedule_hash="gone")
     wanted = [entry("r/same"), entry("r/changed", "2h"), entry("r/new"), entry("r/refused", "61 * * * *")]
     result = client.sync(
         "r/", iter([*wanted, entry("s/other", "3h"), entry("r/twice"), entry("r/twice", "4h")])

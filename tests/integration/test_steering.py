@@ -260,7 +260,7 @@ class TestUpcoming:
 
         stage.store_job("stored", "10m", start_at=at(0), jitter="9m")
         stage.declare("declared", at(5))
-        stage.declare("orphan", at(5), roster="gone")
+        stage.declare("orphan", at(5), schedule_hash="gone")
         for name in ("paused", "resumes", "resumes late"):
             stage.store_job(name, at(7))
         stage.client.pause("paused")

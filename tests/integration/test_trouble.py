@@ -257,7 +257,7 @@ def test_overdue_shows_with_no_node_live_and_a_job_taken_out_of_the_app_is_no_tr
     (
         stage.store_job("stored"),
         stage.declare("declared"),
-        stage.declare("dropped", roster="old"),
+        stage.declare("dropped", schedule_hash="old"),
         stage.declare("unsent"),
     )
     for name in ("stored", "declared", "dropped"):
@@ -410,10 +410,10 @@ def test_before_the_indexes_are_built_status_answers_and_the_watch_waits(stage):
 
 
 def test_status_names_the_jobs_and_the_nodes_that_disagree(stage):
-    stage.node("web-2:7:bbbb", roster="next", deploy=8)
+    stage.node("web-2:7:bbbb", schedule_hash="next", deploy=8)
     assert "web-1:7:aaaa against web-2:7:bbbb (deploy 8)" in stage.status().warnings[0]
-    stage.store.rosters.publish("current", {"same": "1", "changed": "2"}, stage.now())
-    stage.store.rosters.publish("next", {"same": "1", "changed": "3", "added": "4"}, stage.now())
+    stage.store.schedule_hashes.publish("current", {"same": "1", "changed": "2"}, stage.now())
+    stage.store.schedule_hashes.publish("next", {"same": "1", "changed": "3", "added": "4"}, stage.now())
     added, changed = stage.status().warnings
     assert "job 'added': declared by web-2:7:bbbb (deploy 8), and not by web-1:7:aaaa." in added
     assert "job 'changed': web-1:7:aaaa against web-2:7:bbbb (deploy 8)." in changed

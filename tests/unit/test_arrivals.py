@@ -87,7 +87,7 @@ def test_a_job_disabled_in_the_source_after_a_rehearsal_is_paused():
 def test_a_declared_job_that_a_node_has_only_seen_takes_its_old_cadence():
     seen = definitions.declare(Row("job"), job(86400).definition, None, "roster", NOON - 5, None)
     row = adopted(MIDNIGHT, seen)
-    assert (row.due_at, row.roster) == (MIDNIGHT + DAY, "roster")
+    assert (row.due_at, row.schedule_hash) == (MIDNIGHT + DAY, "roster")
 
 
 def test_ticks_set_aside_here_and_sent_by_the_source_are_no_longer_owed():

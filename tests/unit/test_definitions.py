@@ -9,7 +9,7 @@ from celery import Celery
 
 from celery_mongobeat import InvalidJob
 from celery_mongobeat.jobs.arguments import MAX_CALL_BYTES, MAX_NESTING, decode_call, encode_call
-from celery_mongobeat.jobs.declared import read_schedule, roster_of
+from celery_mongobeat.jobs.declared import read_schedule, schedule_hash_of
 from celery_mongobeat.ticks.sends import run_id, send_id
 
 ENTRY = {"task": "app.task", "schedule": "1m"}
@@ -89,7 +89,7 @@ def unnamed(*arguments):
 def test_unnamed_periodic_tasks_have_the_same_name_on_every_node():
     here, there = object(), object()
     assert list(unnamed(here)) == list(unnamed(there))
-    assert roster_of(unnamed(here)) == roster_of(unnamed(there))
+    assert schedule_hash_of(unnamed(here)) == schedule_hash_of(unnamed(there))
 
 
 def test_names_that_differ_by_an_address_alone_are_invalid():

@@ -9,7 +9,7 @@ from celery_mongobeat import InvalidJob, JobOptions
 from celery_mongobeat.control import definitions
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.control.requests import run_now
-from celery_mongobeat.jobs.declared import read_schedule, roster_of
+from celery_mongobeat.jobs.declared import read_schedule, schedule_hash_of
 from celery_mongobeat.jobs.definition import JOB_OPTIONS
 from celery_mongobeat.schedules import iso, to_ms
 from celery_mongobeat.ticks.rows import Row
@@ -172,17 +172,17 @@ def test_a_row_stays_in_format_2_while_it_owes_ticks_of_such_a_schedule():
     assert (row.format, look(row, T + HOUR).format) == (2, 1)
 
 
-def test_each_option_changes_the_roster_only_where_it_is_set():
-    def roster(**options):
-        return roster_of(
+def test_each_option_changes_the_schedule_hash_only_where_it_is_set():
+    def schedule_hash(**options):
+        return schedule_hash_of(
             read_schedule({"job": {"task": "t", "schedule": "1h", **options}}, "UTC", guarded=True)
         )
 
     options = {"description": "d", "max_runs": 2, "remove_after": "1d", "exclude": "weekends"}
-    assert roster(**dict.fromkeys(options)) == roster()
+    assert schedule_hash(**dict.fromkeys(options)) == schedule_hash()
     assert len(definition("1h").fingerprint()) == 12
-    assert len({roster(), *(roster(**{key: value}) for key, value in options.items())}) == 5
-    assert roster(options=options) == roster(**options)
+    assert len({schedule_hash(), *(schedule_hash(**{key: value}) for key, value in options.items())}) == 5
+    assert schedule_hash(options=options) == schedule_hash(**options)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from pymongo import UpdateOne
 
 from celery_mongobeat.beat.loop import Loop
-from celery_mongobeat.beat.membership import Peers
+from celery_mongobeat.beat.membership import Membership
 from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.rows import Batch
@@ -39,14 +39,14 @@ def _without_history_first() -> Any:
     def confirm(loop: Loop, batch: Batch) -> Any:
         if not batch:
             return {}
-        return loop._store.confirmations.write(batch) | loop._store.history.write(batch, loop._peers.id)
+        return loop._store.confirmations.write(batch) | loop._store.history.write(batch, loop._membership.id)
 
     return patch.object(Loop, "_confirm", confirm)
 
 
 def _without_wait_after_outage() -> Any:
     """A node takes others' silence for death as soon as MongoDB is back."""
-    return patch.object(Peers, "trusts_silence", True)
+    return patch.object(Membership, "trusts_silence", True)
 
 
 def _without_holders_deadline() -> Any:

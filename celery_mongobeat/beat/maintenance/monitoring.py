@@ -3,42 +3,44 @@
 from contextlib import suppress
 
 from ...errors import StoreUnavailable
-from ...jobs.declared import roster_of
+from ...jobs.declared import schedule_hash_of
 from ...monitoring.alerts.notifiers import Delivery
 from ...monitoring.monitor import Watcher
 from ...store import Store
 from ...timing import HOUR_MS
-from ..membership import Peers
+from ..membership import Membership
 from ..pacing import Every
 
 
 class Watch:
-    def __init__(self, store: Store, peers: Peers) -> None:
-        self._store, self._peers = store, peers
-        self._delivery = Delivery(store, peers.id)
-        self._watcher = Watcher(store, peers.id, self._delivery.receivers)
-        self._published_roster = ""
+    def __init__(self, store: Store, membership: Membership) -> None:
+        self._store, self._membership = store, membership
+        self._delivery = Delivery(store, membership.id)
+        self._watcher = Watcher(store, membership.id, self._delivery.receivers)
+        self._published_schedule_hash = ""
         self._republish = Every(store.runtime, HOUR_MS)
-        self._delivery.start(lambda: peers.trusts_silence and peers.problem is None)
+        self._delivery.start(lambda: membership.trusts_silence and membership.problem is None)
 
     def look(self, store: Store, node: str, now: int) -> bool:
         """The step of a chore."""
-        damaged = self._peers.damaged_jobs
+        damaged = self._membership.damaged_jobs
         suspects = [damaged.pop() for _ in range(len(damaged))]
-        self._watcher.look(self._peers.live, now, suspects)
+        self._watcher.look(self._membership.live, now, suspects)
         return False
 
-    def publish_roster(self) -> None:
+    def publish_schedule_hash(self) -> None:
         """While nodes differ, tell status what this node declares, so that it can name the jobs."""
-        peers, declared = self._peers, self._peers.declared
-        if all(node.roster == peers.roster for node in peers.live):
+        membership, declared = self._membership, self._membership.declared
+        if all(node.schedule_hash == membership.schedule_hash for node in membership.live):
             return
-        if self._republish.is_due() or self._published_roster != peers.roster:
-            self._published_roster = ""
-            digests = {name: roster_of({name: job}) for name, job in declared.items()}
+        if self._republish.is_due() or self._published_schedule_hash != membership.schedule_hash:
+            self._published_schedule_hash = ""
+            digests = {name: schedule_hash_of({name: job}) for name, job in declared.items()}
             with suppress(StoreUnavailable):
-                self._store.rosters.publish(roster := roster_of(declared), digests, peers.clock.now())
-                self._published_roster = roster
+                self._store.schedule_hashes.publish(
+                    schedule_hash := schedule_hash_of(declared), digests, membership.clock.now()
+                )
+                self._published_schedule_hash = schedule_hash
 
     def close(self) -> None:
         self._delivery.stop()

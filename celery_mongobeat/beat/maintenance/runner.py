@@ -13,7 +13,7 @@ from ...log import fields, logger
 from ...runtime import Future
 from ...store import Store
 from ...timing import ANNOUNCE_MS, POLL_MS, SECOND_MS, WATCH_MS
-from ..membership import Peers
+from ..membership import Membership
 from ..pacing import Every
 from ..report import report_lost
 from .monitoring import Watch
@@ -55,9 +55,9 @@ CHORES = [
 
 
 class Upkeep:
-    def __init__(self, store: Store, peers: Peers) -> None:
-        self._store, self._peers = store, peers
-        self._watch, self._roster_timer = Watch(store, peers), Every(store.runtime, ANNOUNCE_MS)
+    def __init__(self, store: Store, membership: Membership) -> None:
+        self._store, self._membership = store, membership
+        self._watch, self._schedule_hash_timer = Watch(store, membership), Every(store.runtime, ANNOUNCE_MS)
         chores = [*CHORES, Chore("watch", WATCH_MS, self._watch.look)]
         self._timers = {chore: Every(store.runtime, chore.every_ms) for chore in chores}
         self._index_timer = Every(store.runtime, _INDEX_CHECK_MS)
@@ -70,9 +70,9 @@ class Upkeep:
 
     def start_due_chores(self) -> None:
         self._start("indexes", self._index_timer, self._build_indexes)
-        self._start("roster", self._roster_timer, self._watch.publish_roster)
+        self._start("schedule-hash", self._schedule_hash_timer, self._watch.publish_schedule_hash)
         # After an outage, workers that were cut off as well would look dead.
-        if self._peers.trusts_silence:
+        if self._membership.trusts_silence:
             for chore, timer in self._timers.items():
                 self._start(chore.name, timer, partial(self._do, chore))
 
@@ -85,14 +85,14 @@ class Upkeep:
             self._running[name] = self._store.runtime.submit(name, work)
 
     def _do(self, chore: Chore) -> None:
-        store, node, clock = self._store, self._peers.id, self._peers.clock
+        store, node, clock = self._store, self._membership.id, self._membership.clock
         hold_ms = max(2 * chore.every_ms, _SHORTEST_HOLD_MS)
         try:
             if not chore.has_work(store, clock.now()):
                 return
             while store.nodes.claim_chore(chore.name, node, clock.now(), hold_ms):
                 now = clock.now()
-                if not (self._peers.trusts_silence and chore.step(store, node, now)):
+                if not (self._membership.trusts_silence and chore.step(store, node, now)):
                     return
         except Exception as error:
             # The loop logs an outage.
@@ -113,9 +113,9 @@ class Upkeep:
                 self._complain("Could not create the indexes", error)
 
     def _complain(self, what: str, error: Exception) -> None:
-        if isinstance(error, StoreRefuses) and self._peers.problem:
+        if isinstance(error, StoreRefuses) and self._membership.problem:
             return  # The loop has named a graver cause. If this one outlasts it, the chore meets it again.
         if what not in self._complaints:
             self._complaints.add(what)
             is_a_bug = not isinstance(error, MongobeatError)
-            logger.warning("%s: %s", what, error, exc_info=is_a_bug, extra=fields(node=self._peers.id))
+            logger.warning("%s: %s", what, error, exc_info=is_a_bug, extra=fields(node=self._membership.id))
