@@ -18,7 +18,7 @@ from .eligibility import Eligibility
 from .membership import Membership
 from .pacing import Pace, weight
 from .publish import Broker
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 
 _UNANSWERED_CLAIMS_KEPT = 100
 
@@ -35,9 +35,9 @@ class Claim(NamedTuple):
 
 
 class Claimer:
-    def __init__(self, store: Store, membership: Membership, app_code: AppCode, broker: Broker) -> None:
-        self._store, self._membership, self._app_code, self._broker = store, membership, app_code, broker
-        self._eligibility = Eligibility(store, membership, app_code)
+    def __init__(self, store: Store, membership: Membership, user_code: UserCode, broker: Broker) -> None:
+        self._store, self._membership, self._user_code, self._broker = store, membership, user_code, broker
+        self._eligibility = Eligibility(store, membership, user_code)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
         self.pace = Pace(store.runtime)
         self.won = self.lost = 0
@@ -110,7 +110,7 @@ class Claimer:
             lease_ms=settings.lease_ms,
             history_ms=settings.history_ms,
             cron_deadline_ms=settings.cron_deadline_ms,
-            guarded=self._app_code.guarded,
+            guarded=self._user_code.guarded,
             trusts_silence=membership.trusts_silence,
             unanswered_claims=self._unanswered,
             has_sender=membership.has_sender,
@@ -130,6 +130,6 @@ class Claimer:
         if context.guarded:
             self._store.history.keep_start_marks(in_doubt, context.now + REPEAT_WINDOW_MS)
         # Where a tick may be several messages, the start of the first says nothing of the others.
-        start_is_proof = not self._app_code.may_fan_out
+        start_is_proof = not self._user_code.may_fan_out
         records = self._store.history.get(in_doubt).values()
         return {r.id for r in records if r.send_status == SendStatus.SENT or (r.attempt and start_is_proof)}

@@ -20,7 +20,7 @@ from ..ticks.takeover import PlanContext, wind_up
 from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS
 from .membership import Membership
 from .user_code import questions
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 from .user_code.questions import Answer, Question
 
 _RETRY_BAD_JOB_MS = 5 * SECOND_MS
@@ -43,8 +43,8 @@ class Prepared(NamedTuple):
 
 
 class Eligibility:
-    def __init__(self, store: Store, membership: Membership, app_code: AppCode) -> None:
-        self._store, self._membership, self._app_code = store, membership, app_code
+    def __init__(self, store: Store, membership: Membership, user_code: UserCode) -> None:
+        self._store, self._membership, self._user_code = store, membership, user_code
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
 
@@ -122,13 +122,13 @@ class Eligibility:
                 )
         if prepared.role is Role.SEND and membership.awaits_code_of(row.name):
             row = prepared.row
-            if (hang := self._app_code.hang_outside_a_send(row.name)) is not None:
+            if (hang := self._user_code.hang_outside_a_send(row.name)) is not None:
                 row = self._with_failure(row, hang, now)
             return Prepared(row, Role.WIND_UP, now + SECOND_MS // 2)
         return prepared
 
     def _stored(self, row: Row, now: int) -> Prepared:
-        if self._app_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
+        if self._user_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
             return Prepared(row._replace(error=None) if row.error else row, Role.SEND)
         if not any(node.guarded for node in self._membership.live):
             error = str(invalid(row.name, "overlap", NEEDS_INSTALL))
@@ -164,7 +164,7 @@ class Eligibility:
                     asked[index] = question
         if asked:
             rows_and_questions = [(prepared[index].row, question) for index, question in asked.items()]
-            answers = self._app_code.ask(rows_and_questions, self._membership.declared)
+            answers = self._user_code.ask(rows_and_questions, self._membership.declared)
             for index, answer in zip(asked, answers, strict=True):
                 if answer is None:  # It has not returned yet, or was not reached.
                     prepared[index] = Prepared(prepared[index].row, Role.WIND_UP, now)
@@ -178,11 +178,11 @@ class Eligibility:
             distrusts_wait = row.name not in self._membership.asked_since_change
             question = questions.question_for(row, now, can_hold_back=False, distrusts_wait=distrusts_wait)
             return prepared._replace(row=questions.closed(row, now)), question
-        if self._app_code.can_hold_back:
+        if self._user_code.can_hold_back:
             return prepared._replace(role=Role.HOLD_TICKS), questions.question_for(
                 row, now, can_hold_back=True
             )
-        self._app_code_worked(row.name)
+        self._user_code_worked(row.name)
         # The wait may be that of another app's `is_due`.
         return prepared._replace(row=row._replace(ask_again_at=0)) if row.ask_again_at else prepared, None
 
@@ -195,7 +195,7 @@ class Eligibility:
             row = self._with_failure(row, f"schedule: its is_due raised {describe(answer)}", now)
             answer = Answer(is_due=False, ask_again_in_ms=_RETRY_BAD_JOB_MS)
         else:
-            self._app_code_worked(row.name)
+            self._user_code_worked(row.name)
         if row.name in self._membership.declared:
             self._membership.asked_since_change.add(row.name)
         role = Role.SEND if answer.is_due else prepared.role
@@ -208,7 +208,7 @@ class Eligibility:
             return row
         return row._replace(pending=(*row.pending, Send.of_app_failure(reason, now)))
 
-    def _app_code_worked(self, name: str) -> None:
+    def _user_code_worked(self, name: str) -> None:
         if name in self._failures_on_record:
             self._failures_on_record.remove(name)
             self._membership.unwarn(name)
@@ -220,7 +220,7 @@ class Eligibility:
         """A node cannot ask an `is_due` that it lacks, nor keep an overlap policy without the guard."""
         if definition.parsed_schedule.is_custom and definition.schedule != own.schedule:
             return False
-        return self._app_code.guarded or definition.overlap == Overlap.ALLOW
+        return self._user_code.guarded or definition.overlap == Overlap.ALLOW
 
     def _may_define(self, row: Row) -> bool:
         is_ours = row.source == Source.DECLARED and row.schedule_hash == self._membership.schedule_hash

@@ -17,14 +17,14 @@ from ..store import Store
 from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .claimer import Claimer
-from .maintenance.runner import Upkeep
+from .maintenance.runner import Maintenance
 from .membership import Membership
 from .outage import Outages
 from .pacing import Pace
 from .poller import Poller
 from .publish import Broker
 from .sender import Sender
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 
 #: With the size of a batch, this bounds how many ticks a crash can leave unconfirmed.
 BATCHES_IN_FLIGHT = 2
@@ -39,14 +39,14 @@ Refusals = Mapping[str, str]
 
 
 class Loop:
-    def __init__(self, store: Store, broker: Broker, app_code: AppCode) -> None:
-        self._store, self._runtime, self._signals = store, store.runtime, app_code.signals
-        self._membership = membership = Membership(store, app_code, broker.identity)
-        self._outages = Outages(broker, membership, app_code.thread, store.runtime)
+    def __init__(self, store: Store, broker: Broker, user_code: UserCode) -> None:
+        self._store, self._runtime, self._signals = store, store.runtime, user_code.signals
+        self._membership = membership = Membership(store, user_code, broker.identity)
+        self._outages = Outages(broker, membership, user_code.executor, store.runtime)
         self._poller = Poller(store, membership)
-        self._claimer = Claimer(store, membership, app_code, broker)
-        self._sender = Sender(store, membership, app_code, broker)
-        self._upkeep = Upkeep(store, membership)
+        self._claimer = Claimer(store, membership, user_code, broker)
+        self._sender = Sender(store, membership, user_code, broker)
+        self._maintenance = Maintenance(store, membership)
         self._confirm_pace = Pace(store.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
@@ -70,7 +70,7 @@ class Loop:
         except StoreUnavailable as error:
             seconds = _RETRY_SECONDS
             self._outages.mongo_failed(error)
-            self._upkeep.check_indexes_soon()
+            self._maintenance.check_indexes_soon()
         return 0 if self._signals.send_some(_SIGNALLING_SECONDS) else seconds
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Loop:
                 self._store.nodes.leave(membership.id)
         self._signals.send_some(4 * _SIGNALLING_SECONDS)
         self._sender.close()
-        self._upkeep.close()
+        self._maintenance.close()
         counts = membership.id, self._claimer.won, self._claimer.lost
         logger.info(
             "Node %s leaves. It won %d claims and lost %d.", *counts, extra=fields(node=membership.id)
@@ -91,14 +91,14 @@ class Loop:
     def _turn(self, stopping: Callable[[], bool]) -> float:
         self._confirm_leftovers()
         self._keep_up()
-        has_work = self._poller.has_work() or self._sender.awaits_app_code
+        has_work = self._poller.has_work() or self._sender.awaits_user_code
         can_send = self._outages.can_send(has_work=has_work)
         if has_work and not stopping():
             self._work(stopping, can_send=can_send)
         if not can_send:
             return 0 if self._poller.is_reconciling else _RETRY_SECONDS
         seconds = self._poller.seconds_to_wait()
-        return min(seconds, _RETRY_SECONDS) if self._sender.awaits_app_code else seconds
+        return min(seconds, _RETRY_SECONDS) if self._sender.awaits_user_code else seconds
 
     def _work(self, stopping: Callable[[], bool], *, can_send: bool) -> None:
         end = self._runtime.uptime() + _LONGEST_TURN_SECONDS
@@ -132,7 +132,7 @@ class Loop:
         confirming = self._runtime.submit("confirm", lambda: self._confirm(sending.result()))
         self._in_flight.append((sending, confirming))
         if self._poller.plan_ahead(names, claim):
-            self._upkeep.check_indexes_soon()
+            self._maintenance.check_indexes_soon()
 
     def _send(self, batch: Batch, *, is_full: bool) -> Batch:
         # Python runs one thread at a time. If the loop gets its next claim out first, MongoDB works on that
@@ -172,4 +172,4 @@ class Loop:
     def _keep_up(self) -> None:
         self._membership.keep_up()
         self._poller.keep_up()
-        self._upkeep.start_due_chores()
+        self._maintenance.start_due_tasks()

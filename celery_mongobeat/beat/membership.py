@@ -22,7 +22,7 @@ from ..timing import (
 from ..version import __version__
 from . import unnamed
 from .clock import ServerClock
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 
 _ABOUT_UNNAMED_JOBS = " "  # In place of a job's name, which is never blank.
 _MAX_WARNINGS = 20
@@ -33,10 +33,10 @@ _WARNING_LASTS_MS = 10 * MINUTE_MS
 class Membership:
     """Only the loop's thread changes it, but for `damaged_jobs`. Others read `id`, `clock` and `declared`."""
 
-    def __init__(self, store: Store, app_code: AppCode, broker: str) -> None:
-        self._store, self._runtime, self._app_code = store, store.runtime, app_code
+    def __init__(self, store: Store, user_code: UserCode, broker: str) -> None:
+        self._store, self._runtime, self._user_code = store, store.runtime, user_code
         host, process = store.runtime.process()
-        self.id = app_code.composer.node = f"{host}:{process}:{store.runtime.random_id()[:4]}"
+        self.id = user_code.message_builder.node = f"{host}:{process}:{store.runtime.random_id()[:4]}"
         self.clock = ServerClock(store.runtime)
         self.declared: Mapping[str, Declared] = {}
         self.schedule_hash = ""
@@ -54,11 +54,11 @@ class Membership:
             seen=0,
             skew_ms=0,
             version=__version__,
-            app=app_code.app_name,
+            app=user_code.app_name,
             broker=broker,
             schedule_hash="",
             definitions_written=0,
-            guarded=app_code.guarded,
+            guarded=user_code.guarded,
             lease_ms=store.settings.lease_ms,
             warnings=(),
             deploy=store.settings.deploy,
@@ -83,7 +83,7 @@ class Membership:
 
     def awaits_code_of(self, job: str) -> bool:
         """Whether the job's code has not returned, here or on another node."""
-        return job in self._hung_elsewhere or self._app_code.thread.has_straggler(job)
+        return job in self._hung_elsewhere or self._user_code.executor.has_abandoned_call(job)
 
     def lost_touch(self) -> None:
         self._announced = self._in_touch_since = None
@@ -174,8 +174,8 @@ class Membership:
 
     def _hung_jobs(self) -> tuple[str, ...]:
         since = (self._uptime_ms() - HUNG_JOB_AVOIDED_MS) / SECOND_MS
-        stragglers = self._app_code.thread.stragglers
-        return tuple(job for job, call in stragglers.items() if call.began > since)
+        abandoned_calls = self._user_code.executor.abandoned_calls
+        return tuple(job for job, call in abandoned_calls.items() if call.began > since)
 
     def _has_been_silent(self) -> bool:
         """Whether this process was frozen, or MongoDB was, since the last announcement."""

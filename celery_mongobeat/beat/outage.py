@@ -9,7 +9,7 @@ from ..timing import SECOND_MS
 from .membership import Membership
 from .pacing import Every
 from .publish import Broker
-from .user_code.executor import MAX_STRAGGLERS, AppThread
+from .user_code.executor import MAX_ABANDONED_CALLS, Executor
 
 _IDLE_PROBE_MS = 10 * SECOND_MS
 #: A turn that works proves little, since it may not have made the request that MongoDB refuses.
@@ -62,10 +62,8 @@ class _Refusal:
 
 
 class Outages:
-    def __init__(
-        self, broker: Broker, membership: Membership, app_thread: AppThread, runtime: Runtime
-    ) -> None:
-        self._broker, self._membership, self._app_thread = broker, membership, app_thread
+    def __init__(self, broker: Broker, membership: Membership, executor: Executor, runtime: Runtime) -> None:
+        self._broker, self._membership, self._executor = broker, membership, executor
         self._of_app = _Outage("The app's code", membership.id, runtime)
         self._of_mongo = _Outage("MongoDB", membership.id, runtime)
         self._of_broker = _Outage("The broker", membership.id, runtime)
@@ -86,8 +84,8 @@ class Outages:
             self._of_broker.end()
         elif broker.problem:
             self._of_broker.begin(broker.problem)
-        if self._app_thread.is_full:
-            self._of_app.begin(f"The app's code hangs in {MAX_STRAGGLERS} jobs", "some of it returns")
+        if self._executor.is_full:
+            self._of_app.begin(f"The app's code hangs in {MAX_ABANDONED_CALLS} jobs", "some of it returns")
         else:
             self._of_app.end()
         self._show()

@@ -12,7 +12,7 @@ from ..states import SendStatus
 from ..text import printable
 from ..ticks.rows import ClaimedSend
 from ..ticks.sends import Send, run_id
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 
 _LOG_LINES = {
     SendStatus.SKIPPED: (logging.INFO, "Skipped"),
@@ -22,21 +22,23 @@ _LOG_LINES = {
 }
 
 
-def report_sends(sends: Iterable[ClaimedSend], app_code: AppCode, node: str, *, found: bool = False) -> None:
+def report_sends(
+    sends: Iterable[ClaimedSend], user_code: UserCode, node: str, *, found: bool = False
+) -> None:
     """With `found`, the sends were finished when this node claimed them."""
     for row, _, send in sends:
         if send.status in _LOG_LINES:
             _log(row.name, send, node)
         if send.status is SendStatus.SENT and signals.tick_sent.receivers and not found:
             task_id = (row.definition and row.definition.task_id) or run_id(
-                app_code.namespace, row.name, send.id
+                user_code.namespace, row.name, send.id
             )
             tell = partial(signals.tick_sent.send, task_id=task_id)
         elif send.status in (SendStatus.SKIPPED, SendStatus.MISSED) and signals.tick_skipped.receivers:
             tell = partial(signals.tick_skipped.send, task_id=None, reason=send.reason)
         else:
             continue
-        app_code.signals.add(row.name, partial(tell, sender=row.name, job=row.name, tick=from_ms(send.tick)))
+        user_code.signals.add(row.name, partial(tell, sender=row.name, job=row.name, tick=from_ms(send.tick)))
 
 
 def report_lost(run: Record, node: str) -> None:

@@ -25,7 +25,7 @@ from .loop import Loop
 from .publish import open_broker
 from .stopping import signals_deferred
 from .unnamed import unsteady_names
-from .user_code.calls import AppCode
+from .user_code.calls import UserCode
 from .user_code.entries import Entry, fields_of, make_entry
 from .user_code.messages import apply_within_tick
 
@@ -41,7 +41,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     max_interval = 1.0
 
     def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
-        self._node: tuple[Loop, AppCode] | None = None
+        self._node: tuple[Loop, UserCode] | None = None
         self._changed = True
         self._is_handed_out = type(self).schedule is not Scheduler.schedule
         self._snapshot: object = None
@@ -109,10 +109,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         if self._store is None:
             return 1.0
         with signals_deferred() as stopping, self._turning:
-            loop, app_code = self._node = self._node or self._start(self._store)
+            loop, user_code = self._node = self._node or self._start(self._store)
             if self._schedule_has_changed():
                 self._declare(loop)
-            seconds = app_code.thread.host(lambda: self._run_turns(loop, app_code, stopping))
+            seconds = user_code.executor.host(lambda: self._run_turns(loop, user_code, stopping))
             return min(seconds, float(self.max_interval))
 
     def apply_async(self, entry: Any, producer: Any = None, advance: bool = True, **kwargs: Any) -> Any:
@@ -140,19 +140,19 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         except Exception as error:
             return entry if self.Entry is Entry else error
 
-    def _start(self, store: Store) -> tuple[Loop, AppCode]:
+    def _start(self, store: Store) -> tuple[Loop, UserCode]:
         for method in _NEVER_CALLED:
             if overrides(self, beat.Scheduler, method):
                 logger.warning("%s overrides %s, which mongobeat never calls.", type(self).__name__, method)
         may_fan_out = any(
             overrides(self, Scheduler, name) for name in ("apply_entry", "apply_async", "send_task")
         )
-        app_code = AppCode(self, store.settings.namespace, store.runtime, may_fan_out=may_fan_out)
-        beat.logger.addFilter(app_code.composer)
+        user_code = UserCode(self, store.settings.namespace, store.runtime, may_fan_out=may_fan_out)
+        beat.logger.addFilter(user_code.message_builder)
         _collect_garbage_less_often()
-        return Loop(store, open_broker(self.app, store.runtime), app_code), app_code
+        return Loop(store, open_broker(self.app, store.runtime), user_code), user_code
 
-    def _run_turns(self, loop: Loop, app_code: AppCode, stopping: Callable[[], bool]) -> float:
+    def _run_turns(self, loop: Loop, user_code: UserCode, stopping: Callable[[], bool]) -> float:
         """On the loop's thread. While users' code hangs on beat's own, this stands in for beat."""
         self.app.set_current()
         while True:
@@ -161,11 +161,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             except Exception:  # Claimed sends are on their rows, where the next turn or node finds them.
                 logger.exception("The turn failed. Beat goes on.")
                 self._changed, seconds = True, 1.0
-            if not app_code.thread.host_is_stuck:
+            if not user_code.executor.host_is_stuck:
                 return seconds
             if stopping():
                 self._leave()
-                if not app_code.thread.host_is_stuck:
+                if not user_code.executor.host_is_stuck:
                     return 0
                 logger.warning("Beat ends without waiting for the code that hangs.")
                 os._exit(0)
@@ -175,8 +175,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def _leave(self) -> None:
         node, self._node, self._changed = self._node, None, True
         if node is not None and self._store is not None:
-            loop, app_code = node
-            beat.logger.removeFilter(app_code.composer)
+            loop, user_code = node
+            beat.logger.removeFilter(user_code.message_builder)
             loop.close()
             self._store.connection.close()
 

@@ -14,49 +14,51 @@ from .membership import Membership
 from .pacing import Pace, weight
 from .publish import Broker, Delivery, Verdict
 from .report import report_sends
-from .user_code.calls import AppCode
-from .user_code.messages import Letter
-from .user_code.slow_messages import LateLetters
+from .user_code.calls import UserCode
+from .user_code.messages import TickMessages
+from .user_code.slow_messages import SlowMessages
 
 
 class Sender:
     """One thread at a time is in `send`."""
 
-    def __init__(self, store: Store, membership: Membership, app_code: AppCode, broker: Broker) -> None:
-        self._membership, self._clock, self._app_code, self._broker = (
+    def __init__(self, store: Store, membership: Membership, user_code: UserCode, broker: Broker) -> None:
+        self._membership, self._clock, self._user_code, self._broker = (
             membership,
             membership.clock,
-            app_code,
+            user_code,
             broker,
         )
-        self._runtime, self._late = store.runtime, LateLetters(app_code)
+        self._runtime, self._slow = store.runtime, SlowMessages(user_code)
         self.pace = Pace(store.runtime)
         self.is_well = True  # False if the last batch met a broker that did not answer.
 
     @property
-    def awaits_app_code(self) -> bool:
-        return self._late.need_a_look()
+    def awaits_user_code(self) -> bool:
+        return self._slow.need_a_look()
 
     def send(self, batch: Batch) -> Batch:
         """Each send comes back finished, or given back. One whose users' code is slow comes back later."""
         found, pending = ([c for c in batch if c.send.is_pending == each] for each in (False, True))
         with self.pace.timing(self._broker.round_trip_ms) as timing:
             to_make = [claimed for claimed in pending if self._may_publish(claimed.send)]
-            calls = self._app_code.compose(to_make, self._membership.declared, self._time_left_ms(to_make))
-            letters, hung = self._late.sort_out(pending, calls, self._clock.now())
+            calls = self._user_code.build_messages(
+                to_make, self._membership.declared, self._time_left_ms(to_make)
+            )
+            ticks, hung = self._slow.sort_out(pending, calls, self._clock.now())
             self.is_well = True
-            sent = [*self._late.settled(self._publish_in_order(letters)), *hung]
+            sent = [*self._slow.settled(self._publish_in_order(ticks)), *hung]
             timing.count = weight([c.row for c in sent if not c.send.is_pending])
-        report_sends(found, self._app_code, self._membership.id, found=True)
-        report_sends(sent, self._app_code, self._membership.id)
+        report_sends(found, self._user_code, self._membership.id, found=True)
+        report_sends(sent, self._user_code, self._membership.id)
         return (*found, *sent)
 
     def finish(self) -> Batch:
         """When the node stops: slow code gets a last moment to make its messages."""
         end = self._runtime.uptime() + USER_CODE_HUNG_MS / SECOND_MS
-        while self._late.is_any_just_slow() and self._runtime.uptime() < end:
+        while self._slow.is_any_just_slow() and self._runtime.uptime() < end:
             self._runtime.sleep(0.05)
-        return (*self.send(()), *self._late.abandon()) if self._late.need_a_look() else ()
+        return (*self.send(()), *self._slow.abandon()) if self._slow.need_a_look() else ()
 
     def close(self) -> None:
         self._broker.close()
@@ -68,45 +70,47 @@ class Sender:
 
     def _may_publish(self, send: Send) -> bool:
         """After its ownership, another node sends it if there is a guard. If not, only this one can."""
-        return self._clock.now() < send.free_at or not self._app_code.guarded
+        return self._clock.now() < send.free_at or not self._user_code.guarded
 
-    def _publish_in_order(self, letters: Sequence[tuple[ClaimedSend, Letter | None]]) -> list[ClaimedSend]:
+    def _publish_in_order(
+        self, ticks: Sequence[tuple[ClaimedSend, TickMessages | None]]
+    ) -> list[ClaimedSend]:
         """A job that keeps its order has one tick in each round, and stops at the first that is unsent."""
         results: list[ClaimedSend] = []
         stopped: set[str] = set()
-        while letters:
+        while ticks:
             this_round, later, in_round = [], [], set[str]()
-            for claimed, letter in letters:
+            for claimed, made in ticks:
                 name, is_ordered = claimed.row.name, keeps_order(claimed.row.definition, claimed.send.trigger)
                 if is_ordered and name in in_round:
-                    later.append((claimed, letter))
+                    later.append((claimed, made))
                     continue
                 in_round.update([name] if is_ordered else ())
-                if letter is not None and not letter.messages:
-                    results.append(claimed.becomes(letter.outcome(claimed.send)))
-                elif letter is None or (is_ordered and name in stopped) or not self._may_go(claimed, letter):
-                    results.append(claimed.becomes(self._untried(claimed.send, letter)))
+                if made is not None and not made.messages:
+                    results.append(claimed.becomes(made.outcome(claimed.send)))
+                elif made is None or (is_ordered and name in stopped) or not self._may_go(claimed, made):
+                    results.append(claimed.becomes(self._untried(claimed.send, made)))
                 else:
-                    this_round.append((claimed, letter))
+                    this_round.append((claimed, made))
             results += self._publish(this_round)
             stopped.update(c.row.name for c in results if later and c.send.is_pending)
-            letters = later
+            ticks = later
         return results
 
-    def _may_go(self, claimed: ClaimedSend, letter: Letter) -> bool:
-        return self._may_publish(claimed.send) or self._late.was_called_hung(claimed)
+    def _may_go(self, claimed: ClaimedSend, made: TickMessages) -> bool:
+        return self._may_publish(claimed.send) or self._slow.was_called_hung(claimed)
 
-    def _publish(self, letters: Sequence[tuple[ClaimedSend, Letter]]) -> list[ClaimedSend]:
-        if not letters:
+    def _publish(self, ticks: Sequence[tuple[ClaimedSend, TickMessages]]) -> list[ClaimedSend]:
+        if not ticks:
             return []
-        left_ms = self._time_left_ms([claimed for claimed, _ in letters])
-        messages = [message for _, letter in letters for message in letter.messages]
+        left_ms = self._time_left_ms([claimed for claimed, _ in ticks])
+        messages = [message for _, made in ticks for message in made.messages]
         deliveries = iter(self._broker.deliver(messages, max(left_ms, BATCH_MS) / SECOND_MS))
         results = []
-        for claimed, letter in letters:
-            of_letter = zip(letter.messages, islice(deliveries, len(letter.messages)), strict=True)
-            of_tasks = [delivery for message, delivery in of_letter if message.is_task]
-            results.append(claimed.becomes(self._after(claimed.send, letter, of_tasks)))
+        for claimed, made in ticks:
+            of_tick = zip(made.messages, islice(deliveries, len(made.messages)), strict=True)
+            of_tasks = [delivery for message, delivery in of_tick if message.is_task]
+            results.append(claimed.becomes(self._after(claimed.send, made, of_tasks)))
         if failed := [c.send for c in results if c.send.is_pending and c.send.reason]:
             reason, extra = printable(failed[0].reason or ""), fields(node=self._membership.id)
             logger.warning(
@@ -114,11 +118,11 @@ class Sender:
             )
         return results
 
-    def _after(self, send: Send, letter: Letter, deliveries: Sequence[Delivery]) -> Send:
+    def _after(self, send: Send, made: TickMessages, deliveries: Sequence[Delivery]) -> Send:
         """A tick is one message, unless the app's scheduler fans it out."""
         failures = [each for each in deliveries if each.verdict is not Verdict.ACCEPTED]
         if not failures:
-            return letter.outcome(send)
+            return made.outcome(send)
         verdicts = {each.verdict for each in failures}
         reason, now = failures[0].reason or "the broker did not take it", self._clock.now()
         self.is_well &= verdicts.isdisjoint((Verdict.UNANSWERED, Verdict.NOT_TRIED))
@@ -127,15 +131,15 @@ class Sender:
                 f"{len(failures)} of its {len(deliveries)} messages failed: {reason}", now
             )
             # Without the guard, a repeat would start the others a second time.
-            return partly if self._app_code.guarded else partly.given_up(partly.reason or "")
+            return partly if self._user_code.guarded else partly.given_up(partly.reason or "")
         if Verdict.UNANSWERED in verdicts:
             return send.unanswered(reason, now)
         if Verdict.REJECTED in verdicts:
             return send.failed(reason)
-        return send.refused(reason, now) if Verdict.REFUSED in verdicts else self._untried(send, letter)
+        return send.refused(reason, now) if Verdict.REFUSED in verdicts else self._untried(send, made)
 
-    def _untried(self, send: Send, letter: Letter | None) -> Send:
-        if letter is not None and letter.may_hold_a_lock:
+    def _untried(self, send: Send, made: TickMessages | None) -> Send:
+        if made is not None and made.may_hold_a_lock:
             # The reason tells whoever repeats the send that the task's own lock was taken for it.
             return send.refused("its message was made, and could not be published in time", self._clock.now())
         return send.given_back(self._clock.now())

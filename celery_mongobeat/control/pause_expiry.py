@@ -1,4 +1,4 @@
-"""The chore that lifts pauses whose `until` has come."""
+"""The maintenance task that lifts pauses whose `until` has come."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The chore of `remove_after`: stored jobs go once they have been finished for that long."""
+"""The maintenance task of `remove_after`: stored jobs go once they have been finished for that long."""
 
 from ..store import Store
 from ..ticks.claims import Swap

@@ -1,4 +1,4 @@
-"""The chore that finds stalled jobs, pauses those that keep failing, and claims the alerts.
+"""The maintenance task that finds stalled jobs, pauses those that keep failing, and claims the alerts.
 
 One node at a time does it, to save work. Two at once do no harm: each write names what it has read.
 """

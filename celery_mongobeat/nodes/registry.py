@@ -1,4 +1,4 @@
-"""`cron_node`: which nodes are there, and which of them does a chore."""
+"""`cron_node`: which nodes are there, and which of them does a maintenance task."""
 
 from contextlib import suppress
 
@@ -46,15 +46,15 @@ class Nodes:
             where = {"ns": db.namespace, "seen": {"$type": "number"}}
             return {doc["_id"]: doc["seen"] for doc in db.durable(db.nodes).find(where, {"seen": 1})}
 
-    def claim_chore(self, chore: str, node: str, now: int, for_ms: int) -> bool:
-        """Whether this node is the one to do a chore for that long. The node that has it may claim it again.
+    def claim_task(self, task: str, node: str, now: int, for_ms: int) -> bool:
+        """Whether this node is the one to do a maintenance task for that long. The node that has it may claim it again.
 
         The document has no `ns`, so that no release takes it for a node.
         """
         is_taken = {"node": {"$ne": node}, "until": {"$gt": now, "$lte": now + 2 * for_ms}}
         until = now + for_ms
         values = {"v": FORMAT, "node": node, "until": until, "expiresAt": DatetimeMS(until + _KEPT_MS)}
-        where = {"_id": f"chore:{self._db.key(chore)}", "$nor": [is_taken]}
+        where = {"_id": f"chore:{self._db.key(task)}", "$nor": [is_taken]}
         with self._db.call():
             try:
                 self._db.nodes.update_one(where, {"$set": values}, upsert=True)

@@ -103,7 +103,7 @@ def test_a_run_that_ends_skipped_or_missed_is_given_back_once(stage, ending, run
 
 
 def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
-    def names_after_chore(later_ms):
+    def names_after_task(later_ms):
         remove_finished(stage.store, "node", stage.now() + later_ms)
         return {job.name for job in stage.client.jobs()}
 
@@ -115,15 +115,15 @@ def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
     stage.declare("declared", **ended)
     stage.hold(stage.start(stage.send("running")), length=HOUR + 30 * MINUTE)
     stale = stage.store.rows.read(["finished"])["finished"]
-    everything = names_after_chore(0)
+    everything = names_after_task(0)
     assert not has_finished_jobs(stage.store, stage.now())
     stage.client.update("revived", end_at=None)
     stage.client.update("edited", remove_after="1d")
 
     assert len(everything) == 8
-    assert names_after_chore(HOUR - MINUTE) == everything
-    assert names_after_chore(HOUR) == everything - {"finished"}
-    assert names_after_chore(2 * HOUR) == everything - {"finished", "running"}
+    assert names_after_task(HOUR - MINUTE) == everything
+    assert names_after_task(HOUR) == everything - {"finished"}
+    assert names_after_task(2 * HOUR) == everything - {"finished", "running"}
     assert stage.store.claims.swap([(stale, stale._replace(watermark=1))], stage.now()) == [Swap.LOST]
     tombstone = stage.store.rows.read(["finished"])["finished"]
     assert tombstone == Row("finished", tombstone.rev, Source.REMOVED, watermark=stale.watermark)

@@ -29,7 +29,7 @@ def stage(shared_stage):
 
 
 def look(stage, later=0, watcher=None, suspects=()):
-    """One turn of the chore. Returns the alerts that it has added to the outbox."""
+    """One turn of the maintenance task. Returns the alerts that it has added to the outbox."""
     store, now = stage.store, stage.now()
     before = set(store.outbox.posted())
     (watcher or Watcher(store, "web-1", lambda: ["hook"])).look(store.nodes.live(now), now + later, suspects)

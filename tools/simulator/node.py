@@ -7,7 +7,7 @@ from celery.beat import BeatLazyFunc
 
 from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.loop import Loop
-from celery_mongobeat.beat.user_code.calls import AppCode
+from celery_mongobeat.beat.user_code.calls import UserCode
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.timing import MONGO_CALL_MS
 from simulator.broker import SimulatedBroker
@@ -48,8 +48,8 @@ class Node(Member):
 
     def _beat(self) -> None:
         scheduler = Scheduler(self.app, lazy=True)
-        app_code = AppCode(scheduler, self.store.settings.namespace, self.process)
-        app_code.thread.host(lambda: self._run(Loop(self.store, self.broker, app_code)))
+        user_code = UserCode(scheduler, self.store.settings.namespace, self.process)
+        user_code.executor.host(lambda: self._run(Loop(self.store, self.broker, user_code)))
 
     def _run(self, loop: Loop) -> None:
         loop.declare(read_schedule(self._entries, "UTC", guarded=self.world.evidence.guarded))

@@ -22,7 +22,7 @@ class Watch:
         self._delivery.start(lambda: membership.trusts_silence and membership.problem is None)
 
     def look(self, store: Store, node: str, now: int) -> bool:
-        """The step of a chore."""
+        """The step of a maintenance task."""
         damaged = self._membership.damaged_jobs
         suspects = [damaged.pop() for _ in range(len(damaged))]
         self._watcher.look(self._membership.live, now, suspects)

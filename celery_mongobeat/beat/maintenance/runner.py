@@ -1,4 +1,4 @@
-"""The chores that concern no tick. Each runs on a thread of its own, and on one node of the cluster."""
+"""The maintenance tasks that concern no tick. Each runs on a thread of its own, and on one node of the cluster."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,18 +24,18 @@ _STEP_SECONDS = 1.0
 _SHORTEST_HOLD_MS = 6 * SECOND_MS
 
 
-class Chore(NamedTuple):
+class MaintenanceTask(NamedTuple):
     name: str
     every_ms: int
     #: Takes the store, the node's id and the time. It does a second or two of work at most, and returns
     #: whether there is more. Two nodes may overlap in it when one was frozen, so it must bear a repeat.
     step: Callable[[Store, str, int], bool]
-    #: Takes the store and the time. For a frequent chore that is mostly idle, this read spares the claim.
+    #: Takes the store and the time. For a frequent maintenance task that is mostly idle, this read spares the claim.
     has_work: Callable[[Store, int], bool] = lambda store, now: True
 
 
 def _record_lost_runs(store: Store, node: str, now: int) -> bool:
-    # Over a slow link, a whole step would outlast this node's claim on the chore.
+    # Over a slow link, a whole step would outlast this node's claim on the maintenance task.
     end = store.runtime.uptime() + _STEP_SECONDS
     runs, has_lost_any = store.history.lapsed(now, _LOST_RUNS_PER_STEP), False
     for run in runs:
@@ -47,19 +47,19 @@ def _record_lost_runs(store: Store, node: str, now: int) -> bool:
     return has_lost_any and len(runs) == _LOST_RUNS_PER_STEP
 
 
-CHORES = [
-    Chore("lost-runs", 2 * SECOND_MS, _record_lost_runs),
-    Chore("pause-ends", POLL_MS, lift_ended_pauses, has_ended_pauses),
-    Chore("remove-finished", 2 * SECOND_MS, remove_finished, has_finished_jobs),
+TASKS = [
+    MaintenanceTask("lost-runs", 2 * SECOND_MS, _record_lost_runs),
+    MaintenanceTask("pause-ends", POLL_MS, lift_ended_pauses, has_ended_pauses),
+    MaintenanceTask("remove-finished", 2 * SECOND_MS, remove_finished, has_finished_jobs),
 ]
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, store: Store, membership: Membership) -> None:
         self._store, self._membership = store, membership
         self._watch, self._schedule_hash_timer = Watch(store, membership), Every(store.runtime, ANNOUNCE_MS)
-        chores = [*CHORES, Chore("watch", WATCH_MS, self._watch.look)]
-        self._timers = {chore: Every(store.runtime, chore.every_ms) for chore in chores}
+        tasks = [*TASKS, MaintenanceTask("watch", WATCH_MS, self._watch.look)]
+        self._timers = {task: Every(store.runtime, task.every_ms) for task in tasks}
         self._index_timer = Every(store.runtime, _INDEX_CHECK_MS)
         self._running: dict[str, Future[None]] = {}
         self._complaints: set[str] = set()
@@ -68,13 +68,13 @@ class Upkeep:
         """The collections may have been dropped."""
         self._index_timer.hurry()
 
-    def start_due_chores(self) -> None:
+    def start_due_tasks(self) -> None:
         self._start("indexes", self._index_timer, self._build_indexes)
         self._start("schedule-hash", self._schedule_hash_timer, self._watch.publish_schedule_hash)
         # After an outage, workers that were cut off as well would look dead.
         if self._membership.trusts_silence:
-            for chore, timer in self._timers.items():
-                self._start(chore.name, timer, partial(self._do, chore))
+            for task, timer in self._timers.items():
+                self._start(task.name, timer, partial(self._do, task))
 
     def close(self) -> None:
         self._watch.close()
@@ -84,20 +84,20 @@ class Upkeep:
         if (last is None or last.done.is_set()) and timer.is_due():
             self._running[name] = self._store.runtime.submit(name, work)
 
-    def _do(self, chore: Chore) -> None:
+    def _do(self, task: MaintenanceTask) -> None:
         store, node, clock = self._store, self._membership.id, self._membership.clock
-        hold_ms = max(2 * chore.every_ms, _SHORTEST_HOLD_MS)
+        hold_ms = max(2 * task.every_ms, _SHORTEST_HOLD_MS)
         try:
-            if not chore.has_work(store, clock.now()):
+            if not task.has_work(store, clock.now()):
                 return
-            while store.nodes.claim_chore(chore.name, node, clock.now(), hold_ms):
+            while store.nodes.claim_task(task.name, node, clock.now(), hold_ms):
                 now = clock.now()
-                if not (self._membership.trusts_silence and chore.step(store, node, now)):
+                if not (self._membership.trusts_silence and task.step(store, node, now)):
                     return
         except Exception as error:
             # The loop logs an outage.
             if isinstance(error, StoreRefuses) or not isinstance(error, StoreUnavailable):
-                self._complain(f"The chore {chore.name} failed", error)
+                self._complain(f"The maintenance task {task.name} failed", error)
 
     def _build_indexes(self) -> None:
         connection = self._store.connection
@@ -114,7 +114,7 @@ class Upkeep:
 
     def _complain(self, what: str, error: Exception) -> None:
         if isinstance(error, StoreRefuses) and self._membership.problem:
-            return  # The loop has named a graver cause. If this one outlasts it, the chore meets it again.
+            return  # The loop has named a graver cause. If this one outlasts it, the maintenance task meets it again.
         if what not in self._complaints:
             self._complaints.add(what)
             is_a_bug = not isinstance(error, MongobeatError)

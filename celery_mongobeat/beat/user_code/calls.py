@@ -12,29 +12,29 @@ from ...runtime import Runtime
 from ...ticks.rows import ClaimedSend, Row
 from ...timing import ABANDONED_MS, BATCH_MS, SECOND_MS, USER_CODE_HUNG_MS, USER_CODE_WAIT_MS
 from .entries import Entry
-from .executor import AppThread, Call
+from .executor import Call, Executor
 from .is_due import ask
-from .messages import Composer, Letter
+from .messages import MessageBuilder, TickMessages
 from .questions import Answer, Question
 from .signal_queue import Signals
 
-_COMPOSING = "making its message"
+_BUILDING = "making its message"
 
 
-class AppCode:
+class UserCode:
     def __init__(
         self, scheduler: Any, namespace: str, runtime: Runtime, *, may_fan_out: bool = False
     ) -> None:
         """With `may_fan_out`, the scheduler has its own way to send an entry, perhaps many times."""
         self._scheduler, self._runtime = scheduler, runtime
         self.namespace, self.app_name = namespace, str(scheduler.app.main)
-        self.thread = AppThread(runtime, scheduler.app.set_current)
-        self.signals = Signals(self.thread)
+        self.executor = Executor(runtime, scheduler.app.set_current)
+        self.signals = Signals(self.executor)
         self.guarded = is_guarded(scheduler.app)
         self.can_hold_back = overrides(scheduler, beat.Scheduler, "is_due") or overrides(
             scheduler.Entry, (Entry, beat.ScheduleEntry), "is_due"
         )
-        self.composer = Composer(scheduler, namespace, may_fan_out=may_fan_out)
+        self.message_builder = MessageBuilder(scheduler, namespace, may_fan_out=may_fan_out)
         self.may_fan_out = may_fan_out
         self._unanswered: dict[str, tuple[Question, Call[Answer]]] = {}
         self._was_slow = False
@@ -57,7 +57,7 @@ class AppCode:
                 put = partial(ask, self._scheduler, row, declared, question, self._runtime)
                 earlier, call = question, Call(row.name, "schedule: its is_due", put)
             asked.append((earlier, call))
-        self.thread.run([call for _, call in asked if not call.has_begun], BATCH_MS / SECOND_MS)
+        self.executor.run([call for _, call in asked if not call.has_begun], BATCH_MS / SECOND_MS)
         answers: list[tuple[Question, Answer | BaseException] | None] = []
         for question, call in asked:
             answers.append((question, call.error or call.value) if call.is_done else None)
@@ -65,19 +65,19 @@ class AppCode:
                 self._unanswered[call.job] = question, call
         return answers
 
-    def compose(
+    def build_messages(
         self, sends: Sequence[ClaimedSend], declared: Mapping[str, Declared], time_left_ms: float
-    ) -> dict[tuple[str, str], Call[Letter]]:
+    ) -> dict[tuple[str, str], Call[TickMessages]]:
         """Have the app make what messages it can in that time. Returns the calls by job and send."""
-        compose, began = self.composer.compose, self._runtime.uptime()
+        build_messages, began = self.message_builder.build_messages, self._runtime.uptime()
         calls = {
-            (c.row.name, c.send.id): Call(c.row.name, _COMPOSING, partial(compose, c, declared))
+            (c.row.name, c.send.id): Call(c.row.name, _BUILDING, partial(build_messages, c, declared))
             for c in sends
         }
         # If the last batch was slow, begin only the calls that there is time to wait for.
         begin_within_ms = min(time_left_ms - self._was_slow * USER_CODE_WAIT_MS, USER_CODE_WAIT_MS)
         if begin_within_ms > 0:
-            self.thread.run(list(calls.values()), begin_within_ms / SECOND_MS, time_left_ms / SECOND_MS)
+            self.executor.run(list(calls.values()), begin_within_ms / SECOND_MS, time_left_ms / SECOND_MS)
         self._was_slow = (self._runtime.uptime() - began) * SECOND_MS > BATCH_MS
         return calls
 
@@ -86,6 +86,6 @@ class AppCode:
 
     def hang_outside_a_send(self, job: str) -> str | None:
         """Where a job's code hangs, unless a send's own record says so."""
-        call = self.thread.stragglers.get(job)
-        is_news = call is not None and call.purpose != _COMPOSING and self.is_hung(call)
+        call = self.executor.abandoned_calls.get(job)
+        is_news = call is not None and call.purpose != _BUILDING and self.is_hung(call)
         return call.describe_hang() if call and is_news else None

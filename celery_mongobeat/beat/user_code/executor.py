@@ -21,7 +21,7 @@ from ...timing import SECOND_MS, USER_CODE_WAIT_MS
 
 T = TypeVar("T")
 
-MAX_STRAGGLERS = 256
+MAX_ABANDONED_CALLS = 256
 _WAIT_SECONDS = USER_CODE_WAIT_MS / SECOND_MS
 #: Jobs often hang together, as on one database. After the first, the others get only this long.
 _SHORT_WAIT_SECONDS = 0.05
@@ -52,7 +52,7 @@ class _Request:
         self.deadline: float | None = None
 
 
-class AppThread:
+class Executor:
     def __init__(self, runtime: Runtime, prepare_stand_in: Callable[[], object]) -> None:
         self._runtime, self._prepare_stand_in = runtime, prepare_stand_in
         self._lock = threading.Lock()  # Never held while waiting, or in users' code.
@@ -64,20 +64,23 @@ class AppThread:
         self._wake_host = runtime.event()
         self._context = contextvars.Context()
         self._short_wait_until = 0.0
-        self._stragglers: tuple[Call[Any], ...] = ()
+        self._abandoned_calls: tuple[Call[Any], ...] = ()
 
     @property
-    def stragglers(self) -> dict[str, Call[Any]]:
-        """By job, the calls that were left behind and have not returned."""
-        return {call.job: call for call in self._stragglers if not call.is_done}
+    def abandoned_calls(self) -> dict[str, Call[Any]]:
+        """By job, the calls that were abandoned and have not returned."""
+        return {call.job: call for call in self._abandoned_calls if not call.is_done}
 
     @property
     def is_full(self) -> bool:
         """Whether so many calls hang, each on a thread, that no more are made."""
-        return len(self._stragglers) >= MAX_STRAGGLERS and len(self.stragglers) >= MAX_STRAGGLERS
+        return (
+            len(self._abandoned_calls) >= MAX_ABANDONED_CALLS
+            and len(self.abandoned_calls) >= MAX_ABANDONED_CALLS
+        )
 
-    def has_straggler(self, job: str) -> bool:
-        return any(call.job == job and not call.is_done for call in self._stragglers)
+    def has_abandoned_call(self, job: str) -> bool:
+        return any(call.job == job and not call.is_done for call in self._abandoned_calls)
 
     @property
     def host_is_stuck(self) -> bool:
@@ -107,7 +110,7 @@ class AppThread:
         return future.result()
 
     def run(self, calls: Sequence[Call[Any]], seconds: float, wait_seconds: float = math.inf) -> None:
-        """Make the calls in order, and begin none after `seconds`, nor one of a job that has a straggler.
+        """Make the calls in order, and begin none after `seconds`, nor one of a job that has an abandoned call.
 
         A call that is running after `wait_seconds` is left behind, however recently it began.
         """
@@ -127,12 +130,12 @@ class AppThread:
             limit = _SHORT_WAIT_SECONDS if now < self._short_wait_until else _WAIT_SECONDS
             is_out_of_time = any(now > request.ends_at for request in self._requests)
             if current and not current.is_done and (now - current.began > limit or is_out_of_time):
-                self._stragglers = (*self.stragglers.values(), current)
+                self._abandoned_calls = (*self.abandoned_calls.values(), current)
                 self._runner = self._current = None
                 if now - current.began > _WAIT_SECONDS:
                     self._short_wait_until = now + _SHORT_WAIT_LASTS_SECONDS
-            elif current is None and self._stragglers:
-                self._stragglers = tuple(self.stragglers.values())
+            elif current is None and self._abandoned_calls:
+                self._abandoned_calls = tuple(self.abandoned_calls.values())
             if self._runner is not None or not self._requests:
                 return
             runner = self._runner = object()
@@ -164,7 +167,7 @@ class AppThread:
                     self._requests.popleft().settled.set()
                     continue
                 call = request.calls.popleft()
-                if not self.has_straggler(call.job):
+                if not self.has_abandoned_call(call.job):
                     call.has_begun, call.began, call.thread = True, now, threading.get_ident()
                     self._current = call
                     return call

@@ -24,7 +24,7 @@ _DECLINING_ERRORS = ("AlreadyQueued", "DuplicateTaskError")
 _DECLINED = "the app declined to publish it, as a task does whose own lock is held"
 
 
-class Letter(NamedTuple):
+class TickMessages(NamedTuple):
     """What the app made of one tick."""
 
     messages: tuple[Message, ...] = ()
@@ -33,7 +33,7 @@ class Letter(NamedTuple):
     may_hold_a_lock: bool = False  # The task's class has its own `apply_async`.
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Letter":
+    def of_error(cls, error: BaseException) -> "TickMessages":
         return cls(error=describe(error))
 
     def outcome(self, send: Send) -> Send:
@@ -44,10 +44,10 @@ class Letter(NamedTuple):
 
 
 class _Draft:
-    """The letter that the current thread is making."""
+    """The messages that the current thread is making."""
 
-    def __init__(self, composer: "Composer", claimed: ClaimedSend, outbox: Outbox) -> None:
-        self.composer, self.claimed, self.outbox = composer, claimed, outbox
+    def __init__(self, message_builder: "MessageBuilder", claimed: ClaimedSend, outbox: Outbox) -> None:
+        self.message_builder, self.claimed, self.outbox = message_builder, claimed, outbox
         self.error: BaseException | None = None
         self.parts = 0
         self.was_published = self.may_hold_a_lock = False
@@ -56,7 +56,7 @@ class _Draft:
 _draft: ContextVar[_Draft | None] = ContextVar("mongobeat_draft", default=None)
 
 
-class Composer(logging.Filter):
+class MessageBuilder(logging.Filter):
     """It is also a filter on beat's logger, to put our fields on Celery's "Sending due task" line."""
 
     node: str | None = None
@@ -76,7 +76,7 @@ class Composer(logging.Filter):
                 record.args = tuple(printable(arg) if isinstance(arg, str) else arg for arg in record.args)
         return True
 
-    def compose(self, claimed: ClaimedSend, declared: Mapping[str, Declared]) -> Letter:
+    def build_messages(self, claimed: ClaimedSend, declared: Mapping[str, Declared]) -> TickMessages:
         # An outbox is taken from the list while it is in use, since a call that hangs never gives it back.
         outbox = self._outboxes.pop() if self._outboxes else Outbox(self._app)
         draft = _Draft(self, claimed, outbox)
@@ -100,7 +100,7 @@ class Composer(logging.Filter):
         is_declined = not (
             messages or draft.was_published or (draft.parts and self._app.conf.task_always_eager)
         )
-        return Letter(tuple(messages), error, is_declined, draft.may_hold_a_lock)
+        return TickMessages(tuple(messages), error, is_declined, draft.may_hold_a_lock)
 
     def apply(self, draft: _Draft, entry: Any, publish: Callable[[Any, Outbox], Any]) -> Any:
         """One message of a tick. Errors are kept, since `apply_entry` would log them and tell nobody."""
@@ -163,7 +163,7 @@ class Composer(logging.Filter):
 def apply_within_tick(entry: Any, producer: Any, publish: Callable[[Any, Any], Any]) -> Any:
     """For `Scheduler.apply_async`, which users' code may also call outside any tick."""
     draft = _draft.get()
-    return publish(entry, producer) if draft is None else draft.composer.apply(draft, entry, publish)
+    return publish(entry, producer) if draft is None else draft.message_builder.apply(draft, entry, publish)
 
 
 def _note_publish(**_: object) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ...log import logger
-from .executor import AppThread, Call
+from .executor import Call, Executor
 
 _MAX_WAITING = 50_000
 _MAX_AT_ONCE = 1000
@@ -13,8 +13,8 @@ _MAX_AT_ONCE = 1000
 class Signals:
     """Any thread adds. The loop's thread sends."""
 
-    def __init__(self, thread: AppThread) -> None:
-        self._thread = thread
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._waiting: deque[Call[object]] = deque()
         self._has_overflowed = False
 
@@ -28,6 +28,6 @@ class Signals:
     def send_some(self, seconds: float) -> bool:
         """Returns whether more can be sent at once. Those of a job whose code hangs wait for it."""
         calls = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_AT_ONCE))]
-        self._thread.run(calls, seconds)
+        self._executor.run(calls, seconds)
         self._waiting.extendleft(call for call in reversed(calls) if not call.has_begun)
         return bool(self._waiting) and any(call.has_begun for call in calls)

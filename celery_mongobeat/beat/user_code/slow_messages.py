@@ -4,55 +4,55 @@ from collections.abc import Mapping, Sequence
 
 from ...ticks.rows import Batch, ClaimedSend
 from ...timing import ABANDONED_MS, CONFIRM_MS, OUTAGE_RETRY_MS
-from .calls import AppCode
+from .calls import UserCode
 from .executor import Call
-from .messages import Letter
+from .messages import TickMessages
 
 _Key = tuple[str, str]  # A job's name, and a send's id.
 
 
-class LateLetters:
+class SlowMessages:
     """A send that hangs is recorded as an error while this node still owns it, so no other node repeats it.
 
     Code that is only slow works under stock beat. So a message that comes within a minute still goes out, and
     corrects the record. One that comes later is dropped: by then someone may have run the tick by hand.
     """
 
-    def __init__(self, app_code: AppCode) -> None:
-        self._app_code = app_code
-        self._waiting: tuple[tuple[ClaimedSend, Call[Letter]], ...] = ()
+    def __init__(self, user_code: UserCode) -> None:
+        self._user_code = user_code
+        self._waiting: tuple[tuple[ClaimedSend, Call[TickMessages]], ...] = ()
         self._called_hung: set[_Key] = set()
 
     def need_a_look(self) -> bool:
         return any(call.is_done or not self.was_called_hung(claimed) for claimed, call in self._waiting)
 
     def is_any_just_slow(self) -> bool:
-        return any(not (call.is_done or self._app_code.is_hung(call)) for _, call in self._waiting)
+        return any(not (call.is_done or self._user_code.is_hung(call)) for _, call in self._waiting)
 
     def was_called_hung(self, claimed: ClaimedSend) -> bool:
         return bool(self._called_hung) and _key(claimed) in self._called_hung
 
     def sort_out(
-        self, sends: Sequence[ClaimedSend], calls: Mapping[_Key, Call[Letter]], now: int
-    ) -> tuple[list[tuple[ClaimedSend, Letter | None]], list[ClaimedSend]]:
-        """Returns the sends to go on with, each with its letter if it has one, and those that hang."""
-        letters: list[tuple[ClaimedSend, Letter | None]] = []
+        self, sends: Sequence[ClaimedSend], calls: Mapping[_Key, Call[TickMessages]], now: int
+    ) -> tuple[list[tuple[ClaimedSend, TickMessages | None]], list[ClaimedSend]]:
+        """Returns the sends to go on with, each with its messages if they are made, and those that hang."""
+        ticks: list[tuple[ClaimedSend, TickMessages | None]] = []
         hung, waiting = [], []
         for claimed, call in (*self._waiting, *((claimed, calls.get(_key(claimed))) for claimed in sends)):
             if call is None or not call.has_begun:
-                letters.append((claimed, None))
+                ticks.append((claimed, None))
             elif not call.is_done:
                 waiting.append((claimed, call))
                 is_last_chance = now > claimed.send.free_at - CONFIRM_MS - OUTAGE_RETRY_MS
-                if not self.was_called_hung(claimed) and (is_last_chance or self._app_code.is_hung(call)):
+                if not self.was_called_hung(claimed) and (is_last_chance or self._user_code.is_hung(call)):
                     self._called_hung.add(_key(claimed))
                     hung.append(claimed.becomes(claimed.send.failed(call.describe_hang())))
             elif now - claimed.send.free_at < ABANDONED_MS or not self.was_called_hung(claimed):
-                letters.append((claimed, Letter.of_error(call.error) if call.error else call.value))
+                ticks.append((claimed, TickMessages.of_error(call.error) if call.error else call.value))
             else:
                 self._called_hung.remove(_key(claimed))
         self._waiting = tuple(waiting)
-        return letters, hung
+        return ticks, hung
 
     def settled(self, results: list[ClaimedSend]) -> list[ClaimedSend]:
         """A send that was recorded as an error has left its row, so it cannot be given back."""

@@ -77,4 +77,4 @@ class Courier:
 
     def _take_turn(self) -> bool:
         now = self._store.connection.now()
-        return self._store.nodes.claim_chore(f"notify-{self._receiver.id}", self._node, now, _TURN_MS)
+        return self._store.nodes.claim_task(f"notify-{self._receiver.id}", self._node, now, _TURN_MS)

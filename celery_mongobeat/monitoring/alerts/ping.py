@@ -33,7 +33,7 @@ class Pinger:
         try:
             # The claim is a write that a majority must take, just as a tick's is.
             now = self._store.connection.now()
-            if not (self._can_send() and self._store.nodes.claim_chore("ping", self._node, now, PING_MS)):
+            if not (self._can_send() and self._store.nodes.claim_task("ping", self._node, now, PING_MS)):
                 return _RETRY_MS
             fetch(self._url)
         except StoreUnavailable:
