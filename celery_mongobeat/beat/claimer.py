@@ -16,8 +16,8 @@ from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
 from .eligibility import Eligibility
 from .membership import Membership
-from .pacing import Pace, weight
-from .publish import Broker
+from .pacing import BatchSizer, weight
+from .publish import Publisher
 from .user_code.calls import UserCode
 
 _UNANSWERED_CLAIMS_KEPT = 100
@@ -35,17 +35,24 @@ class Claim(NamedTuple):
 
 
 class Claimer:
-    def __init__(self, store: Store, membership: Membership, user_code: UserCode, broker: Broker) -> None:
-        self._store, self._membership, self._user_code, self._broker = store, membership, user_code, broker
+    def __init__(
+        self, store: Store, membership: Membership, user_code: UserCode, publisher: Publisher
+    ) -> None:
+        self._store, self._membership, self._user_code, self._publisher = (
+            store,
+            membership,
+            user_code,
+            publisher,
+        )
         self._eligibility = Eligibility(store, membership, user_code)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
-        self.pace = Pace(store.runtime)
+        self.sizer = BatchSizer(store.runtime)
         self.won = self.lost = 0
 
     def read(self, names: Sequence[str]) -> list[Row]:
         """Large rows that do not fit the link are left for a later batch."""
-        with self.pace.timing(self._membership.clock.round_trip_ms) as timing:
-            rows = list(self._store.rows.read_within(names, self.pace.size).values())
+        with self.sizer.timing(self._membership.clock.round_trip_ms) as timing:
+            rows = list(self._store.rows.read_within(names, self.sizer.size).values())
             timing.count = weight(rows)
         return rows
 
@@ -54,7 +61,7 @@ class Claimer:
         prepared = self._eligibility.prepare(rows)
         context = self._context(rows)
         # Ticks that keep their order each take a round trip to the broker.
-        max_per_row = max(1, int(BATCH_MS / max(self._broker.round_trip_ms, 1)))
+        max_per_row = max(1, int(BATCH_MS / max(self._publisher.round_trip_ms, 1)))
         is_due = [bool(row.backlog or row.pending) or (row.due_at or 0) <= context.now for row in rows]
         decisions, due_rows_left = [], sum(is_due)
         for row, ready, due in zip(rows, prepared, is_due, strict=True):
@@ -73,7 +80,7 @@ class Claimer:
         except StoreUnavailable:
             # The write may have been applied, or may yet be. A later read knows its sends by the claim's id.
             self._unanswered.append(context.claim)
-            self.pace.slow_down()
+            self.sizer.slow_down()
             raise
         batch: list[ClaimedSend] = []
         decisions = {old.name: decision for old, decision in plan.decisions}
@@ -105,7 +112,7 @@ class Claimer:
         context = PlanContext(
             now=now,
             claim=f"{membership.id}/{self._store.runtime.random_id()}",
-            owned_until=now + ownership_ms(membership.clock.round_trip_ms, self._broker.round_trip_ms),
+            owned_until=now + ownership_ms(membership.clock.round_trip_ms, self._publisher.round_trip_ms),
             namespace=settings.namespace,
             lease_ms=settings.lease_ms,
             history_ms=settings.history_ms,

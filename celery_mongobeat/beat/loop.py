@@ -20,9 +20,9 @@ from .claimer import Claimer
 from .maintenance.runner import Maintenance
 from .membership import Membership
 from .outage import Outages
-from .pacing import Pace
+from .pacing import BatchSizer
 from .poller import Poller
-from .publish import Broker
+from .publish import Publisher
 from .sender import Sender
 from .user_code.calls import UserCode
 
@@ -39,15 +39,15 @@ Refusals = Mapping[str, str]
 
 
 class Loop:
-    def __init__(self, store: Store, broker: Broker, user_code: UserCode) -> None:
+    def __init__(self, store: Store, publisher: Publisher, user_code: UserCode) -> None:
         self._store, self._runtime, self._signals = store, store.runtime, user_code.signals
-        self._membership = membership = Membership(store, user_code, broker.identity)
-        self._outages = Outages(broker, membership, user_code.executor, store.runtime)
+        self._membership = membership = Membership(store, user_code, publisher.identity)
+        self._outages = Outages(publisher, membership, user_code.executor, store.runtime)
         self._poller = Poller(store, membership)
-        self._claimer = Claimer(store, membership, user_code, broker)
-        self._sender = Sender(store, membership, user_code, broker)
+        self._claimer = Claimer(store, membership, user_code, publisher)
+        self._sender = Sender(store, membership, user_code, publisher)
         self._maintenance = Maintenance(store, membership)
-        self._confirm_pace = Pace(store.runtime)
+        self._confirm_sizer = BatchSizer(store.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
         logger.info(
@@ -117,8 +117,8 @@ class Loop:
 
     def _run_batch(self, *, can_send: bool) -> None:
         # Without a broker a node claims no tick, so that the others send it. It still defines its jobs.
-        paces = self._claimer.pace, self._sender.pace, self._confirm_pace
-        max_sends = min(pace.size for pace in paces) if can_send else 0
+        sizers = self._claimer.sizer, self._sender.sizer, self._confirm_sizer
+        max_sends = min(sizer.size for sizer in sizers) if can_send else 0
         with self._poller.taking(max_sends) as names:
             rows = self._claimer.read(names)
             self._wait_for_batches(leave=BATCHES_IN_FLIGHT - 1)
@@ -145,14 +145,14 @@ class Loop:
         """History first: as long as a send is on its row, some node will come back to it."""
         if not batch:
             return {}
-        with self._confirm_pace.timing(self._membership.clock.round_trip_ms) as timing:
+        with self._confirm_sizer.timing(self._membership.clock.round_trip_ms) as timing:
             timing.count = len(batch)
             refusals = self._store.history.write(batch, self._membership.id)
             return refusals | self._store.confirmations.write(batch)
 
     def _confirm_leftovers(self) -> None:
         """In parts, since an overloaded MongoDB might never get through all of them in one call."""
-        while part := self._unconfirmed[: self._confirm_pace.size]:
+        while part := self._unconfirmed[: self._confirm_sizer.size]:
             self._membership.warn_of_refusals(self._confirm(part))
             self._unconfirmed = self._unconfirmed[len(part) :]
 

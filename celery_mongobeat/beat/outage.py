@@ -8,7 +8,7 @@ from ..text import printable
 from ..timing import SECOND_MS
 from .membership import Membership
 from .pacing import Every
-from .publish import Broker
+from .publish import Publisher
 from .user_code.executor import MAX_ABANDONED_CALLS, Executor
 
 _IDLE_PROBE_MS = 10 * SECOND_MS
@@ -62,15 +62,17 @@ class _Refusal:
 
 
 class Outages:
-    def __init__(self, broker: Broker, membership: Membership, executor: Executor, runtime: Runtime) -> None:
-        self._broker, self._membership, self._executor = broker, membership, executor
+    def __init__(
+        self, publisher: Publisher, membership: Membership, executor: Executor, runtime: Runtime
+    ) -> None:
+        self._publisher, self._membership, self._executor = publisher, membership, executor
         self._of_app = _Outage("The app's code", membership.id, runtime)
         self._of_mongo = _Outage("MongoDB", membership.id, runtime)
         self._of_broker = _Outage("The broker", membership.id, runtime)
         self._refusal = _Refusal(membership.id, runtime)
         self._probe = Every(runtime, _IDLE_PROBE_MS)
-        if broker.caveat:
-            logger.warning("%s", broker.caveat, extra=fields(node=membership.id))
+        if publisher.caveat:
+            logger.warning("%s", publisher.caveat, extra=fields(node=membership.id))
 
     @property
     def is_mongo_away(self) -> bool:
@@ -78,12 +80,12 @@ class Outages:
 
     def can_send(self, *, has_work: bool) -> bool:
         """Asking the broker before a claim keeps most failures away from a publish."""
-        broker = self._broker
-        is_ready = broker.ready() if has_work or broker.problem or self._probe.is_due() else True
+        publisher = self._publisher
+        is_ready = publisher.ready() if has_work or publisher.problem or self._probe.is_due() else True
         if is_ready:
             self._of_broker.end()
-        elif broker.problem:
-            self._of_broker.begin(broker.problem)
+        elif publisher.problem:
+            self._of_broker.begin(publisher.problem)
         if self._executor.is_full:
             self._of_app.begin(f"The app's code hangs in {MAX_ABANDONED_CALLS} jobs", "some of it returns")
         else:

@@ -42,7 +42,7 @@ class Timing:
     count: int = 0
 
 
-class Pace:
+class BatchSizer:
     """The size of batch that one step gets through in about `BATCH_MS`, well within a claim's ownership."""
 
     def __init__(self, runtime: Runtime) -> None:

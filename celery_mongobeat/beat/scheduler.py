@@ -22,7 +22,7 @@ from ..store import Store, open_store
 from ..text import address, describe, printable
 from ..timing import MONGO_CALL_MS, SECOND_MS
 from .loop import Loop
-from .publish import open_broker
+from .publish import open_publisher
 from .stopping import signals_deferred
 from .unnamed import unsteady_names
 from .user_code.calls import UserCode
@@ -150,7 +150,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         user_code = UserCode(self, store.settings.namespace, store.runtime, may_fan_out=may_fan_out)
         beat.logger.addFilter(user_code.message_builder)
         _collect_garbage_less_often()
-        return Loop(store, open_broker(self.app, store.runtime), user_code), user_code
+        return Loop(store, open_publisher(self.app, store.runtime), user_code), user_code
 
     def _run_turns(self, loop: Loop, user_code: UserCode, stopping: Callable[[], bool]) -> float:
         """On the loop's thread. While users' code hangs on beat's own, this stands in for beat."""

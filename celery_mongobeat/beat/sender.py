@@ -11,8 +11,8 @@ from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import Send
 from ..timing import BATCH_MS, CONFIRM_MS, OWNERSHIP_MS, SECOND_MS, USER_CODE_HUNG_MS
 from .membership import Membership
-from .pacing import Pace, weight
-from .publish import Broker, Delivery, Verdict
+from .pacing import BatchSizer, weight
+from .publish import Publisher, PublishResult, PublishStatus
 from .report import report_sends
 from .user_code.calls import UserCode
 from .user_code.messages import TickMessages
@@ -22,15 +22,17 @@ from .user_code.slow_messages import SlowMessages
 class Sender:
     """One thread at a time is in `send`."""
 
-    def __init__(self, store: Store, membership: Membership, user_code: UserCode, broker: Broker) -> None:
-        self._membership, self._clock, self._user_code, self._broker = (
+    def __init__(
+        self, store: Store, membership: Membership, user_code: UserCode, publisher: Publisher
+    ) -> None:
+        self._membership, self._clock, self._user_code, self._publisher = (
             membership,
             membership.clock,
             user_code,
-            broker,
+            publisher,
         )
         self._runtime, self._slow = store.runtime, SlowMessages(user_code)
-        self.pace = Pace(store.runtime)
+        self.sizer = BatchSizer(store.runtime)
         self.is_well = True  # False if the last batch met a broker that did not answer.
 
     @property
@@ -40,7 +42,7 @@ class Sender:
     def send(self, batch: Batch) -> Batch:
         """Each send comes back finished, or given back. One whose users' code is slow comes back later."""
         found, pending = ([c for c in batch if c.send.is_pending == each] for each in (False, True))
-        with self.pace.timing(self._broker.round_trip_ms) as timing:
+        with self.sizer.timing(self._publisher.round_trip_ms) as timing:
             to_make = [claimed for claimed in pending if self._may_publish(claimed.send)]
             calls = self._user_code.build_messages(
                 to_make, self._membership.declared, self._time_left_ms(to_make)
@@ -61,7 +63,7 @@ class Sender:
         return (*self.send(()), *self._slow.abandon()) if self._slow.need_a_look() else ()
 
     def close(self) -> None:
-        self._broker.close()
+        self._publisher.close()
 
     def _time_left_ms(self, sends: Sequence[ClaimedSend]) -> int:
         """Until these must be confirmed or given back. Once they are overdue, it is too late to hurry."""
@@ -105,11 +107,11 @@ class Sender:
             return []
         left_ms = self._time_left_ms([claimed for claimed, _ in ticks])
         messages = [message for _, made in ticks for message in made.messages]
-        deliveries = iter(self._broker.deliver(messages, max(left_ms, BATCH_MS) / SECOND_MS))
+        answers = iter(self._publisher.deliver(messages, max(left_ms, BATCH_MS) / SECOND_MS))
         results = []
         for claimed, made in ticks:
-            of_tick = zip(made.messages, islice(deliveries, len(made.messages)), strict=True)
-            of_tasks = [delivery for message, delivery in of_tick if message.is_task]
+            of_tick = zip(made.messages, islice(answers, len(made.messages)), strict=True)
+            of_tasks = [result for message, result in of_tick if message.is_task]
             results.append(claimed.becomes(self._after(claimed.send, made, of_tasks)))
         if failed := [c.send for c in results if c.send.is_pending and c.send.reason]:
             reason, extra = printable(failed[0].reason or ""), fields(node=self._membership.id)
@@ -118,25 +120,23 @@ class Sender:
             )
         return results
 
-    def _after(self, send: Send, made: TickMessages, deliveries: Sequence[Delivery]) -> Send:
+    def _after(self, send: Send, made: TickMessages, answers: Sequence[PublishResult]) -> Send:
         """A tick is one message, unless the app's scheduler fans it out."""
-        failures = [each for each in deliveries if each.verdict is not Verdict.ACCEPTED]
+        failures = [each for each in answers if each.status is not PublishStatus.ACCEPTED]
         if not failures:
             return made.outcome(send)
-        verdicts = {each.verdict for each in failures}
+        statuses = {each.status for each in failures}
         reason, now = failures[0].reason or "the broker did not take it", self._clock.now()
-        self.is_well &= verdicts.isdisjoint((Verdict.UNANSWERED, Verdict.NOT_TRIED))
-        if len(failures) < len(deliveries):
-            partly = send.unanswered(
-                f"{len(failures)} of its {len(deliveries)} messages failed: {reason}", now
-            )
+        self.is_well &= statuses.isdisjoint((PublishStatus.UNANSWERED, PublishStatus.NOT_TRIED))
+        if len(failures) < len(answers):
+            partly = send.unanswered(f"{len(failures)} of its {len(answers)} messages failed: {reason}", now)
             # Without the guard, a repeat would start the others a second time.
             return partly if self._user_code.guarded else partly.given_up(partly.reason or "")
-        if Verdict.UNANSWERED in verdicts:
+        if PublishStatus.UNANSWERED in statuses:
             return send.unanswered(reason, now)
-        if Verdict.REJECTED in verdicts:
+        if PublishStatus.REJECTED in statuses:
             return send.failed(reason)
-        return send.refused(reason, now) if Verdict.REFUSED in verdicts else self._untried(send, made)
+        return send.refused(reason, now) if PublishStatus.REFUSED in statuses else self._untried(send, made)
 
     def _untried(self, send: Send, made: TickMessages | None) -> Send:
         if made is not None and made.may_hold_a_lock:

@@ -18,13 +18,13 @@ from pymongo import MongoClient
 from redis import Redis as RedisClient
 
 from celery_mongobeat import timing
-from celery_mongobeat.beat.publish import Verdict, open_broker
+from celery_mongobeat.beat.publish import PublishStatus, open_publisher
 from celery_mongobeat.celery_compat.amqp_channels import TransactionChannel
 from celery_mongobeat.celery_compat.publishing import Outbox
 from celery_mongobeat.runtime import SYSTEM, Runtime
 from harness import Link, Port, Redis, Sentinel, drain, wait_for
 
-ACCEPTED, REFUSED, REJECTED, UNANSWERED, NOT_TRIED = Verdict
+ACCEPTED, REFUSED, REJECTED, UNANSWERED, NOT_TRIED = PublishStatus
 CALL_SECONDS = timing.BROKER_CALL_MS / 1000
 SLACK = 4
 
@@ -36,7 +36,7 @@ class Sender:
         self.url, self.options = url, options or {}
         self.app = Celery(broker=url, set_as_current=False)
         self.app.conf.update(broker_transport_options=self.options, **settings)
-        self.outbox, self.broker = Outbox(self.app), open_broker(self.app, runtime)
+        self.outbox, self.broker = Outbox(self.app), open_publisher(self.app, runtime)
 
     def make(self, *values, **options):
         for value in values:
@@ -44,7 +44,7 @@ class Sender:
 
     def deliver(self, seconds=60):
         self.deliveries = self.broker.deliver(self.outbox.take(), seconds)
-        return [delivery.verdict for delivery in self.deliveries]
+        return [delivery.status for delivery in self.deliveries]
 
     def send(self, *values, **options):
         self.make(*values, **options)
@@ -394,7 +394,7 @@ def test_rabbitmq_refusals_belong_to_their_messages(sender, amqp_url):
         ours.make(f"case {index}", **options)
     assert set(ours.deliver()[::2]) == {ACCEPTED}
     for (options, verdicts, cause), delivery in zip(cases, ours.deliveries[1::2], strict=True):
-        assert delivery.verdict in (verdicts if isinstance(verdicts, tuple) else [verdicts]), (
+        assert delivery.status in (verdicts if isinstance(verdicts, tuple) else [verdicts]), (
             options,
             delivery,
         )

@@ -5,13 +5,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from celery_mongobeat.beat.publish import Delivery, Verdict
+from celery_mongobeat.beat.publish import PublishResult, PublishStatus
 from celery_mongobeat.beat.publish.connected import (
     ACCEPTED,
     CALL_SECONDS,
     UNANSWERED,
-    ConnectedBroker,
-    Parcel,
+    ConnectedPublisher,
+    PendingPublish,
     mark,
 )
 from celery_mongobeat.celery_compat.publishing import Message
@@ -69,7 +69,7 @@ class Queues:
             scheduler.random.choice(self.consumers)(message)
 
 
-class SimulatedBroker(ConnectedBroker):
+class SimulatedPublisher(ConnectedPublisher):
     """A node's side. When to probe, connect and give up is the product's own code."""
 
     def __init__(self, app: Any, link: Link, queues: Queues, evidence: Evidence) -> None:
@@ -92,7 +92,7 @@ class SimulatedBroker(ConnectedBroker):
     def _abandon(self, connection: Any) -> None:
         """It was never opened."""
 
-    def _exchange(self, parcels: list[Parcel], until: float) -> None:
+    def _exchange(self, parcels: list[PendingPublish], until: float) -> None:
         messages = [parcel.message for parcel in parcels]
         self._link.process.sleep(len(messages) * _SECONDS_PER_MESSAGE)
         publishes = [self._note(message) for message in messages]
@@ -102,11 +102,13 @@ class SimulatedBroker(ConnectedBroker):
             "publish", partial(self._take, messages, publishes), CALL_SECONDS, jobs
         )
         if accepted is None:
-            mark(parcels, Delivery(Verdict.NOT_TRIED))
+            mark(parcels, PublishResult(PublishStatus.NOT_TRIED))
             raise OSError(_READ_ONLY)
         for parcel, publish, is_accepted in zip(parcels, publishes, accepted, strict=True):
             publish.is_acknowledged = is_accepted
-            parcel.delivery = ACCEPTED if is_accepted else Delivery(Verdict.REFUSED, "the queue is refused")
+            parcel.delivery = (
+                ACCEPTED if is_accepted else PublishResult(PublishStatus.REFUSED, "the queue is refused")
+            )
 
     def _note(self, message: Message) -> Publish:
         headers, node = message.headers, self._link.process.name

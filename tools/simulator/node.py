@@ -10,7 +10,7 @@ from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.user_code.calls import UserCode
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.timing import MONGO_CALL_MS
-from simulator.broker import SimulatedBroker
+from simulator.broker import SimulatedPublisher
 from simulator.jobs import CROWD_QUEUE, Part
 from simulator.trace import EVERY_JOB
 from simulator.world import Member, World
@@ -31,7 +31,7 @@ class Node(Member):
         self.app = _App("simulated", set_as_current=False)
         self.configure(self.app)
         self.app.conf.mongobeat_enabled = False  # The scheduler only makes messages, and opens no store.
-        self.broker = SimulatedBroker(self.app, self.broker_link, world.queues, world.evidence)
+        self.broker = SimulatedPublisher(self.app, self.broker_link, world.queues, world.evidence)
         self._stopping = self.process.event()
         self._entries = {}
         for job in world.evidence.jobs.values():

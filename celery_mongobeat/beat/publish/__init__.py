@@ -3,30 +3,30 @@
 from typing import Any
 
 from ...runtime import Runtime
-from .base import Broker, Delivery, Verdict
-from .generic import GenericBroker
-from .mongodb import MongoBroker
-from .rabbitmq import RabbitBroker
+from .base import Publisher, PublishResult, PublishStatus
+from .generic import GenericPublisher
+from .mongodb import MongoPublisher
+from .rabbitmq import RabbitPublisher
 
-__all__ = ["Broker", "Delivery", "Verdict", "open_broker"]
+__all__ = ["PublishResult", "PublishStatus", "Publisher", "open_publisher"]
 
 
-def open_broker(app: Any, runtime: Runtime) -> Broker:
+def open_publisher(app: Any, runtime: Runtime) -> Publisher:
     """The broker that the app publishes to. Nothing connects before `ready` or `deliver`."""
     connection = app.connection_for_write()
     driver = connection.transport.driver_type
     # Only the apps that use Redis or SQS have those client libraries, so their modules are imported late.
     if driver == "redis":
-        from .redis import RedisBroker, SentinelBroker
+        from .redis import RedisPublisher, SentinelPublisher
 
         has_sentinels = "sentinel_kwargs" in connection.transport.Channel.from_transport_options
-        return SentinelBroker(app, runtime) if has_sentinels else RedisBroker(app, runtime)
+        return SentinelPublisher(app, runtime) if has_sentinels else RedisPublisher(app, runtime)
     if driver == "amqp" and connection.transport.driver_name == "py-amqp":
-        return RabbitBroker(app, runtime)
+        return RabbitPublisher(app, runtime)
     if driver == "mongodb":
-        return MongoBroker(app, runtime)
+        return MongoPublisher(app, runtime)
     if driver == "sqs":
-        from .sqs import SqsBroker
+        from .sqs import SqsPublisher
 
-        return SqsBroker(app, runtime)
-    return GenericBroker(app, runtime)
+        return SqsPublisher(app, runtime)
+    return GenericPublisher(app, runtime)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...celery_compat.publishing import Message
 
 
-class Verdict(Enum):
+class PublishStatus(Enum):
     #: The broker has the message.
     ACCEPTED = "accepted"
     #: The broker said no to this message. A repeat may help.
@@ -21,14 +21,14 @@ class Verdict(Enum):
     NOT_TRIED = "not tried"
 
 
-class Delivery(NamedTuple):
+class PublishResult(NamedTuple):
     """What became of one message. The reason holds no secret."""
 
-    verdict: Verdict
+    status: PublishStatus
     reason: str | None = None
 
 
-class Broker(ABC):
+class Publisher(ABC):
     """Beat's own way to the broker. One thread uses it at a time, though not always the same one."""
 
     #: The broker's address, with no secret and no options.
@@ -42,14 +42,14 @@ class Broker(ABC):
 
     @abstractmethod
     def ready(self) -> bool:
-        """Whether the broker takes writes now. Asking before a claim keeps most failures from a delivery.
+        """Whether the broker takes writes now. Asking before a claim keeps most failures from a publish.
 
         It takes one round trip, and connects if need be. A slow attempt to connect goes on after it has
         returned False. For a moment after a failure it returns False without asking.
         """
 
     @abstractmethod
-    def deliver(self, messages: Sequence[Message], seconds: float) -> list[Delivery]:
+    def deliver(self, messages: Sequence[Message], seconds: float) -> list[PublishResult]:
         """Publish the messages, and say what became of each, in order. Never raises.
 
         After `seconds` it starts no further exchange with the broker, and the rest are not tried. An

@@ -17,15 +17,15 @@ from ...celery_compat import transports
 from ...celery_compat.publishing import Message
 from ...runtime import Future, Runtime
 from ...text import address, describe, printable
-from .base import Broker, Delivery, Verdict
+from .base import Publisher, PublishResult, PublishStatus
 
 CALL_SECONDS = timing.BROKER_CALL_MS / 1000
 #: An attempt to connect is left behind after this long.
 OPEN_SECONDS = 5 * CALL_SECONDS
 
-ACCEPTED = Delivery(Verdict.ACCEPTED)
-UNANSWERED = Delivery(Verdict.UNANSWERED)
-NOT_TRIED = Delivery(Verdict.NOT_TRIED)
+ACCEPTED = PublishResult(PublishStatus.ACCEPTED)
+UNANSWERED = PublishResult(PublishStatus.UNANSWERED)
+NOT_TRIED = PublishResult(PublishStatus.NOT_TRIED)
 
 _MIN_EXCHANGE_BYTES = 64 * 1024
 _FIRST_EXCHANGE_BYTES = 2 * 1024 * 1024
@@ -39,11 +39,11 @@ class Unavailable(Exception):
 
 
 @dataclass(slots=True, eq=False)
-class Parcel:
+class PendingPublish:
     """A message, and what would be true of it if the connection broke at this moment."""
 
     message: Message
-    delivery: Delivery = NOT_TRIED
+    result: PublishResult = NOT_TRIED
 
 
 class _Opening(NamedTuple):
@@ -59,12 +59,12 @@ class _Opening(NamedTuple):
             transports.abandon(self.connection)
 
 
-def mark(parcels: Iterable[Parcel], delivery: Delivery) -> None:
-    for parcel in parcels:
-        parcel.delivery = delivery
+def mark(publishes: Iterable[PendingPublish], result: PublishResult) -> None:
+    for pending in publishes:
+        pending.result = result
 
 
-class ConnectedBroker(Broker):
+class ConnectedPublisher(Publisher):
     def __init__(self, app: Any, runtime: Runtime) -> None:
         self._app, self._runtime = app, runtime
         self.identity = address(app.connection_for_write().as_uri())
@@ -94,8 +94,8 @@ class ConnectedBroker(Broker):
         """Raise unless the broker takes writes."""
 
     @abstractmethod
-    def _exchange(self, parcels: list[Parcel], until: float) -> None:
-        """Publish, and keep each parcel's delivery true at every step. Raise if nothing can be sent."""
+    def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
+        """Publish, and keep each publish's result true at every step. Raise if nothing can be sent."""
 
     def ready(self) -> bool:
         began = self._runtime.uptime()
@@ -116,10 +116,10 @@ class ConnectedBroker(Broker):
             self._fail(error)
             return False
 
-    def deliver(self, messages: Sequence[Message], seconds: float) -> list[Delivery]:
+    def deliver(self, messages: Sequence[Message], seconds: float) -> list[PublishResult]:
         until = self._runtime.uptime() + seconds
-        parcels = [Parcel(message) for message in messages]
-        waiting = deque(parcels)
+        publishes = [PendingPublish(message) for message in messages]
+        waiting = deque(publishes)
         while waiting and self._runtime.uptime() < until:
             if self._connection is None or self.problem is not None:
                 if self.ready():
@@ -135,10 +135,10 @@ class ConnectedBroker(Broker):
             if self.problem is not None:
                 break
         return [
-            each.delivery._replace(reason=self.problem)
-            if each.delivery in (UNANSWERED, NOT_TRIED)
-            else each.delivery
-            for each in parcels
+            each.result._replace(reason=self.problem)
+            if each.result in (UNANSWERED, NOT_TRIED)
+            else each.result
+            for each in publishes
         ]
 
     def close(self) -> None:
@@ -202,9 +202,9 @@ class ConnectedBroker(Broker):
     def _undeclared(self, message: Message) -> list[Any]:
         return [entity for entity in message.declare if hash(entity) not in self._declared]
 
-    def _next_load(self, waiting: deque[Parcel]) -> tuple[list[Parcel], int]:
-        """Take as many parcels as fit one exchange, and at least one."""
-        load: list[Parcel] = []
+    def _next_load(self, waiting: deque[PendingPublish]) -> tuple[list[PendingPublish], int]:
+        """Take as many publishes as fit one exchange, and at least one."""
+        load: list[PendingPublish] = []
         size_bytes = 0
         while waiting:
             more_bytes = len(waiting[0].message.body) + _ENVELOPE_BYTES

@@ -8,13 +8,13 @@ from kombu.exceptions import EncodeError, OperationalError
 
 from ...celery_compat import transports
 from ...runtime import Future, Runtime
-from .base import Delivery, Verdict
-from .connected import ACCEPTED, CALL_SECONDS, UNANSWERED, ConnectedBroker, Parcel
+from .base import PublishResult, PublishStatus
+from .connected import ACCEPTED, CALL_SECONDS, UNANSWERED, ConnectedPublisher, PendingPublish
 
 _MAX_LEFT_BEHIND = 8
 
 
-class GenericBroker(ConnectedBroker):
+class GenericPublisher(ConnectedPublisher):
     def __init__(self, app: Any, runtime: Runtime) -> None:
         super().__init__(app, runtime)
         name = app.connection_for_write().transport.driver_type
@@ -34,26 +34,26 @@ class GenericBroker(ConnectedBroker):
     def _probe(self) -> None:
         """Kombu has no call that proves a write on every transport, so an open channel has to do."""
 
-    def _exchange(self, parcels: list[Parcel], until: float) -> None:
+    def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
         outages = (OSError, OperationalError, *self._connection.connection_errors)
-        for parcel in parcels:
+        for pending in publishes:
             if self._runtime.uptime() >= until:
                 break
             try:
-                for entity in self._undeclared(parcel.message):
+                for entity in self._undeclared(pending.message):
                     self._in_time(partial(transports.declare, entity, self._channel))
                     if transports.stays_declared(entity):
                         self._declared.add(hash(entity))
-                parcel.delivery = UNANSWERED
-                self._in_time(partial(transports.publish, parcel.message, self._channel))
-                parcel.delivery = ACCEPTED
+                pending.result = UNANSWERED
+                self._in_time(partial(transports.publish, pending.message, self._channel))
+                pending.result = ACCEPTED
             except outages:
                 raise
             except (TypeError, ValueError, EncodeError) as error:  # A header that cannot be written.
-                parcel.delivery = Delivery(Verdict.REJECTED, self._reason(error))
+                pending.result = PublishResult(PublishStatus.REJECTED, self._reason(error))
             except Exception as error:
-                verdict = Verdict.UNANSWERED if parcel.delivery is UNANSWERED else Verdict.REFUSED
-                parcel.delivery = Delivery(verdict, self._reason(error))
+                status = PublishStatus.UNANSWERED if pending.result is UNANSWERED else PublishStatus.REFUSED
+                pending.result = PublishResult(status, self._reason(error))
 
     def _abandon(self, connection: Any) -> None:
         # Closing flushes what a client library has buffered, so it gets the time of a call.

@@ -7,15 +7,15 @@ import pymongo
 from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 
 from ...celery_compat.transports import Call, MongoChannel
-from .base import Delivery, Verdict
-from .connected import CALL_SECONDS, OPEN_SECONDS, Parcel
-from .recorded import Answers, RecordedBroker
+from .base import PublishResult, PublishStatus
+from .connected import CALL_SECONDS, OPEN_SECONDS, PendingPublish
+from .recorded import Answers, RecordedPublisher
 
 #: The rest of a document is the queue's name and a few small fields.
 _MAX_PAYLOAD_BYTES = 16 * 1024 * 1024 - 1024
 
 
-class MongoBroker(RecordedBroker[MongoChannel]):
+class MongoPublisher(RecordedPublisher[MongoChannel]):
     """The transport has no option for a time limit, so each use of it is wrapped in pymongo's."""
 
     _client: Any = None
@@ -49,23 +49,23 @@ class MongoBroker(RecordedBroker[MongoChannel]):
             raise ValueError("the message is larger than the 16 MiB of a MongoDB document")
         return calls
 
-    def _blame(self, error: Exception) -> Verdict | None:
-        return None if isinstance(error, PyMongoError | OSError) else Verdict.REJECTED
+    def _blame(self, error: Exception) -> PublishStatus | None:
+        return None if isinstance(error, PyMongoError | OSError) else PublishStatus.REJECTED
 
-    def _make(self, calls: list[tuple[Parcel | None, Call]], until: float) -> None:
-        inserts: dict[Any, list[tuple[Parcel, Any]]] = defaultdict(list)
-        for parcel, call in calls:
-            assert parcel is not None
-            inserts[call.target].append((parcel, call.args[0]))
+    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+        inserts: dict[Any, list[tuple[PendingPublish, Any]]] = defaultdict(list)
+        for pending, call in calls:
+            assert pending is not None
+            inserts[call.target].append((pending, call.args[0]))
         with Answers(calls) as answers:
             for collection, entries in inserts.items():
-                parcels = [parcel for parcel, _ in entries]
-                answers.expect(parcels)
+                publishes = [pending for pending, _ in entries]
+                answers.expect(publishes)
                 refusals = self._insert(collection, [document for _, document in entries])
-                for index, parcel in enumerate(parcels):
-                    answers.add(parcel, refusals.get(index))
+                for index, pending in enumerate(publishes):
+                    answers.add(pending, refusals.get(index))
 
-    def _insert(self, collection: Any, documents: list[Any]) -> dict[int, Delivery]:
+    def _insert(self, collection: Any, documents: list[Any]) -> dict[int, PublishResult]:
         """Return the refusals, by index."""
         try:
             with pymongo.timeout(CALL_SECONDS):
@@ -76,5 +76,8 @@ class MongoBroker(RecordedBroker[MongoChannel]):
             failures = {
                 each["index"]: OperationFailure(each["errmsg"]) for each in error.details["writeErrors"]
             }
-            return {index: Delivery(Verdict.REFUSED, self._reason(each)) for index, each in failures.items()}
+            return {
+                index: PublishResult(PublishStatus.REFUSED, self._reason(each))
+                for index, each in failures.items()
+            }
         return {}

@@ -17,8 +17,16 @@ from ...celery_compat import transports
 from ...celery_compat.amqp_channels import Channel, ConfirmChannel, TransactionChannel, is_about_a_publish
 from ...celery_compat.publishing import Message
 from ...runtime import Runtime
-from .base import Delivery, Verdict
-from .connected import ACCEPTED, CALL_SECONDS, UNANSWERED, ConnectedBroker, Parcel, Unavailable, mark
+from .base import PublishResult, PublishStatus
+from .connected import (
+    ACCEPTED,
+    CALL_SECONDS,
+    UNANSWERED,
+    ConnectedPublisher,
+    PendingPublish,
+    Unavailable,
+    mark,
+)
 
 _MAX_CHANNELS = 100
 _MAX_REMEMBERED_ROUTES = 1000
@@ -26,7 +34,9 @@ _CONNECTION_FORCED, _ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 320, 403
 _MAX_EXPIRATION_DIGITS = 11  # RabbitMQ's limit is ten years, in milliseconds.
 _SIZE_LIMIT = re.compile(r"larger than .*max size (\d+)")
 _BLOCKED = "it blocks publishers, for want of memory or disk"
-_FULL = Delivery(Verdict.REFUSED, "RabbitMQ did not take the message: its queue is full or unavailable")
+_FULL = PublishResult(
+    PublishStatus.REFUSED, "RabbitMQ did not take the message: its queue is full or unavailable"
+)
 #: No queue has this routing key, and the message is rolled back as well.
 _PROBE = Message(b"", "application/data", "binary", routing_key="mongobeat.probe")
 
@@ -36,10 +46,10 @@ class _Group:
     """Messages on one route, in order."""
 
     route: Hashable
-    parcels: list[Parcel]
+    publishes: list[PendingPublish]
 
 
-class RabbitBroker(ConnectedBroker):
+class RabbitPublisher(ConnectedPublisher):
     def __init__(self, app: Any, runtime: Runtime) -> None:
         super().__init__(app, runtime)
         self._blocked = False  # RabbitMQ is short of memory or disk, and reads nothing from this connection.
@@ -89,10 +99,10 @@ class RabbitBroker(ConnectedBroker):
         else:
             raise channel.error
 
-    def _exchange(self, parcels: list[Parcel], until: float) -> None:
-        routes: dict[Hashable, list[Parcel]] = {}
-        for parcel in parcels:
-            routes.setdefault(_route(parcel.message), []).append(parcel)
+    def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
+        routes: dict[Hashable, list[PendingPublish]] = {}
+        for pending in publishes:
+            routes.setdefault(_route(pending.message), []).append(pending)
         waiting = [_Group(route, members) for route, members in routes.items()]
         while waiting:
             if self._connection is None:
@@ -130,9 +140,9 @@ class RabbitBroker(ConnectedBroker):
             self._suspects.discard(group.route)
             if channel.error is not None:
                 again += self._after_refusal(offered[group], channel.error)
-            elif offered[group].parcels:
+            elif offered[group].publishes:
                 ready[offered[group]] = channel
-                entities = filter(transports.stays_declared, group.parcels[0].message.declare)
+                entities = filter(transports.stays_declared, group.publishes[0].message.declare)
                 self._declared.update(map(hash, entities))
         self._commit(ready)
         self._idle += [channel for channel in channels.values() if channel.error is None]
@@ -140,21 +150,21 @@ class RabbitBroker(ConnectedBroker):
 
     def _offer(self, group: _Group, channel: TransactionChannel) -> _Group:
         """Write the group's declarations and messages, and return those that could be written."""
-        written: list[Parcel] = []
-        undeclared = self._undeclared(group.parcels[0].message)
-        for parcel in group.parcels:
+        written: list[PendingPublish] = []
+        undeclared = self._undeclared(group.publishes[0].message)
+        for pending in group.publishes:
             try:
                 while undeclared:
                     transports.declare(undeclared[0], channel.raw, nowait=True)
                     undeclared.pop(0)
-                channel.publish(parcel.message, mandatory=_needs_a_queue(parcel.message))
-                written.append(parcel)
+                channel.publish(pending.message, mandatory=_needs_a_queue(pending.message))
+                written.append(pending)
             except (OSError, RecoverableConnectionError):
                 raise
             except Exception as error:  # Such as FrameSyntaxError, for a header that AMQP cannot carry.
-                parcel.delivery = Delivery(Verdict.REJECTED, self._reason(error))
+                pending.result = PublishResult(PublishStatus.REJECTED, self._reason(error))
         channel.ask()
-        return replace(group, parcels=written)
+        return replace(group, publishes=written)
 
     def _commit(self, ready: dict[_Group, TransactionChannel]) -> None:
         # A commit that a full queue turns down does not say which messages it took. Confirms do, so for such
@@ -164,20 +174,20 @@ class RabbitBroker(ConnectedBroker):
             self._confirming = ConfirmChannel(self._amqp)
         confirming = self._confirming
         committed: list[_Group] = []
-        numbers: dict[Parcel, int] = {}
+        numbers: dict[PendingPublish, int] = {}
         try:
             for group, channel in ready.items():
                 if group in limited:
                     channel.rollback()
                 else:
-                    mark(group.parcels, UNANSWERED)
+                    mark(group.publishes, UNANSWERED)
                     channel.commit()
                     committed.append(group)
-            for parcel in (parcel for group in limited for parcel in group.parcels):
+            for pending in (pending for group in limited for pending in group.publishes):
                 assert confirming is not None
-                parcel.delivery = UNANSWERED
-                confirming.publish(parcel.message, mandatory=_needs_a_queue(parcel.message))
-                numbers[parcel] = confirming.count
+                pending.result = UNANSWERED
+                confirming.publish(pending.message, mandatory=_needs_a_queue(pending.message))
+                numbers[pending] = confirming.count
             self._wait([*ready.values(), *filter(None, [confirming])], unless_blocked=False)
         finally:  # What the broker has answered holds, even if the connection broke before the rest.
             for group in committed:
@@ -187,48 +197,57 @@ class RabbitBroker(ConnectedBroker):
 
     def _judge_commit(self, group: _Group, channel: TransactionChannel) -> None:
         if channel.error is None:
-            for parcel in group.parcels if not channel.waits else ():
-                parcel.delivery = self._taken(parcel.message, channel)
+            for pending in group.publishes if not channel.waits else ():
+                pending.result = self._taken(pending.message, channel)
         elif channel.error.reply_code != _PRECONDITION_FAILED:
-            mark(group.parcels, Delivery(Verdict.UNANSWERED, self._reason(channel.error)))
+            mark(group.publishes, PublishResult(PublishStatus.UNANSWERED, self._reason(channel.error)))
         else:  # A policy limits the queue, which its declaration did not show.
             _remember(self._limited, group.route)
-            unknown = Delivery(Verdict.UNANSWERED, "RabbitMQ did not take all the messages for a full queue")
-            mark(group.parcels, _FULL if len(group.parcels) == 1 else unknown)
+            unknown = PublishResult(
+                PublishStatus.UNANSWERED, "RabbitMQ did not take all the messages for a full queue"
+            )
+            mark(group.publishes, _FULL if len(group.publishes) == 1 else unknown)
 
-    def _judge_confirms(self, numbers: dict[Parcel, int], channel: ConfirmChannel) -> None:
-        for parcel, number in numbers.items():
+    def _judge_confirms(self, numbers: dict[PendingPublish, int], channel: ConfirmChannel) -> None:
+        for pending, number in numbers.items():
             if (taken := channel.taken.pop(number, None)) is not None:
-                parcel.delivery = self._taken(parcel.message, channel) if taken else _FULL
+                pending.result = self._taken(pending.message, channel) if taken else _FULL
             elif channel.error is not None:
-                parcel.delivery = Delivery(Verdict.UNANSWERED, self._reason(channel.error))
+                pending.result = PublishResult(PublishStatus.UNANSWERED, self._reason(channel.error))
         channel.returned.clear()
 
-    def _taken(self, message: Message, channel: Channel) -> Delivery:
+    def _taken(self, message: Message, channel: Channel) -> PublishResult:
         if channel.returned and message.properties.get("correlation_id") in channel.returned:
             self._forget_declarations(message)  # Somebody has deleted the queue. A repeat declares it again.
-            return Delivery(Verdict.REFUSED, f"RabbitMQ has no queue {message.routing_key!r}")
+            return PublishResult(PublishStatus.REFUSED, f"RabbitMQ has no queue {message.routing_key!r}")
         return ACCEPTED
 
     def _after_refusal(self, group: _Group, error: Any) -> list[_Group]:
         """RabbitMQ has none of the group. Judge the messages that are to blame, and return the others."""
-        if not group.parcels:
+        if not group.publishes:
             return []
-        parcels, code = group.parcels, error.reply_code
+        publishes, code = group.publishes, error.reply_code
         # Codes 403 to 406 refuse the message itself, as for a queue declared differently.
-        verdict = Verdict.REJECTED if _ACCESS_REFUSED <= code <= _PRECONDITION_FAILED else Verdict.REFUSED
-        refusal = Delivery(verdict, self._reason(error))
+        status = (
+            PublishStatus.REJECTED
+            if _ACCESS_REFUSED <= code <= _PRECONDITION_FAILED
+            else PublishStatus.REFUSED
+        )
+        refusal = PublishResult(status, self._reason(error))
         if is_about_a_publish(error):
-            if code == _NOT_FOUND and self._forget_declarations(parcels[0].message):
+            if code == _NOT_FOUND and self._forget_declarations(publishes[0].message):
                 return [group]  # Somebody has deleted the exchange.
             if limit := _SIZE_LIMIT.search(error.reply_text or ""):
-                small = [each for each in parcels if _size_bytes(each.message) <= int(limit[1])]
-                if len(small) < len(parcels):
-                    mark(set(parcels).difference(small), refusal)
-                    return [replace(group, parcels=small)] if small else []
-            if code not in (_ACCESS_REFUSED, _NOT_FOUND) and (half := len(parcels) // 2):
-                return [replace(group, parcels=parcels[:half]), replace(group, parcels=parcels[half:])]
-        mark(parcels, refusal)
+                small = [each for each in publishes if _size_bytes(each.message) <= int(limit[1])]
+                if len(small) < len(publishes):
+                    mark(set(publishes).difference(small), refusal)
+                    return [replace(group, publishes=small)] if small else []
+            if code not in (_ACCESS_REFUSED, _NOT_FOUND) and (half := len(publishes) // 2):
+                return [
+                    replace(group, publishes=publishes[:half]),
+                    replace(group, publishes=publishes[half:]),
+                ]
+        mark(publishes, refusal)
         return []
 
     def _after_hang_up(self, channels: dict[_Group, TransactionChannel], error: Any) -> list[_Group]:
@@ -246,7 +265,7 @@ class RabbitBroker(ConnectedBroker):
         return bool(known)
 
     def _is_limited(self, group: _Group) -> bool:
-        arguments = (getattr(each, "queue_arguments", None) for each in group.parcels[0].message.declare)
+        arguments = (getattr(each, "queue_arguments", None) for each in group.publishes[0].message.declare)
         overflows = (str((each or {}).get("x-overflow")) for each in arguments)
         return group.route in self._limited or any(each.startswith("reject-publish") for each in overflows)
 

@@ -9,79 +9,79 @@ from typing import Any, Generic, Self, TypeVar
 from ...celery_compat import transports
 from ...celery_compat.publishing import Message
 from ...celery_compat.transports import Call, RecordingChannel
-from .base import Delivery, Verdict
-from .connected import ACCEPTED, NOT_TRIED, UNANSWERED, ConnectedBroker, Parcel
+from .base import PublishResult, PublishStatus
+from .connected import ACCEPTED, NOT_TRIED, UNANSWERED, ConnectedPublisher, PendingPublish
 
 Channel = TypeVar("Channel", bound=RecordingChannel)
 
 
 class Answers:
-    """Judges parcels, when `with` ends, by the answers to their calls.
+    """Judges publishes, when `with` ends, by the answers to their calls.
 
     A message has one call for each queue that its exchange routes it to.
     """
 
-    def __init__(self, calls: list[tuple[Parcel | None, Call]]) -> None:
-        self._needed = Counter(parcel for parcel, _ in calls if parcel is not None)
-        self._unanswered: Counter[Parcel] = Counter()
-        self._taken: Counter[Parcel] = Counter()
-        self._refusals: dict[Parcel, Delivery] = {}
+    def __init__(self, calls: list[tuple[PendingPublish | None, Call]]) -> None:
+        self._needed = Counter(pending for pending, _ in calls if pending is not None)
+        self._unanswered: Counter[PendingPublish] = Counter()
+        self._taken: Counter[PendingPublish] = Counter()
+        self._refusals: dict[PendingPublish, PublishResult] = {}
 
-    def expect(self, parcels: Iterable[Parcel]) -> None:
+    def expect(self, publishes: Iterable[PendingPublish]) -> None:
         """A call for each of these is about to be made."""
-        self._unanswered.update(parcels)
+        self._unanswered.update(publishes)
 
-    def add(self, parcel: Parcel, refusal: Delivery | None) -> None:
-        self._unanswered[parcel] -= 1
+    def add(self, pending: PendingPublish, refusal: PublishResult | None) -> None:
+        self._unanswered[pending] -= 1
         if refusal is None:
-            self._taken[parcel] += 1
+            self._taken[pending] += 1
         else:
-            self._refusals[parcel] = refusal
+            self._refusals[pending] = refusal
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for parcel, needed in self._needed.items():
-            refusal = self._refusals.get(parcel, NOT_TRIED)
-            if self._taken[parcel] == needed:
-                parcel.delivery = ACCEPTED
-            elif self._taken[parcel] or self._unanswered[parcel]:  # One of its queues may have it.
-                parcel.delivery = UNANSWERED._replace(reason=refusal.reason)
+        for pending, needed in self._needed.items():
+            refusal = self._refusals.get(pending, NOT_TRIED)
+            if self._taken[pending] == needed:
+                pending.result = ACCEPTED
+            elif self._taken[pending] or self._unanswered[pending]:  # One of its queues may have it.
+                pending.result = UNANSWERED._replace(reason=refusal.reason)
             else:
-                parcel.delivery = refusal
+                pending.result = refusal
 
 
-class RecordedBroker(ConnectedBroker, Generic[Channel]):
+class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
     _channel: Channel
 
     @abstractmethod
-    def _make(self, calls: list[tuple[Parcel | None, Call]], until: float) -> None:
-        """Make the calls, and judge their parcels. A call without a parcel carries no message."""
+    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+        """Make the calls, and judge their publishes. A call without a publish carries no message."""
 
     @abstractmethod
-    def _blame(self, error: Exception) -> Verdict | None:
-        """The verdict on a message whose declaration or routing raised this. None if the broker is down."""
+    def _blame(self, error: Exception) -> PublishStatus | None:
+        """The status of a message whose declaration or routing raised this. None if the broker is down."""
 
     def _use(self, opened: Any) -> None:
         self._channel = opened
 
-    def _exchange(self, parcels: list[Parcel], until: float) -> None:
+    def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
         self._channel.forget_routes()
-        calls: list[tuple[Parcel | None, Call]] = []
+        calls: list[tuple[PendingPublish | None, Call]] = []
         # Each entity is tried once in an exchange. The value is the refusal, if there was one.
-        declared: dict[Any, Delivery | None] = {}
-        for index, parcel in enumerate(parcels):
+        declared: dict[Any, PublishResult | None] = {}
+        for index, pending in enumerate(publishes):
             # Declaring and routing may ask the broker. What is prepared by then still goes out.
             if index and self._runtime.uptime() >= until:
                 break
             refusal = None
-            for entity in self._undeclared(parcel.message):
+            for entity in self._undeclared(pending.message):
                 if entity not in declared:
                     declared[entity] = self._declare(entity, calls)
                 refusal = refusal or declared[entity]
-            if refusal := refusal or self._record(parcel, calls):
-                parcel.delivery = refusal
+            if refusal := refusal or self._record(pending, calls):
+                pending.result = refusal
         if calls:
             self._make(calls, until)
 
@@ -92,7 +92,7 @@ class RecordedBroker(ConnectedBroker, Generic[Channel]):
             message = replace(message, declare=transports.broadcast_exchanges(self._app, message.exchange))
         return super()._undeclared(message)
 
-    def _declare(self, entity: Any, calls: list[tuple[Parcel | None, Call]]) -> Delivery | None:
+    def _declare(self, entity: Any, calls: list[tuple[PendingPublish | None, Call]]) -> PublishResult | None:
         try:
             calls += [(None, call) for call in self._call(self._channel.declare, entity)]
         except Exception as error:
@@ -101,27 +101,31 @@ class RecordedBroker(ConnectedBroker, Generic[Channel]):
             self._declared.add(hash(entity))
         return None
 
-    def _record(self, parcel: Parcel, calls: list[tuple[Parcel | None, Call]]) -> Delivery | None:
+    def _record(
+        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, Call]]
+    ) -> PublishResult | None:
         try:
-            own = self._call(self._channel.publish, parcel.message)
+            own = self._call(self._channel.publish, pending.message)
         except Exception as error:
             return self._refusal(error)
-        calls += [(parcel, call) for call in own]
-        return None if own else self._without_calls(parcel)
+        calls += [(pending, call) for call in own]
+        return None if own else self._without_calls(pending)
 
     def _call(self, method: Any, argument: Any) -> list[Call]:
         """Call the channel, which may ask the broker."""
         calls: list[Call] = method(argument)
         return calls
 
-    def _without_calls(self, parcel: Parcel) -> Delivery:
-        message = parcel.message
+    def _without_calls(self, pending: PendingPublish) -> PublishResult:
+        message = pending.message
         if not message.is_task:  # Nobody listens for events.
             return ACCEPTED
         route = f"exchange {message.exchange!r} with routing key {message.routing_key!r}"
-        return Delivery(Verdict.REFUSED, self._reason(LookupError(f"no queue is bound to {route}")))
+        return PublishResult(
+            PublishStatus.REFUSED, self._reason(LookupError(f"no queue is bound to {route}"))
+        )
 
-    def _refusal(self, error: Exception) -> Delivery:
-        if (verdict := self._blame(error)) is None:
+    def _refusal(self, error: Exception) -> PublishResult:
+        if (status := self._blame(error)) is None:
             raise error
-        return Delivery(verdict, self._reason(error))
+        return PublishResult(status, self._reason(error))

@@ -9,16 +9,16 @@ from redis.retry import Retry
 
 from ... import timing
 from ...celery_compat.transports import Call, RedisChannel
-from .base import Delivery, Verdict
-from .connected import CALL_SECONDS, NOT_TRIED, Parcel
-from .recorded import Answers, RecordedBroker
+from .base import PublishResult, PublishStatus
+from .connected import CALL_SECONDS, NOT_TRIED, PendingPublish
+from .recorded import Answers, RecordedPublisher
 
 #: Never created. Its name is one of the kind that kombu writes, so an ACL made for Celery allows it.
 _PROBE_KEY = "_kombu.binding.mongobeat.probe"
 _TIME_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
 
 
-class RedisBroker(RecordedBroker[RedisChannel]):
+class RedisPublisher(RecordedPublisher[RedisChannel]):
     def _transport_options(self) -> dict[str, Any]:
         # The probe takes the place of redis-py's health check, which would add a round trip.
         return {**_TIME_LIMITS, "retry_on_timeout": False, "health_check_interval": 0}
@@ -32,41 +32,45 @@ class RedisBroker(RecordedBroker[RedisChannel]):
         if error := self._execute(self._channel.client.pipeline(transaction=False))[1]:
             raise error
 
-    def _blame(self, error: Exception) -> Verdict | None:
+    def _blame(self, error: Exception) -> PublishStatus | None:
         if isinstance(error, exceptions.ResponseError):
             self._probe()  # Raises if Redis refuses everything.
-            return Verdict.REFUSED
-        return None if isinstance(error, exceptions.RedisError | OSError) else Verdict.REJECTED
+            return PublishStatus.REFUSED
+        return None if isinstance(error, exceptions.RedisError | OSError) else PublishStatus.REJECTED
 
-    def _make(self, calls: list[tuple[Parcel | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
         pipeline = self._channel.client.pipeline(transaction=False)
         # Renewing a queue's expiry says nothing about the message that it follows.
-        calls = [(None if call.method == "pexpire" else parcel, call) for parcel, call in calls]
+        calls = [(None if call.method == "pexpire" else pending, call) for pending, call in calls]
         # All messages for a queue go in one LPUSH, which Redis applies or refuses as a whole.
-        pushes: dict[str, list[tuple[Parcel, str]]] = defaultdict(list)
-        others: list[tuple[Parcel | None, Call]] = []
-        for parcel, call in calls:
-            if parcel is not None and call.method == "lpush":
-                pushes[call.args[0]].append((parcel, call.args[1]))
+        pushes: dict[str, list[tuple[PendingPublish, str]]] = defaultdict(list)
+        others: list[tuple[PendingPublish | None, Call]] = []
+        for pending, call in calls:
+            if pending is not None and call.method == "lpush":
+                pushes[call.args[0]].append((pending, call.args[1]))
             else:
-                others.append((parcel, call))
-        carried: list[list[Parcel]] = []  # For each command, the messages that it carries.
+                others.append((pending, call))
+        carried: list[list[PendingPublish]] = []  # For each command, the messages that it carries.
         for key, entries in pushes.items():
             pipeline.lpush(key, *(payload for _, payload in entries))
-            carried.append([parcel for parcel, _ in entries])
-        for parcel, call in others:
+            carried.append([pending for pending, _ in entries])
+        for pending, call in others:
             getattr(pipeline, call.method)(*call.args, **call.kwargs)
-            carried.append([] if parcel is None else [parcel])
+            carried.append([] if pending is None else [pending])
 
         with Answers(calls) as answers:
-            answers.expect(parcel for parcels in carried for parcel in parcels)
+            answers.expect(pending for publishes in carried for pending in publishes)
             replies, refusal_of_all = self._execute(pipeline)
-            for parcels, reply in zip(carried, replies, strict=True):
+            for publishes, reply in zip(carried, replies, strict=True):
                 refusal = None
                 if isinstance(reply, Exception):
-                    refusal = NOT_TRIED if refusal_of_all else Delivery(Verdict.REFUSED, self._reason(reply))
-                for parcel in parcels:
-                    answers.add(parcel, refusal)
+                    refusal = (
+                        NOT_TRIED
+                        if refusal_of_all
+                        else PublishResult(PublishStatus.REFUSED, self._reason(reply))
+                    )
+                for pending in publishes:
+                    answers.add(pending, refusal)
         if refusal_of_all:
             raise refusal_of_all
 
@@ -83,7 +87,7 @@ class RedisBroker(RecordedBroker[RedisChannel]):
         return replies, probe if refused else None
 
 
-class SentinelBroker(RedisBroker):
+class SentinelPublisher(RedisPublisher):
     _ask_sentinels_at = 0.0
 
     def _transport_options(self) -> dict[str, Any]:

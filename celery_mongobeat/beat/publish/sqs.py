@@ -7,9 +7,9 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from ...celery_compat.transports import Call, SqsChannel
-from .base import Delivery, Verdict
-from .connected import ACCEPTED, CALL_SECONDS, NOT_TRIED, UNANSWERED, Parcel
-from .recorded import Answers, RecordedBroker
+from .base import PublishResult, PublishStatus
+from .connected import ACCEPTED, CALL_SECONDS, NOT_TRIED, UNANSWERED, PendingPublish
+from .recorded import Answers, RecordedPublisher
 
 _MAX_ENTRIES = 10
 #: The least that SQS and its imitations take in one call. A larger message has a call to itself.
@@ -32,10 +32,10 @@ _CALLER_ERRORS = (
     "UnrecognizedClient",
 )
 
-_Entries = list[tuple[Parcel, Call]]
+_Entries = list[tuple[PendingPublish, Call]]
 
 
-class SqsBroker(RecordedBroker[SqsChannel]):
+class SqsPublisher(RecordedPublisher[SqsChannel]):
     def _transport_options(self) -> dict[str, Any]:
         own = self._app.conf.broker_transport_options.get("client-config") or {}
         # boto would repeat a send that got no answer, and that SQS may have.
@@ -53,26 +53,28 @@ class SqsBroker(RecordedBroker[SqsChannel]):
             if self._blame(error) is None:  # Otherwise it is about the one queue that was asked for.
                 raise
 
-    def _blame(self, error: Exception) -> Verdict | None:
+    def _blame(self, error: Exception) -> PublishStatus | None:
         if isinstance(error, ClientError):
             code = error.response.get("Error", {}).get("Code") or ""
             if _status(error) >= 500 or code.startswith(_CALLER_ERRORS):
                 return None
             is_invalid = code.endswith(("InvalidParameterValue", "BatchRequestTooLong"))
-            return Verdict.REJECTED if is_invalid else Verdict.REFUSED
+            return PublishStatus.REJECTED if is_invalid else PublishStatus.REFUSED
         if isinstance(error, BotoCoreError | OSError) and not isinstance(error, ParamValidationError):
             return None
-        return Verdict.REJECTED
+        return PublishStatus.REJECTED
 
-    def _record(self, parcel: Parcel, calls: list[tuple[Parcel | None, Call]]) -> Delivery | None:
-        if self._channel.broadcasts(parcel.message):  # Kombu publishes it here and now, through SNS.
-            parcel.delivery = UNANSWERED
-        return super()._record(parcel, calls)
+    def _record(
+        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, Call]]
+    ) -> PublishResult | None:
+        if self._channel.broadcasts(pending.message):  # Kombu publishes it here and now, through SNS.
+            pending.result = UNANSWERED
+        return super()._record(pending, calls)
 
-    def _without_calls(self, parcel: Parcel) -> Delivery:
-        return ACCEPTED if self._channel.broadcasts(parcel.message) else super()._without_calls(parcel)
+    def _without_calls(self, pending: PendingPublish) -> PublishResult:
+        return ACCEPTED if self._channel.broadcasts(pending.message) else super()._without_calls(pending)
 
-    def _make(self, calls: list[tuple[Parcel | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
         waiting = deque(_in_tens(calls))
         with Answers(calls) as answers:
             while waiting:
@@ -82,47 +84,49 @@ class SqsBroker(RecordedBroker[SqsChannel]):
 
     def _send_at_once(self, batches: list[_Entries], answers: Answers) -> list[_Entries]:
         """Return the entries that need another call."""
-        answers.expect(parcel for entries in batches for parcel, _ in entries)
+        answers.expect(pending for entries in batches for pending, _ in entries)
         futures = [self._runtime.submit("broker", partial(_send, entries)) for entries in batches]
         again: list[_Entries] = []
         outage: Exception | None = None
         for entries, future in zip(batches, futures, strict=True):
-            refusals: dict[int, Delivery] = {}
+            refusals: dict[int, PublishResult] = {}
             try:
                 for each in future.result().get("Failed", ()):
-                    verdict = Verdict.REJECTED if each["SenderFault"] else Verdict.REFUSED
+                    status = PublishStatus.REJECTED if each["SenderFault"] else PublishStatus.REFUSED
                     failure = ClientError({"Error": each}, "SendMessageBatch")
-                    refusals[int(each["Id"])] = Delivery(verdict, self._reason(failure))
+                    refusals[int(each["Id"])] = PublishResult(status, self._reason(failure))
             except Exception as error:
                 blame, refusal = self._blame(error), NOT_TRIED
                 if blame is None:
                     outage = error
                     if not isinstance(error, ClientError) or _status(error) >= 500:
                         continue  # SQS may have them.
-                elif blame is Verdict.REJECTED and len(entries) > 1:  # One of them has spoiled the call.
+                elif (
+                    blame is PublishStatus.REJECTED and len(entries) > 1
+                ):  # One of them has spoiled the call.
                     again += [[entry] for entry in entries]
                 else:
-                    refusal = Delivery(blame, self._reason(error))
+                    refusal = PublishResult(blame, self._reason(error))
                     self._channel.forget_queue(entries[0][1].kwargs["QueueUrl"])
                 refusals = dict.fromkeys(range(len(entries)), refusal)
-            for index, (parcel, _) in enumerate(entries):
-                answers.add(parcel, refusals.get(index))
+            for index, (pending, _) in enumerate(entries):
+                answers.add(pending, refusals.get(index))
         if outage is not None:
             raise outage
         return again
 
 
-def _in_tens(calls: list[tuple[Parcel | None, Call]]) -> list[_Entries]:
+def _in_tens(calls: list[tuple[PendingPublish | None, Call]]) -> list[_Entries]:
     batches: list[_Entries] = []
     latest: dict[str, _Entries] = {}
-    for parcel, call in calls:
-        assert parcel is not None
+    for pending, call in calls:
+        assert pending is not None
         entries = latest.get(call.kwargs["QueueUrl"], [])
-        size_bytes = sum(len(each.kwargs["MessageBody"]) for _, each in [*entries, (parcel, call)])
+        size_bytes = sum(len(each.kwargs["MessageBody"]) for _, each in [*entries, (pending, call)])
         if not 0 < len(entries) < _MAX_ENTRIES or size_bytes > _MAX_CALL_BYTES:
             batches.append(entries := [])
             latest[call.kwargs["QueueUrl"]] = entries
-        entries.append((parcel, call))
+        entries.append((pending, call))
     return batches
 
 
