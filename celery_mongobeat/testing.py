@@ -16,7 +16,7 @@ from .jobs.types import JobOptions, Time
 from .schedules import from_ms
 from .settings import load_settings
 from .states import SendStatus
-from .ticks.headers import Tick, write_stamp
+from .ticks.headers import Tick, write_tick_headers
 from .ticks.rows import Row
 from .ticks.sends import Send, run_id, send_id
 from .worker import context
@@ -84,14 +84,18 @@ def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
     send = Send(send_id(tick), SendStatus.PENDING, tick, tick)
     run_uuid = run_id(settings.namespace, name, send.id)
     # With this anchor, a Celery interval has a tick at `at`.
-    stamp = write_stamp(settings.namespace, Row(name, definition=job.definition, anchor=tick), send, run_uuid)
-    previous = datetime.fromisoformat(stamp["mongobeat_previous"]) if "mongobeat_previous" in stamp else None
+    headers = write_tick_headers(
+        settings.namespace, Row(name, definition=job.definition, anchor=tick), send, run_uuid
+    )
+    previous = (
+        datetime.fromisoformat(headers["mongobeat_previous"]) if "mongobeat_previous" in headers else None
+    )
     with nullcontext() if faked_at else fake_run(name, from_ms(tick), previous=previous):
         call = task.signature(
             [_evaluated(value) for value in args],
             {key: _evaluated(value) for key, value in kwargs.items()},
             task_id=job.definition.task_id or run_uuid,
-            headers={**(options.get("headers") or {}), **stamp},
+            headers={**(options.get("headers") or {}), **headers},
         )
         result = _apply(call)
     if isinstance(result.result, BaseException) and not result.successful():

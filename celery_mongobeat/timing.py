@@ -37,7 +37,7 @@ REPUBLISH_MAX_MS = 10 * SECOND_MS
 #: A send that no live node can repeat is given up after this long.
 ABANDONED_MS = MINUTE_MS
 #: Nodes claim nothing on a row for this long after an operator has lost a race for it.
-RIGHT_OF_WAY_MS = 2000
+EDIT_PRIORITY_MS = 2000
 
 # Finding work.
 
@@ -82,7 +82,7 @@ TOMBSTONE_MS = 7 * DAY_MS
 # Trouble and alerts.
 
 #: How often one node looks for jobs whose trouble has begun or ended.
-WATCH_MS = 2000
+MONITOR_MS = 2000
 #: How often it checks whether a stalled job still is.
 STALL_RECHECK_MS = 10 * SECOND_MS
 #: MongoDB's clock has stepped back if it is this far behind what it has shown.

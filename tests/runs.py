@@ -9,7 +9,7 @@ from pymongo import monitoring
 from celery_mongobeat import JobNotFound
 from celery_mongobeat.jobs.definition import Definition
 from celery_mongobeat.states import Overlap, SendStatus
-from celery_mongobeat.ticks.headers import write_stamp
+from celery_mongobeat.ticks.headers import write_tick_headers
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.sends import Send
 
@@ -24,7 +24,7 @@ def stamped(job, *, overlap="allow", lease=None, tick=TICK, trigger="schedule", 
     send = Send(str(tick), SendStatus.PENDING, tick, tick, trigger, overlap=Overlap(overlap))
     namespace = namespace or os.environ.get("MONGOBEAT_NAMESPACE", "default")
     definition = Definition("", DAILY, "UTC", lease_ms=lease and round(lease * 1000))
-    headers = write_stamp(namespace, Row(job, definition=definition), send, run)
+    headers = write_tick_headers(namespace, Row(job, definition=definition), send, run)
     return {"task_id": run, "headers": headers}
 
 

@@ -17,7 +17,7 @@ from ..ticks.plan import Decision, decide
 from ..ticks.rows import MAX_PENDING, Row
 from ..ticks.sends import Send
 from ..ticks.takeover import PlanContext, wind_up
-from ..timing import OUTAGE_RETRY_MS, RIGHT_OF_WAY_MS, SECOND_MS, SETTLING_MS
+from ..timing import EDIT_PRIORITY_MS, OUTAGE_RETRY_MS, SECOND_MS, SETTLING_MS
 from .membership import Membership
 from .user_code import questions
 from .user_code.calls import UserCode
@@ -108,7 +108,7 @@ class Eligibility:
             membership.damaged_jobs.add(row.name)
             return Prepared(row, Role.NONE)
         # A time further off than that was written before the clock stepped back.
-        if now < row.right_of_way_until <= now + 2 * RIGHT_OF_WAY_MS:
+        if now < row.edit_priority_until <= now + 2 * EDIT_PRIORITY_MS:
             return Prepared(row, Role.NONE, now + OUTAGE_RETRY_MS)
         if row.source != Source.STORED:
             prepared = Prepared(row, Role.WIND_UP) if own is None else self._declared(row, own, now)

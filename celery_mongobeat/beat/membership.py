@@ -43,7 +43,7 @@ class Membership:
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
         self.live: list[NodeHeartbeat] = []
-        self.damaged_jobs: set[str] = set()  # The watch takes them from here.
+        self.damaged_jobs: set[str] = set()  # The monitor takes them from here.
         #: The custom schedules that were asked since a node last came or went. Its code may have differed.
         self.asked_since_change: set[str] = set()
         self._born = self._uptime_ms()

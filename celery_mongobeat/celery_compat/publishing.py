@@ -1,6 +1,6 @@
 """Lets Celery make a message without sending it.
 
-Making a message runs users' code, which may hang. Delivering it waits for the broker. With an `Outbox`
+Making a message runs users' code, which may hang. Delivering it waits for the broker. With a `CapturingProducer`
 between the two, each can happen on a thread of its own.
 """
 
@@ -37,7 +37,7 @@ class Message:
         )
 
 
-class Outbox(Producer):  # type: ignore[misc]
+class CapturingProducer(Producer):  # type: ignore[misc]
     """A producer that keeps what is published through it, and does no I/O. For one thread at a time."""
 
     def __init__(self, app: Any) -> None:
@@ -56,8 +56,8 @@ class Outbox(Producer):  # type: ignore[misc]
     @functools.cached_property
     def connection(self) -> Any:
         # `send_task` reads this just before it tells the result backend about the task. Loading the backend
-        # may fail or hang, so it happens here, inside the publish, and not when the outbox is made.
-        _ignore_outboxes(self._app.backend.__class__)
+        # may fail or hang, so it happens here, inside the publish, and not when the producer is made.
+        _ignore_capturing_producers(self._app.backend.__class__)
         return self.__connection__
 
     def maybe_declare(self, entity: Any, *args: object, **kwargs: object) -> None:
@@ -105,7 +105,7 @@ class Outbox(Producer):  # type: ignore[misc]
 
 
 @functools.cache
-def _ignore_outboxes(backend_class: Any) -> None:
+def _ignore_capturing_producers(backend_class: Any) -> None:
     """Keep a result backend from preparing for results that beat never reads.
 
     Redis's would subscribe to each one, and block if it is down. The rpc backend would declare a queue.
@@ -116,6 +116,6 @@ def _ignore_outboxes(backend_class: Any) -> None:
 
     @functools.wraps(original)
     def on_task_call(backend: object, producer: object, task_id: str) -> object:
-        return {} if isinstance(producer, Outbox) else original(backend, producer, task_id)
+        return {} if isinstance(producer, CapturingProducer) else original(backend, producer, task_id)
 
     backend_class.on_task_call = on_task_call

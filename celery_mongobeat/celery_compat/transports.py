@@ -64,7 +64,7 @@ def publish(message: Message, channel: Any) -> None:
     )
 
 
-class Call(NamedTuple):
+class RecordedCommand(NamedTuple):
     """A call that a channel would have made on its client library."""
 
     method: str
@@ -77,11 +77,11 @@ class Call(NamedTuple):
 class _Recorder:
     """Stands in for a client, and for a Redis pipeline."""
 
-    def __init__(self, calls: list[Call], target: Any = None) -> None:
+    def __init__(self, calls: list[RecordedCommand], target: Any = None) -> None:
         self._calls, self._target = calls, target
 
     def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *args, **kwargs: self._calls.append(Call(method, args, kwargs, self._target))
+        return lambda *args, **kwargs: self._calls.append(RecordedCommand(method, args, kwargs, self._target))
 
     def pipeline(self, *args: object, **kwargs: object) -> nullcontext[Self]:
         return nullcontext(self)
@@ -93,7 +93,7 @@ class _Recorder:
 class _SendRecorder:
     """Stands in for an SQS client, whose calls other than a send go through."""
 
-    def __init__(self, calls: list[Call], client: Any) -> None:
+    def __init__(self, calls: list[RecordedCommand], client: Any) -> None:
         self._client, self.send_message = client, _Recorder(calls, client).send_message
 
     def __getattr__(self, name: str) -> Any:
@@ -105,19 +105,19 @@ class RecordingChannel:
 
     def __init__(self, channel: Any) -> None:
         self.channel = channel
-        self._calls: list[Call] = []
+        self._calls: list[RecordedCommand] = []
         self._tables: dict[str, list[Any]] = {}
         self._read_table = channel.get_table
         channel.get_table = self._table
         # A declaration counts the queue's messages, which costs a round trip, for nobody to read.
         channel._size = lambda queue: 0
 
-    def declare(self, entity: Any) -> list[Call]:
+    def declare(self, entity: Any) -> list[RecordedCommand]:
         """Declare a queue or an exchange, and return the calls that this still takes."""
         declare(entity, self.channel)
         return []
 
-    def publish(self, message: Message) -> list[Call]:
+    def publish(self, message: Message) -> list[RecordedCommand]:
         """Return the calls that publish the message: none if its exchange routes it to no queue."""
         with self._recording() as calls:
             publish(message, self.channel)
@@ -137,8 +137,8 @@ class RecordingChannel:
         return list(self._read_table(exchange))
 
     @contextmanager
-    def _recording(self) -> Iterator[list[Call]]:
-        calls: list[Call] = []
+    def _recording(self) -> Iterator[list[RecordedCommand]]:
+        calls: list[RecordedCommand] = []
         try:
             yield calls
             calls += self._calls
@@ -154,7 +154,7 @@ class RedisChannel(RecordingChannel):
         self._recorder = self._current = nullcontext[Any](_Recorder(self._calls))
         channel.conn_or_acquire = lambda client=None: nullcontext(client) if client else self._current
 
-    def declare(self, entity: Any) -> list[Call]:
+    def declare(self, entity: Any) -> list[RecordedCommand]:
         if expires(entity):  # Kombu binds such a queue with a script, and needs the reply to load it.
             with self._directly():
                 return super().declare(entity)
@@ -186,7 +186,7 @@ class MongoChannel(RecordingChannel):
         channel.messages = _Recorder(self._calls, channel.messages)
         self._broadcast = channel.broadcast
 
-    def publish(self, message: Message) -> list[Call]:
+    def publish(self, message: Message) -> list[RecordedCommand]:
         # Only for the publish: declaring a broadcast queue reads this collection.
         self.channel.broadcast = _Recorder(self._calls, self._broadcast)
         try:

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from ..errors import ConfigError
-from ..monitoring.alerts.messages import Message, title
+from ..monitoring.alerts.messages import Notification, title
 from ..monitoring.alerts.ping import fetch
 from ..monitoring.alerts.receivers import Undelivered, url_receivers
 from ..settings import load_settings
@@ -34,7 +34,7 @@ def test_alert(target: Target, ping: bool) -> None:
         tries["mongobeat_ping_url"] = partial(fetch, settings.ping_url)
     elif not ping:
         body = f"This is a test from {printable(socket.gethostname())}. Alerts about jobs will come here."
-        message = Message(title("test alert", namespace), body, False)
+        message = Notification(title("test alert", namespace), body, False)
         tries = {
             each.label: partial(each.send, message, "info")
             for each in url_receivers(settings.notify, namespace)

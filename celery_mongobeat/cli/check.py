@@ -15,7 +15,7 @@ from kombu.exceptions import KombuError
 from ..beat.unnamed import unsteady_names
 from ..celery_compat.frames import overrides
 from ..errors import ConfigError
-from ..jobs.arguments import Call
+from ..jobs.arguments import TaskArguments
 from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.definition import JOB_OPTIONS, invalid, suggestion
 from ..monitoring.alerts.receivers import url_receivers
@@ -126,7 +126,7 @@ def _is_async(task: Any) -> bool:
     return inspect.iscoroutinefunction(task.run) and not overrides(task, Task, "__call__")
 
 
-def _unwritable(app: Any, task: str, call: Call) -> Iterator[tuple[str, str]]:
+def _unwritable(app: Any, task: str, call: TaskArguments) -> Iterator[tuple[str, str]]:
     """A `BeatLazyFunc` is left uncalled, since it may do anything."""
     of_task = getattr(app.tasks.get(task), "serializer", None)
     serializer = call.options.get("serializer") or of_task or app.conf.task_serializer
@@ -138,7 +138,7 @@ def _unwritable(app: Any, task: str, call: Call) -> Iterator[tuple[str, str]]:
         yield "arguments", f"the serializer {serializer!r} cannot write them: {describe(error)}"
 
 
-def _misfit(task: Any, call: Call) -> str | None:
+def _misfit(task: Any, call: TaskArguments) -> str | None:
     if not task.typing:  # Its author has turned Celery's own check off.
         return None
     # `__header__` is what `apply_async` tries them on. A task that is written as a class has none.

@@ -28,7 +28,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
-class Failure(click.ClickException):
+class CommandError(click.ClickException):
     """Ends the command with one line on standard error."""
 
     def __init__(self, message: str, code: int = REFUSED) -> None:
@@ -53,7 +53,7 @@ class Target:
         """The app that `-A` names, for a command that cannot do without."""
         if not self.ctx.find_root().params.get("app"):
             words = self.ctx.command_path.partition("mongobeat")[2].strip()
-            raise Failure(f"this command needs your app: celery -A proj mongobeat {words}", USAGE)
+            raise CommandError(f"this command needs your app: celery -A proj mongobeat {words}", USAGE)
         return self.app
 
     @cached_property
@@ -82,11 +82,11 @@ def with_target(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(Target(click.get_current_context(), url, namespace), **arguments)
         except StoreUnavailable as error:
-            raise Failure(str(error), UNREACHABLE) from None
+            raise CommandError(str(error), UNREACHABLE) from None
         except ConfigError as error:
-            raise Failure(str(error), USAGE) from None
+            raise CommandError(str(error), USAGE) from None
         except MongobeatError as error:
-            raise Failure(str(error)) from None
+            raise CommandError(str(error)) from None
 
     return run
 
@@ -120,9 +120,9 @@ def confirm(question: str, yes: bool) -> None:
         agreed = yes or click.confirm(printable(question), err=True)
     except click.Abort:
         note("")
-        raise Failure("no answer, so nothing was changed: pass --yes to go ahead without one") from None
+        raise CommandError("no answer, so nothing was changed: pass --yes to go ahead without one") from None
     if not agreed:
-        raise Failure("nothing was changed")
+        raise CommandError("nothing was changed")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from ..client.reports import JobInfo
 from ..errors import JobNotFound
 from ..jobs.definition import checked, instant
 from ..schedules import from_ms
-from .common import Failure, Target, confirm, note, plural, say, with_target, yes_option
+from .common import CommandError, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when
 
 _LARGE_BACKFILL = 100
@@ -34,7 +34,7 @@ def run_now(target: Target, name: str) -> None:
     job = admin.reader.job(name)
     if not result.acquired:
         holder = job.lease.worker if job.lease else "a worker"
-        raise Failure(f"job {name!r} is locked by a run on {holder}: wait for its end, or release it")
+        raise CommandError(f"job {name!r} is locked by a run on {holder}: wait for its end, or release it")
     say(f"Requested a run of {name!r}, with task id {result.task_id}.")
     warn_if_unsent(admin, job)
 
@@ -89,7 +89,7 @@ def backfill(target: Target, name: str, start: str, end: str, dry_run: bool, yes
     span = f"from {local(since, zone)} up to {local(until, zone)}"
     count = admin.steering.backfill_count(name, since, until)
     if not count:
-        raise Failure(f"job {name!r} has no ticks {span}")
+        raise CommandError(f"job {name!r} has no ticks {span}")
     if dry_run:
         for tick in admin.steering.backfill_ticks(name, since, until):
             say(local(tick, zone))

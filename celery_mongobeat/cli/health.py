@@ -6,7 +6,7 @@ from datetime import timedelta
 import click
 
 from ..client.admin import Admin
-from ..client.health import Verdict
+from ..client.health import HealthReport
 from ..client.reports import JobInfo
 from ..errors import JobNotFound
 from ..schedules import parse_duration
@@ -70,21 +70,21 @@ def health(
         target.ctx.exit(REFUSED)
 
 
-def _one_job(admin: Admin, name: str, within: timedelta | None, failing: bool) -> Verdict:
+def _one_job(admin: Admin, name: str, within: timedelta | None, failing: bool) -> HealthReport:
     try:
         job, now = admin.reader.job(name), admin.reader.now()
     except JobNotFound as error:
-        return Verdict([str(error)], "")
+        return HealthReport([str(error)], "")
     problems = admin.health.of_job(name, failing=failing)
     if within is None:
-        return Verdict(problems, f"job {name!r} is {job.state}")
+        return HealthReport(problems, f"job {name!r} is {job.state}")
     if job.last_success is None:
         news = f"job {name!r} has no success on record"
     else:
         news = f"job {name!r} last succeeded {relative(job.last_success, now, words=True)}"
     if job.last_success is None or now - job.last_success > within:
         problems.append(news + (f", not within {exact(within)}" if job.last_success else "") + _since(job))
-    return Verdict(problems, news)
+    return HealthReport(problems, news)
 
 
 def _since(job: JobInfo) -> str:

@@ -15,7 +15,7 @@ from ..jobs.types import JobOptions
 from ..schedules import from_ms, iso, parse_zone, to_ms
 from ..settings import load_settings
 from . import terminal
-from .common import Failure, Target, json_option, note, say, say_json, with_target
+from .common import CommandError, Target, json_option, note, say, say_json, with_target
 from .flags import tick_options
 from .times import in_zone, local, relative, typed_schedule
 
@@ -69,7 +69,7 @@ def next_(
     try:
         shown = None if timezone is None else parse_zone(timezone)
     except ValueError as error:
-        raise Failure(f"--timezone: {error}") from None
+        raise CommandError(f"--timezone: {error}") from None
     options = cast(JobOptions, {key: value for key, value in flags.items() if value})
     if is_name:
         found = _of_job(target, text, count, after, options)
@@ -100,20 +100,20 @@ def _of_either(
         found = preview(schedule, count=count, after=after, **options | {"timezone": zone_name})
     except InvalidJob as error:
         if error.field != "schedule":
-            raise Failure(f"--{str(error.field).replace('_', '-')}: {error.problem}") from None
+            raise CommandError(f"--{str(error.field).replace('_', '-')}: {error.problem}") from None
         complaint = error.problem
     except ValueError as error:
         complaint = str(error)
     else:
         return _Ticks(found.schedule, found.words, found.warnings, zone_name, found.ticks, datetime.now(UTC))
     if _CRON_LIKE.match(text):
-        raise Failure(complaint)
+        raise CommandError(complaint)
     try:
         return _of_job(target, text, count, after, options)
     except (JobNotFound, ConfigError) as error:
         if not text.lstrip()[:1].isdigit():
             raise
-        raise Failure(f"{complaint} (as a job's name: {error})") from None
+        raise CommandError(f"{complaint} (as a job's name: {error})") from None
 
 
 def _of_job(target: Target, name: str, count: int, after: str | None, options: JobOptions) -> _Ticks:

@@ -12,7 +12,7 @@ from ..jobs.definition import checked
 from ..schedules import parse_zone
 from .common import (
     REFUSED,
-    Failure,
+    CommandError,
     Target,
     confirm,
     counted,
@@ -55,7 +55,7 @@ def register(target: Target, name: str, **fields: Any) -> None:
         outcome = admin.registrar.register({"name": name, **_given(name, fields, admin.settings.timezone)})
     except JobExists as error:
         if admin.reader.job(name).source == "stored":
-            raise Failure(f"{error} with --replace") from None
+            raise CommandError(f"{error} with --replace") from None
         raise
     _report(admin, name, "registered" if outcome == "created" else outcome)
 

@@ -6,7 +6,7 @@ import signal
 
 import click
 
-from .common import Failure, Target, note, say, with_target
+from .common import CommandError, Target, note, say, with_target
 
 
 @click.command()
@@ -28,7 +28,7 @@ def serve(target: Target, host: str, port: int) -> None:
     try:
         from ..web.server import Server
     except ModuleNotFoundError as error:
-        raise Failure(str(error)) from None
+        raise CommandError(str(error)) from None
 
     # Celery gives the package's logger a null handler, which would swallow warnings and tracebacks.
     logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")
@@ -36,7 +36,7 @@ def serve(target: Target, host: str, port: int) -> None:
     try:
         server = Server(target.app, target.url, target.namespace, host, port)
     except (OSError, UnicodeError) as error:
-        raise Failure(
+        raise CommandError(
             f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port"
         ) from None
 

@@ -17,8 +17,8 @@ from ..errors import StoreUnavailable
 from ..jobs.definition import suggestion
 from ..schedules import iso
 from ..transfer import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
-from ..transfer.loading import Item, Outcome, load
-from .common import REFUSED, UNREACHABLE, USAGE, Failure, Target, counted, note, plural, say, with_target
+from ..transfer.loading import ImportResult, Item, load
+from .common import REFUSED, UNREACHABLE, USAGE, CommandError, Target, counted, note, plural, say, with_target
 
 _SCHEDULERS = {
     "redbeat": from_redbeat.read,
@@ -116,7 +116,7 @@ def _scheduler_items(
     return entries.convert(source, app, declared, now, replace=replace), source.total
 
 
-def _report(outcomes: Iterable[Outcome], dry_run: bool) -> Counter[str]:
+def _report(outcomes: Iterable[ImportResult], dry_run: bool) -> Counter[str]:
     counts: Counter[str] = Counter()
     try:
         for kind, item, message in outcomes:
@@ -130,7 +130,9 @@ def _report(outcomes: Iterable[Outcome], dry_run: bool) -> Counter[str]:
     except (StoreUnavailable, entries.SourceError, OSError) as error:
         if counts and not dry_run:
             note(f"Stopped after {_summary(counts)}. It is safe to run the import again.")
-        raise Failure(str(error), UNREACHABLE if isinstance(error, StoreUnavailable) else REFUSED) from None
+        raise CommandError(
+            str(error), UNREACHABLE if isinstance(error, StoreUnavailable) else REFUSED
+        ) from None
     return counts
 
 
@@ -156,7 +158,9 @@ def _input(target: Target, path: str) -> io.BufferedReader:
     try:
         file: Any = target.ctx.with_resource(click.open_file(path, "rb"))
     except OSError as error:
-        raise Failure(f"cannot read {path!r}: {error.strerror}{suggestion(path, _SOURCES)}", USAGE) from None
+        raise CommandError(
+            f"cannot read {path!r}: {error.strerror}{suggestion(path, _SOURCES)}", USAGE
+        ) from None
     return io.BufferedReader(file)
 
 
@@ -181,4 +185,4 @@ def _output(path: str) -> Iterator[IO[bytes]]:
     except BrokenPipeError:
         raise  # As under `| head`: click ends quietly.
     except OSError as error:
-        raise Failure(f"cannot write {path!r}: {error.strerror}") from None
+        raise CommandError(f"cannot write {path!r}: {error.strerror}") from None

@@ -11,7 +11,7 @@ from .reading import Reader, moment
 from .reporting import Scene
 
 
-class Verdict(NamedTuple):
+class HealthReport(NamedTuple):
     problems: list[str]
     otherwise: str  # What to say if there are none.
 
@@ -20,7 +20,7 @@ class Health:
     def __init__(self, store: Store, reader: Reader) -> None:
         self._store, self._reader = store, reader
 
-    def of_cluster(self, *, failing: bool = False) -> Verdict:
+    def of_cluster(self, *, failing: bool = False) -> HealthReport:
         """With `failing`, any failing job counts, and not only one whose task the worker does not know."""
         scene, cluster, troubles = self._reader.scene(), self._reader.cluster, self._store.troubles
         problems = [] if scene.nodes else ["no node is live"]
@@ -38,14 +38,14 @@ class Health:
                 )
         nodes = f"{len(scene.nodes):,} live node{'' if len(scene.nodes) == 1 else 's'}"
         kinds = f"{'failing, ' if failing else ''}stalled, overdue or invalid"
-        return Verdict(problems, f"{nodes}, and no job is {kinds}")
+        return HealthReport(problems, f"{nodes}, and no job is {kinds}")
 
-    def of_host(self, host: str) -> Verdict:
+    def of_host(self, host: str) -> HealthReport:
         """One node that works is enough, since a host may still list the process that it replaced."""
         scene = self._reader.scene()
         nodes = [node for node in scene.nodes if node.host == host]
         obstacles = [self._reader.cluster.obstacles(scene, [node]) for node in nodes]
-        return Verdict(
+        return HealthReport(
             min(obstacles, key=len, default=[f"no node on {host} is live"]), f"a node on {host} is live"
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..control.definitions import version_of
 from ..control.pauses import pauses_of
-from ..jobs.arguments import Call, decode_call, plain_call
+from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
@@ -154,7 +154,7 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
     )
 
 
-def _call(text: str) -> Call:
+def _call(text: str) -> TaskArguments:
     try:
         return decode_call(text)
     except (ValueError, TypeError):  # A type that only the app's own code registers stays as it is stored.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidJob, JobChanged, JobExists
-from ..jobs.arguments import Call, revise_call, same_call
+from ..jobs.arguments import TaskArguments, revise_call, same_call
 from ..jobs.definition import Definition, invalid
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
@@ -75,7 +75,7 @@ def update(row: Row, changes: Mapping[str, Any], default_zone: str, now: int) ->
         raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there")
     for key in sorted(changes.keys() & _NOT_UPDATED.keys()):
         raise invalid(row.name, key, _NOT_UPDATED[key])
-    call = {part: changes[part] for part in Call._fields if part in changes}
+    call = {part: changes[part] for part in TaskArguments._fields if part in changes}
     rest = {key: value for key, value in changes.items() if key not in ("args", "kwargs")}
     definition, options = revise(row.name, row.definition, rest, default_zone)
     check_storable(row.name, definition)

@@ -89,14 +89,14 @@ class _Edits:
             result = self._apply(index, row, now)
             if (change := _change(result)) is None:
                 idle[index] = row, result
-            elif index in self._outraced and row.is_job and row.right_of_way_until <= now:
+            elif index in self._outraced and row.is_job and row.edit_priority_until <= now:
                 # Nodes are nearer to MongoDB, and would win every race for a busy job. Taking the right of
                 # way defeats other operators' writes too, so one that somebody has taken serves for all.
                 contested.append(row.name)
             else:
                 changes[index] = change
         if contested:
-            self._store.rows.take_right_of_way(contested)
+            self._store.rows.take_edit_priority(contested)
         self._write(changes, now)
         self._accept_idle(idle, now)
 
@@ -110,7 +110,7 @@ class _Edits:
         if self._dry_run:
             self.results.update(changes)
             return
-        pairs = [(old, new._replace(right_of_way_until=0)) for old, new in changes.values()]
+        pairs = [(old, new._replace(edit_priority_until=0)) for old, new in changes.values()]
         for index, outcome in zip(changes, self._store.claims.swap(pairs, now), strict=True):
             if outcome is Swap.WON:
                 self.results[index] = changes[index]
@@ -130,8 +130,8 @@ class _Edits:
             kept = durable[row.name]
             if kept.rev == row.rev or _change(self._apply(index, kept, now)) is None:
                 self.results[index] = result
-                if index in self._outraced and row.right_of_way_until > now:
-                    needless_waits.append((row, row._replace(right_of_way_until=0)))
+                if index in self._outraced and row.edit_priority_until > now:
+                    needless_waits.append((row, row._replace(edit_priority_until=0)))
         self._store.claims.swap(needless_waits, now)
         if not idle.keys() <= self.results.keys():
             self._store.runtime.sleep(_REPLICATION_SECONDS)

@@ -16,7 +16,7 @@ from ..ticks.schema import PAUSES_STAND, changes, read_row
 _WINDOW = 1000
 
 
-class Controls:
+class ControlQueries:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 

@@ -20,20 +20,20 @@ from ..timing import TOMBSTONE_MS
 _TIMED_RESULTS = ("sent", "ended", "skip", "lastSuccess")
 
 
-class Salvage(NamedTuple):
+class RepairPlan(NamedTuple):
     """What can be kept of a document."""
 
     row: Row  # A stored job's has no definition, or no arguments, if those are beyond repair.
     notes: tuple[str, ...]  # What was wrong, and what became of it.
-    found: Doc  # For `Mending.write` alone, like the next.
+    found: Doc  # For `Repair.write` alone, like the next.
     dropped_keys: tuple[str, ...]
 
 
-class Mending:
+class Repair:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def salvage(self, name: str) -> tuple[Salvage | None, int]:
+    def salvage(self, name: str) -> tuple[RepairPlan | None, int]:
         """With the server's time. A row of a newer format stays unreadable."""
         with self._db.call():
             doc = self._db.locks.find_one({"_id": self._db.key(name)})
@@ -41,10 +41,10 @@ class Mending:
         if doc is None:
             return None, now
         if type(version := doc.get("v")) is int and version > NEWEST_FORMAT:
-            return Salvage(read_row(name, doc), (), doc, ()), now
-        return _Salvager(doc, now).salvage(name, self._db.namespace), now
+            return RepairPlan(read_row(name, doc), (), doc, ()), now
+        return _Planner(doc, now).salvage(name, self._db.namespace), now
 
-    def write(self, salvage: Salvage, row: Row, now: int) -> bool:
+    def write(self, salvage: RepairPlan, row: Row, now: int) -> bool:
         """Put `row` in the document's place, unless that has changed since it was read."""
         db = self._db
         values, removed = changes(None, row)
@@ -58,12 +58,12 @@ class Mending:
             return db.locks.update_one(where, {"$set": values, "$unset": removed}).matched_count == 1
 
 
-class _Salvager:
+class _Planner:
     def __init__(self, doc: Doc, now: int) -> None:
         self._found, self._doc, self._now = doc, deepcopy(doc), now
         self._notes: list[str] = []
 
-    def salvage(self, name: str, namespace: str) -> Salvage:
+    def salvage(self, name: str, namespace: str) -> RepairPlan:
         doc = self._doc
         if doc.get("v") not in (FORMAT, NEWEST_FORMAT) or doc["v"] is True:
             self._notes.append("Its field v was not a format number, and is set again.")
@@ -79,7 +79,7 @@ class _Salvager:
         # The table alone, since `read_row` refuses a stored job that lacks its definition.
         row = read_row(name, {**doc, "v": FORMAT, "ns": namespace})
         row = ROW.read(doc, name=name)._replace(pauses=()) if row.unreadable else row
-        return Salvage(row, tuple(self._notes), self._found, tuple(self._found.keys() - doc.keys()))
+        return RepairPlan(row, tuple(self._notes), self._found, tuple(self._found.keys() - doc.keys()))
 
     def _mend_all(self, read: Callable[[Doc], object]) -> None:
         while (damage := _damage(read, self._doc)) is not None:

@@ -18,7 +18,7 @@ def rewind(row: Row, now: int) -> Row:
         anchor=min(row.anchor, now),
         backlog=tuple(span for span in spans if span.first() is not None),
         ask_again_at=0,
-        right_of_way_until=0,
+        edit_priority_until=0,
         replaced_before=min(row.replaced_before, now),
     )
     return woken(rewound, now)

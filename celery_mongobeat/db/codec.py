@@ -20,14 +20,14 @@ class Damaged(ValueError):
         self.problem, self.path = problem, path
 
 
-class Kind(NamedTuple):
+class FieldType(NamedTuple):
     read: Callable[[Any], Any]  # Raises ValueError for a value of another kind.
     write: Callable[[Any], Any] | None = None
 
 
 class Key(NamedTuple):
     field: str
-    kind: Kind
+    kind: FieldType
     #: What a document without the key means. It is part of the format, whatever the field's own default is.
     default: Any = _REQUIRED
     always_written: bool = False
@@ -35,11 +35,11 @@ class Key(NamedTuple):
     nullable: bool = True
 
 
-class Shape(Generic[T]):
+class Codec(Generic[T]):
     def __init__(self, build: Callable[..., T], keys: Mapping[str, Key]) -> None:
         self._build, self.keys = build, keys
         self._defaults = {key.field: key.default for key in keys.values() if key.default is not _REQUIRED}
-        self.kind = Kind(self.read, self.write)
+        self.kind = FieldType(self.read, self.write)
 
     def write(self, value: T) -> Doc:
         """In the order of the table, without the keys that are at their default."""
@@ -99,7 +99,7 @@ def _read_time(value: object) -> int:
     return time
 
 
-def one_of(choices: type[StrEnum]) -> Kind:
+def one_of(choices: type[StrEnum]) -> FieldType:
     by_text = {choice.value: choice for choice in choices}
 
     def read(value: object) -> StrEnum:
@@ -107,15 +107,17 @@ def one_of(choices: type[StrEnum]) -> Kind:
             raise Damaged(f"is none of {', '.join(by_text)}")
         return by_text[value]
 
-    return Kind(read, str)
+    return FieldType(read, str)
 
 
-def list_of(kind: Kind) -> Kind:
+def list_of(kind: FieldType) -> FieldType:
     read_list, write = _of_type(list, "a list"), kind.write or (lambda item: item)
-    return Kind(lambda items: tuple(map(kind.read, read_list(items))), lambda items: list(map(write, items)))
+    return FieldType(
+        lambda items: tuple(map(kind.read, read_list(items))), lambda items: list(map(write, items))
+    )
 
 
-TEXT = Kind(_of_type(str, "text"))
-FLAG = Kind(_of_type(bool, "true or false"))
-NUMBER = Kind(_read_number)
-TIME = Kind(_read_time)
+TEXT = FieldType(_of_type(str, "text"))
+FLAG = FieldType(_of_type(bool, "true or false"))
+NUMBER = FieldType(_read_number)
+TIME = FieldType(_read_time)

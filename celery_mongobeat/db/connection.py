@@ -28,7 +28,7 @@ _BUILD_SECONDS = 3600
 _QUICK_BUILD_ROWS = 20_000
 
 
-class Server(NamedTuple):
+class ServerInfo(NamedTuple):
     wire_version: int
     is_router: bool  # A `mongos`.
 
@@ -39,7 +39,7 @@ class Connection:
         self.timeout_seconds = timeout_seconds
         self.has_tried_indexes = False  # A client tries to build them once.
         self._open: dict[int, dict[str, Collection[Doc]]] = {}
-        self._server: Server | None = None
+        self._server: ServerInfo | None = None
         # Older drivers look up an SRV name as soon as the client is built.
         if not settings.url.startswith("mongodb+srv://"):
             try:
@@ -103,11 +103,11 @@ class Connection:
         with self.call():
             return dict(self.locks.database.command("hello", codec_options=self.locks.codec_options))
 
-    def server(self) -> Server:
+    def server(self) -> ServerInfo:
         """What kind of server answers. Only the first call asks."""
         if self._server is None:
             hello = self.hello()
-            self._server = Server(hello["maxWireVersion"], hello.get("msg") == "isdbgrid")
+            self._server = ServerInfo(hello["maxWireVersion"], hello.get("msg") == "isdbgrid")
         return self._server
 
     def now(self) -> int:

@@ -17,7 +17,7 @@ _ENCODER = kombu_json.JSONEncoder()
 _DECODER = json.JSONDecoder(object_hook=kombu_json.object_hook)  # Kombu builds a new one for each message.
 
 
-class Call(NamedTuple):
+class TaskArguments(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     options: Mapping[str, Any]
@@ -32,8 +32,8 @@ def encode_call(name: str, args: object, kwargs: object, options: object) -> str
 
 def revise_call(name: str, text: str, changes: Mapping[str, object]) -> str:
     """Replace the parts that `changes` names. The others keep their stored form, whatever types they hold."""
-    if changes.keys() >= set(Call._fields):
-        return encode_call(name, *(changes[part] for part in Call._fields))
+    if changes.keys() >= set(TaskArguments._fields):
+        return encode_call(name, *(changes[part] for part in TaskArguments._fields))
     kept = checked(name, "args", plain_call, text)._asdict()
     parts = (
         _encode(name, part, changes[part]) if part in changes else json.dumps(kept[part]) for part in kept
@@ -41,16 +41,16 @@ def revise_call(name: str, text: str, changes: Mapping[str, object]) -> str:
     return _joined(name, *parts)
 
 
-def decode_call(text: str) -> Call:
-    return Call(*_DECODER.decode(text))
+def decode_call(text: str) -> TaskArguments:
+    return TaskArguments(*_DECODER.decode(text))
 
 
-def plain_call(text: str) -> Call:
+def plain_call(text: str) -> TaskArguments:
     """The call with kombu's typed values left as they are stored. Raises ValueError for a damaged one."""
     with suppress(ValueError, RecursionError):
         match json.loads(text):
             case [list(args), dict(kwargs), dict(options)]:
-                return Call(args, kwargs, options)
+                return TaskArguments(args, kwargs, options)
     raise ValueError("its field call is not the JSON of args, kwargs and options")
 
 
@@ -86,7 +86,7 @@ def _encode(name: str, part: str, value: object) -> str:
 def _joined(name: str, *parts: str) -> str:
     text = f"[{','.join(parts)}]"
     if len(text) > MAX_CALL_BYTES:
-        raise invalid(name, Call._fields[parts.index(max(parts, key=len))], _TOO_LARGE)
+        raise invalid(name, TaskArguments._fields[parts.index(max(parts, key=len))], _TOO_LARGE)
     return text
 
 

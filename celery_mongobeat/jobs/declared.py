@@ -13,7 +13,7 @@ from ..errors import InvalidJob
 from ..schedules import to_ms
 from ..states import Overlap
 from ..text import bounded, describe
-from .arguments import Call
+from .arguments import TaskArguments
 from .definition import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
 
 ENTRY_KEYS = frozenset(
@@ -46,8 +46,8 @@ class Declared(NamedTuple):
     original: object = None  # The dict, or the `ScheduleEntry`, as the app gave it.
 
     @property
-    def call(self) -> Call:
-        return Call(self.entry.get("args") or (), self.entry.get("kwargs") or {}, self.options or {})
+    def call(self) -> TaskArguments:
+        return TaskArguments(self.entry.get("args") or (), self.entry.get("kwargs") or {}, self.options or {})
 
     @property
     def last_run(self) -> int | None:

@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import Any
 
-from ..db.codec import NUMBER, TEXT, TIME, Damaged, Key, Shape, one_of
+from ..db.codec import NUMBER, TEXT, TIME, Codec, Damaged, Key, one_of
 from ..schedules import load_schedule
 from ..states import Catchup, Overlap
 from .definition import Definition
 
-DEFINITION = Shape(
+DEFINITION = Codec(
     Definition,
     {
         "task": Key("task", TEXT),

@@ -15,10 +15,10 @@ from ..ticks.results import Results
 from ..ticks.rows import Row
 from ..ticks.schema import RESULTS, damaged_row, read_row, unreadable_row
 from . import state_expressions
-from .schema import STALL, WATCH
+from .schema import ALERT_STATE, STALL
 from .state_expressions import Moment
-from .summaries import Summary, Watch
-from .trouble_queries import MAX_COUNTED, Troubles
+from .summaries import AlertState, Summary
+from .trouble_queries import MAX_COUNTED, TroubleQueries
 
 STATES = tuple(map(str, JobState))
 DAMAGE = (TypeError, ValueError, OverflowError)  # What reading a row that was edited by hand may raise.
@@ -36,7 +36,7 @@ class Filter(NamedTuple):
 
 
 class Listing:
-    def __init__(self, connection: Connection, troubles: Troubles) -> None:
+    def __init__(self, connection: Connection, troubles: TroubleQueries) -> None:
         self._db, self._troubles = connection, troubles
 
     def one(self, name: str, moment: Moment) -> Summary | None:
@@ -158,28 +158,30 @@ class Listing:
         name = self._db.name(doc["_id"])
         row = read_row(name, doc)
         if row.unreadable:
-            return _invalid(row)._replace(watch=_watch(doc))
+            return _invalid(row)._replace(alert_state=_alert_state(doc))
         try:
             results = RESULTS.read(doc)
         except Damaged as damage:
-            return _invalid(damaged_row(name, doc, damage))._replace(watch=_watch(doc))
+            return _invalid(damaged_row(name, doc, damage))._replace(alert_state=_alert_state(doc))
         stall = None
         with suppress(Damaged):  # The next check writes it afresh.
             stall = STALL.read(doc["stall"]) if "stall" in doc else None
         trouble = doc["trouble"] and Trouble(doc["trouble"])
         state = JobState(doc["state"])
-        return Summary(row, state, doc["failing"], results, trouble, stall, doc.get("check"), _watch(doc))
+        return Summary(
+            row, state, doc["failing"], results, trouble, stall, doc.get("check"), _alert_state(doc)
+        )
 
 
-def _watch(doc: Doc) -> Watch:
+def _alert_state(doc: Doc) -> AlertState:
     """Damage here costs a job its memory of alerts, and nothing else."""
-    watch = doc.get("watch")
-    if not isinstance(watch, dict) or not isinstance(watch.get("id"), str):
-        return Watch()
+    alert_state = doc.get("watch")
+    if not isinstance(alert_state, dict) or not isinstance(alert_state.get("id"), str):
+        return AlertState()
     try:
-        return WATCH.read(watch)
+        return ALERT_STATE.read(alert_state)
     except Damaged:
-        return Watch(watch["id"])
+        return AlertState(alert_state["id"])
 
 
 def damaged(row: Row, error: Exception) -> Summary:

@@ -15,7 +15,7 @@ from ..ticks.claims import Swap
 from .alerts.rules import Alert, Streak, failures_wanted, review, should_pause, streak_of
 from .stalls import Evidence, examine
 from .state_expressions import Moment
-from .summaries import Summary, Watch
+from .summaries import AlertState, Summary
 from .trouble import FAILURE_PAUSE
 
 _CHECKS = 2000  # The most in one look.
@@ -23,7 +23,7 @@ _BATCH = 200
 _ACTOR = "mongobeat"
 
 
-class Watcher:
+class Monitor:
     def __init__(self, store: Store, node: str, receivers: Callable[[], Sequence[str]]) -> None:
         self._store, self._node, self._receivers = store, node, receivers
         # Where the two sweeps go on.
@@ -50,7 +50,7 @@ class Watcher:
         summaries = store.listing.some(names, moment)
         evidence = store.watching.evidence(names) if guarded else {}
         stall_ms = store.settings.stall_ms
-        store.watching.write_verdicts(
+        store.watching.write_stall_checks(
             [
                 (each, examine(each, evidence.get(each.row.name, Evidence()), stall_ms, moment.now))
                 for each in summaries
@@ -65,17 +65,17 @@ class Watcher:
         if failing := [each for each in summaries if should_pause(each, streaks[each.row.name])]:
             self._pause(failing, moment.now)
             summaries = store.listing.some(names, moment)
-        changes: list[tuple[Summary, Watch | None, Alert | None]] = []
+        changes: list[tuple[Summary, AlertState | None, Alert | None]] = []
         for summary in summaries:
             name = summary.row.name
-            watch, event, trouble, message = review(summary, streaks.get(name, Streak()), moment.now)
-            if (watch or Watch()) != summary.watch:
+            alert_state, event, trouble, message = review(summary, streaks.get(name, Streak()), moment.now)
+            if (alert_state or AlertState()) != summary.alert_state:
                 new_id = store.runtime.random_id() + store.runtime.random_id()
                 alert = None
                 if event and trouble:
                     alert = Alert(new_id, name, event, trouble, moment.now, _fitted(message))
-                changes.append((summary, watch and watch._replace(id=new_id), alert))
-        store.watching.write_watches(changes)
+                changes.append((summary, alert_state and alert_state._replace(id=new_id), alert))
+        store.watching.write_alert_states(changes)
         self._post([summary.row.name for summary, _, alert in changes if alert])
 
     def _streaks(self, summaries: Sequence[Summary]) -> dict[str, Streak]:

@@ -1,6 +1,6 @@
-"""What the watch over jobs reads and writes: the keys `check`, `stall` and `watch` of a row.
+"""What the monitor reads and writes: the keys `check`, `stall` and `watch` of a row.
 
-None of them changes `rev`, so the watch never makes a claim lose.
+None of them changes `rev`, so the monitor never makes a claim lose.
 """
 
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from ..states import FAILED_RUNS, RunStatus, SendStatus
 from ..timing import CLOCK_STEP_MS, DAY_MS
 from . import state_expressions
 from .alerts.rules import Alert
-from .schema import ALERT, STALL, WATCH
-from .stalls import KEEPS_DROPPING, Evidence, Verdict
+from .schema import ALERT, ALERT_STATE, STALL
+from .stalls import KEEPS_DROPPING, Evidence, StallCheck
 from .state_expressions import Moment
-from .summaries import Summary, Watch
-from .trouble_queries import NoIndex, Troubles, needing_index
+from .summaries import AlertState, Summary
+from .trouble_queries import NoIndex, TroubleQueries, needing_index
 
 _WINDOW = 5000  # The most rows that one step of a sweep looks at.
 _USUAL_RUNS = 5
@@ -47,15 +47,15 @@ class Step(NamedTuple):
     after: str | None  # Where the next step starts. None at the end.
 
 
-class Watching:
-    def __init__(self, connection: Connection, troubles: Troubles) -> None:
+class MonitorQueries:
+    def __init__(self, connection: Connection, troubles: TroubleQueries) -> None:
         self._db, self._troubles = connection, troubles
         self._clock = {"_id": f"clock:{connection.namespace}"}
 
     # Stalls.
 
     def due_checks(self, now: int, limit: int) -> list[str] | None:
-        """None until the indexes are built, so that the watch never scans."""
+        """None until the indexes are built, so that the monitor never scans."""
         db = self._db
         with db.call(), suppress(NoIndex), needing_index():
             where = {"ns": db.namespace, "check": {"$gte": 0, "$lte": now}, **_NOT_NEWER}
@@ -92,10 +92,10 @@ class Watching:
             for doc in docs
         }
 
-    def write_verdicts(self, verdicts: Sequence[tuple[Summary, Verdict]]) -> None:
+    def write_stall_checks(self, checks: Sequence[tuple[Summary, StallCheck]]) -> None:
         """Each only if no outcome has come since the row was read."""
         writes = []
-        for summary, (stall, check_at) in verdicts:
+        for summary, (stall, check_at) in checks:
             where: Doc = {"_id": self._db.key(summary.row.name)}
             if not summary.row.unreadable:
                 where["check"] = summary.check_at
@@ -107,7 +107,7 @@ class Watching:
     # Alerts.
 
     def changed(self, moment: Moment, after: str | None) -> Step:
-        """Jobs whose trouble is not what their watch remembers, or whose watch has asked for a look."""
+        """Jobs whose trouble is not what their alert state remembers, or whose alert state has asked for a look."""
         fail_count = {"$ifNull": ["$failCount", 0]}
         differs = {"$ne": [state_expressions.trouble(moment), {"$ifNull": ["$watch.trouble", None]}]}
         reasons = [
@@ -132,20 +132,22 @@ class Watching:
         overdue = map(self._db.name, self._troubles.overdue_keys(moment, differs))
         return step._replace(names=list(dict.fromkeys([*step.names, *overdue])))
 
-    def write_watches(self, changes: Sequence[tuple[Summary, Watch | None, Alert | None]]) -> None:
-        """Replace each watch that is still as it was read. This is the claim of the alert that goes with it.
+    def write_alert_states(self, changes: Sequence[tuple[Summary, AlertState | None, Alert | None]]) -> None:
+        """Replace each alert state that is still as it was read. This is the claim of the alert that goes with it.
 
         The alert stays on the row until it is in the outbox, so it outlives the node that has claimed it.
         """
         writes = []
-        for summary, watch, alert in changes:
+        for summary, alert_state, alert in changes:
             where = {
                 "_id": self._db.key(summary.row.name),
-                "watch.id": summary.watch.id or {"$not": {"$type": "string"}},
+                "watch.id": summary.alert_state.id or {"$not": {"$type": "string"}},
                 "watch.news": {"$exists": False},
                 **_NOT_NEWER,
             }
-            doc = watch and WATCH.write(watch) | ({"news": ALERT.write(alert)} if alert else {})
+            doc = alert_state and ALERT_STATE.write(alert_state) | (
+                {"news": ALERT.write(alert)} if alert else {}
+            )
             writes.append(UpdateOne(where, _update(watch=doc)))
         self._write(writes)
 

@@ -3,14 +3,14 @@
 A key may be added. None may be renamed, or change its default.
 """
 
-from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Key, one_of
 from ..states import Trouble
-from .alerts.rules import Alert, Event
-from .summaries import Stall, Watch
+from .alerts.rules import Alert, AlertKind
+from .summaries import AlertState, Stall
 
-STALL = Shape(Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT)})
-WATCH = Shape(
-    Watch,
+STALL = Codec(Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT)})
+ALERT_STATE = Codec(
+    AlertState,
     {
         "id": Key("id", TEXT),
         "trouble": Key("trouble", one_of(Trouble), None),
@@ -26,12 +26,12 @@ WATCH = Shape(
 )
 
 
-ALERT = Shape(
+ALERT = Codec(
     Alert,
     {
         "id": Key("id", TEXT),
         "name": Key("job_name", TEXT),
-        "event": Key("event", one_of(Event)),
+        "event": Key("event", one_of(AlertKind)),
         "trouble": Key("trouble", one_of(Trouble)),
         "at": Key("at", TIME),
         "message": Key("message", TEXT),

@@ -29,15 +29,15 @@ class Evidence(NamedTuple):
     usual_ms: int = 0  # The longest of the last few runs that ended well.
 
 
-class Verdict(NamedTuple):
+class StallCheck(NamedTuple):
     stall: Stall | None = None
     check_at: int | None = None
 
 
-def examine(summary: Summary, evidence: Evidence, default_stall_ms: int, now: int) -> Verdict:
+def examine(summary: Summary, evidence: Evidence, default_stall_ms: int, now: int) -> StallCheck:
     row = summary.row
     if row.definition is None or row.paused or summary.state in (JobState.ORPHANED, JobState.INVALID):
-        return Verdict()
+        return StallCheck()
     stall_ms = row.definition.stall_after_ms or default_stall_ms
     # Each of these is a stall from its `since` on, unless a run starts before then.
     coming = [
@@ -52,10 +52,10 @@ def examine(summary: Summary, evidence: Evidence, default_stall_ms: int, now: in
     if stall := next((stall for stall in coming if stall.since <= now), None):
         # History forgets, so the oldest record that it still has may be younger than the stall.
         since = min(stall.since, summary.stall.since) if summary.stall else stall.since
-        return Verdict(stall._replace(since=since), now + STALL_RECHECK_MS)
+        return StallCheck(stall._replace(since=since), now + STALL_RECHECK_MS)
     times = [stall.since for stall in coming]
     times += [max(send.claimed_at + stall_ms, now + STALL_RECHECK_MS) for send in row.pending]
-    return Verdict(None, min(times, default=None))
+    return StallCheck(None, min(times, default=None))
 
 
 def _behind_the_clock(row: Row, now: int) -> Stall | None:

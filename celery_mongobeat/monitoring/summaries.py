@@ -12,10 +12,10 @@ class Stall(NamedTuple):
     hint: str  # The cause, and the next step.
 
 
-class Watch(NamedTuple):
+class AlertState(NamedTuple):
     """What the nodes last saw of a job's trouble, and what they have told of it."""
 
-    id: str = ""  # Random for each write. Empty if the row has no watch.
+    id: str = ""  # Random for each write. Empty if the row has none.
     trouble: Trouble | None = None
     since: int = 0  # When that trouble, or the calm, began.
     told: Trouble | None = None  # An alert has gone out for this, and none yet for its end.
@@ -38,4 +38,4 @@ class Summary(NamedTuple):
     trouble: Trouble | None = None
     stall: Stall | None = None
     check_at: int | None = None  # When a node should see whether its runs start.
-    watch: Watch = Watch()
+    alert_state: AlertState = AlertState()

@@ -45,7 +45,7 @@ def is_unknown_task(results: Results) -> bool:
 
 def troubled_since(summary: Summary) -> int | None:
     """None for an invalid job that no node has looked at yet, since its row does not say."""
-    row, watch = summary.row, summary.watch
+    row, alert_state = summary.row, summary.alert_state
     if summary.trouble is None:
         return None
     if summary.trouble == Trouble.STALLED and summary.stall:
@@ -53,8 +53,8 @@ def troubled_since(summary: Summary) -> int | None:
     if summary.trouble == Trouble.OVERDUE:
         waits = [send.claimed_at for send in row.pending] + ([] if row.due_at is None else [row.due_at])
         return min(waits) + OVERDUE_MS if waits else None
-    if watch.trouble == summary.trouble and watch.since > (summary.results.last_success or 0):
-        return watch.since
+    if alert_state.trouble == summary.trouble and alert_state.since > (summary.results.last_success or 0):
+        return alert_state.since
     failure = last_failure(summary.results)
     return failure.at if failure and summary.trouble == Trouble.FAILING else None
 

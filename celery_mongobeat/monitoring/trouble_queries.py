@@ -38,7 +38,7 @@ class Tally(NamedTuple):
     names: tuple[str, ...] = ()  # The first few.
 
 
-class Troubles:
+class TroubleQueries:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, list_of
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Key, list_of
 from ..text import bounded
 from ..timing import SILENCE_MS
 
@@ -36,7 +36,7 @@ class NodeHeartbeat(NamedTuple):
         return now - self.seen < SILENCE_MS
 
 
-NODE_HEARTBEAT = Shape(
+NODE_HEARTBEAT = Codec(
     NodeHeartbeat,
     {
         "_id": Key("id", TEXT),

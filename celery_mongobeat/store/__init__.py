@@ -1,12 +1,12 @@
 """Every MongoDB query. Documents never leave this package."""
 
-from ..control.queries import Controls
-from ..control.repair import Mending
+from ..control.queries import ControlQueries
+from ..control.repair import Repair
 from ..db.connection import Connection
 from ..monitoring.alerts.outbox import Outbox
 from ..monitoring.listing import Listing
-from ..monitoring.monitor_queries import Watching
-from ..monitoring.trouble_queries import Troubles
+from ..monitoring.monitor_queries import MonitorQueries
+from ..monitoring.trouble_queries import TroubleQueries
 from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import ScheduleHashes
 from ..runs.history import History
@@ -34,11 +34,11 @@ class Store:
         self.starts = StartMarks(connection)
         self.leases = Leases(connection)
         self.outcomes = Outcomes(connection, self.starts)
-        self.controls = Controls(connection)
-        self.mending = Mending(connection)
-        self.troubles = Troubles(connection)
+        self.controls = ControlQueries(connection)
+        self.mending = Repair(connection)
+        self.troubles = TroubleQueries(connection)
         self.listing = Listing(connection, self.troubles)
-        self.watching = Watching(connection, self.troubles)
+        self.watching = MonitorQueries(connection, self.troubles)
         self.outbox = Outbox(connection)
         self.schedule_hashes = ScheduleHashes(connection)
 

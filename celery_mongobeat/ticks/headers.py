@@ -33,7 +33,7 @@ class Tick:
     previous: datetime | None = field(default=None, compare=False)
 
 
-class Stamp(NamedTuple):
+class TickHeaders(NamedTuple):
     job_name: str
     tick: int
     trigger: str
@@ -48,7 +48,7 @@ class Stamp(NamedTuple):
         return Tick(self.job_name, from_ms(self.tick), self.trigger, previous)
 
 
-def write_stamp(namespace: str, row: Row, send: Send, run: str) -> dict[str, Any]:
+def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[str, Any]:
     definition = row.definition
     assert definition is not None
     tick, previous = _tick_and_previous(definition, row.anchor, send.tick)
@@ -90,11 +90,11 @@ def our_headers(request: Any) -> dict[str, Any]:
     return {key: value for key, value in (*vars(request).items(), *nested.items()) if key.startswith(PREFIX)}
 
 
-def read_stamp(request: Any) -> Stamp | None:
+def read_tick_headers(request: Any) -> TickHeaders | None:
     if not (headers := our_headers(request)):
         return None
     previous = headers.get("mongobeat_previous")
-    return Stamp(
+    return TickHeaders(
         headers["mongobeat_job"],
         to_ms(datetime.fromisoformat(headers["mongobeat_tick"])),
         headers["mongobeat_trigger"],

@@ -7,7 +7,7 @@ from pymongo.read_concern import ReadConcern
 
 from ..db.connection import NOW, Connection
 from ..db.layout import READABLE, Doc
-from ..timing import RIGHT_OF_WAY_MS
+from ..timing import EDIT_PRIORITY_MS
 from .rows import Row
 from .schema import read_row
 
@@ -73,10 +73,10 @@ class Rows:
             cursor = db.locks.find(where, {"_id": 1}, limit=limit, batch_size=limit + 1)
             return [db.name(doc["_id"]) for doc in cursor]
 
-    def take_right_of_way(self, names: Iterable[str]) -> None:
+    def take_edit_priority(self, names: Iterable[str]) -> None:
         """Ask the nodes to leave these rows alone for a moment. The new revision defeats claims under way."""
         db = self._db
-        update = [{"$set": {"yieldUntil": {"$add": [NOW, RIGHT_OF_WAY_MS]}, "rev": db.new_rev()}}]
+        update = [{"$set": {"yieldUntil": {"$add": [NOW, EDIT_PRIORITY_MS]}, "rev": db.new_rev()}}]
         with db.call():
             db.locks.update_many({"_id": {"$in": list(map(db.key, names))}, "v": READABLE}, update)
 

@@ -57,7 +57,7 @@ class Row(NamedTuple):
     unreadable: bool = False  # The row is damaged, or of a newer format. Nodes leave it alone.
     paused: bool = False
     pauses: tuple[Pause, ...] = ()  # The details of `paused`, where they are known.
-    right_of_way_until: int = 0  # An operator is trying to edit the row, so nodes wait.
+    edit_priority_until: int = 0  # An operator is trying to edit the row, so nodes wait.
 
     # Which ticks are dealt with.
     anchor: int = 0  # Where the grid of a Celery interval starts.

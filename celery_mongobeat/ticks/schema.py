@@ -5,7 +5,7 @@ These tables are the format. A key may be added. None may be renamed, or change 
 
 from typing import Any
 
-from ..db.codec import FLAG, NUMBER, TEXT, TIME, Damaged, Key, Kind, Shape, list_of, one_of
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Damaged, FieldType, Key, list_of, one_of
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..states import RunStatus, SendStatus, Source, Trigger
@@ -14,7 +14,7 @@ from .rows import Lease, Pause, Reservation, Row
 from .sends import SEND
 from .spans import Span
 
-SPAN = Shape(
+SPAN = Codec(
     Span,
     {
         "trigger": Key("trigger", one_of(Trigger)),
@@ -27,7 +27,7 @@ SPAN = Shape(
         "by": Key("by", TEXT, None),
     },
 )
-PAUSE = Shape(
+PAUSE = Codec(
     Pause,
     {
         "reason": Key("reason", TEXT, None),
@@ -40,7 +40,7 @@ PAUSE = Shape(
 #: A row's `pauses` count only while its `hold` has this value. That is part of format 2: a resume in format 1
 #: clears `hold` and leaves `pauses` behind, and nodes of 0.1.0 ignore a pause's reason and end without it.
 PAUSES_STAND = 1
-LEASE = Shape(
+LEASE = Codec(
     Lease,
     {
         "holder": Key("holder", TEXT),
@@ -53,7 +53,7 @@ LEASE = Shape(
         "backfill": Key("is_backfill", FLAG, False),
     },
 )
-RESERVATION = Shape(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
+RESERVATION = Codec(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
 
 
 def _read_span(doc: Any) -> Span:
@@ -63,18 +63,18 @@ def _read_span(doc: Any) -> Span:
     return span
 
 
-ROW = Shape(
+ROW = Codec(
     Row,
     {
         "rev": Key("rev", NUMBER),
         "source": Key("source", one_of(Source), None, nullable=False),
-        "def": Key("definition", Kind(read_definition, DEFINITION.write), None, nullable=False),
+        "def": Key("definition", FieldType(read_definition, DEFINITION.write), None, nullable=False),
         "call": Key("arguments", TEXT, None, nullable=False),
         "roster": Key("schedule_hash", TEXT, None),
         "error": Key("error", TEXT, None),
         "paused": Key("paused", FLAG, False),
         "pauses": Key("pauses", list_of(PAUSE.kind), ()),
-        "yieldUntil": Key("right_of_way_until", TIME, 0),
+        "yieldUntil": Key("edit_priority_until", TIME, 0),
         "anchor": Key("anchor", TIME, 0, always_written=True, nullable=False),
         "mark": Key("watermark", TIME, 0, always_written=True, nullable=False),
         "claimed": Key("ever_claimed", FLAG, False),
@@ -83,11 +83,11 @@ ROW = Shape(
         "hold": Key("ask_again_at", TIME, 0),
         "due": Key("due_at", TIME, None, nullable=False),
         # The index holds only times from 0 on.
-        "wake": Key("wake_at", Kind(TIME.read, lambda time: max(time, 0)), None, nullable=False),
+        "wake": Key("wake_at", FieldType(TIME.read, lambda time: max(time, 0)), None, nullable=False),
         "pace": Key("pace_ms", NUMBER, 0, always_written=True),
         "waiting": Key("waits_for_lease", FLAG, False),
         "pending": Key("pending", list_of(SEND.kind), ()),
-        "backlog": Key("backlog", list_of(Kind(_read_span, SPAN.write)), ()),
+        "backlog": Key("backlog", list_of(FieldType(_read_span, SPAN.write)), ()),
         "lease": Key("lease", LEASE.kind, None),
         "place": Key("reservation", RESERVATION.kind, None),
         "revoked": Key("revoked_holder", TEXT, None),
@@ -97,7 +97,7 @@ ROW = Shape(
 )
 
 # `$max` compares documents key by key, so in the next three the first key decides which is the latest.
-LAST_SEND = Shape(
+LAST_SEND = Codec(
     LastSend,
     {
         "at": Key("claimed_at", TIME),
@@ -107,7 +107,7 @@ LAST_SEND = Shape(
         "error": Key("error", TEXT, None, always_written=True),
     },
 )
-LAST_RUN = Shape(
+LAST_RUN = Codec(
     LastRun,
     {
         "started": Key("started", TIME),
@@ -120,7 +120,7 @@ LAST_RUN = Shape(
         "unknownTask": Key("unknown_task", FLAG, False),
     },
 )
-LAST_SKIP = Shape(
+LAST_SKIP = Codec(
     LastSkip,
     {
         "at": Key("at", TIME),
@@ -131,7 +131,7 @@ LAST_SKIP = Shape(
     },
 )
 #: The keys of a row that confirmations and workers update in place. No claim writes them.
-RESULTS = Shape(
+RESULTS = Codec(
     Results,
     {
         "sent": Key("last_send", LAST_SEND.kind, None),

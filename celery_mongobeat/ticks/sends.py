@@ -13,7 +13,7 @@ node will come back to it.
 import hashlib
 from typing import NamedTuple, Self
 
-from ..db.codec import FLAG, NUMBER, TEXT, TIME, Key, Shape, one_of
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Key, one_of
 from ..states import Overlap, SendStatus, Trigger
 from ..timing import REPUBLISH_MAX_MS
 
@@ -152,7 +152,7 @@ def run_id(namespace: str, job_name: str, send: str) -> str:
 
 
 #: The stored form. A key may be added. None may be renamed, or change its default.
-SEND = Shape(
+SEND = Codec(
     Send,
     {
         "id": Key("id", TEXT),

@@ -42,7 +42,7 @@ class Details(NamedTuple):
     counted_runs: int = 0
 
 
-class Entry(NamedTuple):
+class ForeignEntry(NamedTuple):
     name: str
     #: The time from which the old scheduler counts.
     last_run: datetime | None
@@ -53,10 +53,10 @@ class Entry(NamedTuple):
     obsolete: str = ""
 
 
-class Source(NamedTuple):
+class ImportSource(NamedTuple):
     description: str
     total: int
-    entries: Iterable[Entry | Item]
+    entries: Iterable[ForeignEntry | Item]
     warning: str = ""
 
 
@@ -76,7 +76,7 @@ def load_declared(app: Any, zone: str) -> dict[str, Declared]:
 
 
 def convert(
-    source: Source, app: Any, declared: Mapping[str, Declared], now: datetime, *, replace: bool
+    source: ImportSource, app: Any, declared: Mapping[str, Declared], now: datetime, *, replace: bool
 ) -> Iterator[Item]:
     # Not `mongobeat_timezone`: the old scheduler knew only the app's.
     zone = parse_zone(app.conf.timezone or app.timezone)
@@ -101,7 +101,7 @@ def _left_out(name: str, reason: str) -> Item:
     return Item(None, remark=f"job {name!r} is left out: {reason}")
 
 
-def _declared(name: str, entry: Entry, job: Declared) -> Item:
+def _declared(name: str, entry: ForeignEntry, job: Declared) -> Item:
     if job.definition is None:
         raise InvalidJob(f"its entry in beat_schedule must be mended first: {job.error}")
     disabled = "" if entry.enabled else "; it was disabled there and will run here, unless you pause it"
@@ -111,7 +111,7 @@ def _declared(name: str, entry: Entry, job: Declared) -> Item:
     return Item(DeclaredArrival(name, job.definition, to_ms(entry.last_run)), remark=remark)
 
 
-def _stored(entry: Entry, details: Details, zone: str, now: int, replace: bool) -> StoredArrival:
+def _stored(entry: ForeignEntry, details: Details, zone: str, now: int, replace: bool) -> StoredArrival:
     end = details.end_at if details.expires is None else from_ms(to_ms(details.expires) - 1)
 
     def registration(schedule: object) -> Registration:

@@ -13,7 +13,7 @@ from pymongo.errors import PyMongoError
 from ..errors import ConfigError
 from ..jobs.definition import checked, invalid
 from ..text import describe
-from .entries import Details, Entry, Source, SourceError, unreadable
+from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
 from .loading import Item
 
 Doc = dict[str, Any]
@@ -41,7 +41,7 @@ def locate(app: Any) -> Location:
     )
 
 
-def read(app: Any, now: datetime) -> Source:
+def read(app: Any, now: datetime) -> ImportSource:
     url, database, name = locate(app)
     try:
         client: MongoClient[Doc] = MongoClient(
@@ -60,7 +60,7 @@ def read(app: Any, now: datetime) -> Source:
     except PyMongoError as error:
         client.close()
         raise _failed(error) from None
-    return Source(f"the collection {collection.full_name} at {url}", total, _entries(collection, now))
+    return ImportSource(f"the collection {collection.full_name} at {url}", total, _entries(collection, now))
 
 
 def _failed(error: PyMongoError) -> SourceError:
@@ -68,7 +68,7 @@ def _failed(error: PyMongoError) -> SourceError:
     return SourceError(f"celerybeat-mongo's collection cannot be read: {cause}")
 
 
-def _entries(collection: Collection[Doc], now: datetime) -> Iterator[Entry | Item]:
+def _entries(collection: Collection[Doc], now: datetime) -> Iterator[ForeignEntry | Item]:
     try:
         with collection.database.client:
             for doc in collection.find(sort=[("_id", 1)]):
@@ -80,15 +80,15 @@ def _entries(collection: Collection[Doc], now: datetime) -> Iterator[Entry | Ite
         raise _failed(error) from None
 
 
-def _entry(doc: Doc, now: datetime) -> Entry:
+def _entry(doc: Doc, now: datetime) -> ForeignEntry:
     name = doc.get("name")
     if not isinstance(name, str):
         raise invalid(str(doc["_id"]), "name", "the document with this _id has none: give it one")
     if str(doc.get("_cls")).partition(".")[0] != "PeriodicTask":
-        return Entry(name, None, None, obsolete="it lacks _cls, so celerybeat-mongo never ran it")
+        return ForeignEntry(name, None, None, obsolete="it lacks _cls, so celerybeat-mongo never ran it")
     # With `run_immediately` a run is owed, and no last run must be allowed to cancel it.
     last_run = None if doc.get("run_immediately") else _utc(doc.get("last_run_at"))
-    return Entry(name, last_run, partial(_details, name, doc, now), bool(doc.get("enabled")))
+    return ForeignEntry(name, last_run, partial(_details, name, doc, now), bool(doc.get("enabled")))
 
 
 def _details(name: str, doc: Doc, now: datetime) -> Details:

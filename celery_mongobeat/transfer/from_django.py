@@ -15,7 +15,7 @@ from ..control.editor import BULK
 from ..errors import ConfigError
 from ..jobs.definition import checked, invalid
 from ..text import describe
-from .entries import Details, Entry, Source, SourceError
+from .entries import Details, ForeignEntry, ImportSource, SourceError
 
 Row = dict[str, Any]
 
@@ -29,7 +29,7 @@ _COLUMNS = (
 )
 
 
-def read(app: Any, now: datetime) -> Source:
+def read(app: Any, now: datetime) -> ImportSource:
     try:
         from django.apps import apps
         from django.db.models import CharField, ExpressionWrapper, F
@@ -46,14 +46,14 @@ def read(app: Any, now: datetime) -> Source:
         total = rows.count()
     except Exception as error:
         raise _failed(error) from None
-    return Source(f"django-celery-beat's tables in the database {rows.db!r}", total, _entries(rows))
+    return ImportSource(f"django-celery-beat's tables in the database {rows.db!r}", total, _entries(rows))
 
 
 def _failed(error: Exception) -> SourceError:
     return SourceError(f"django-celery-beat's tables cannot be read: {describe(error)}")
 
 
-def _entries(rows: Any) -> Iterator[Entry]:
+def _entries(rows: Any) -> Iterator[ForeignEntry]:
     from django.conf import settings
     from django.utils.timezone import get_default_timezone
 
@@ -67,7 +67,7 @@ def _entries(rows: Any) -> Iterator[Entry]:
                 if row[column] is not None and row[column].tzinfo is None:
                     row[column] = row[column].replace(tzinfo=zone)
             last_run = row["last_run_at"] or row["date_changed"]
-            yield Entry(row["name"], last_run, partial(_details, row, tz_aware), row["enabled"])
+            yield ForeignEntry(row["name"], last_run, partial(_details, row, tz_aware), row["enabled"])
     except Exception as error:
         raise _failed(error) from None
 

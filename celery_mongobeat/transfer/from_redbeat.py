@@ -11,12 +11,12 @@ from ..control.editor import BULK
 from ..errors import ConfigError
 from ..jobs.definition import checked, invalid
 from ..text import describe
-from .entries import Details, Entry, Source, SourceError, unreadable
+from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
 from .loading import Item
 from .rrules import from_rrule
 
 
-def read(app: Any, now: datetime) -> Source:
+def read(app: Any, now: datetime) -> ImportSource:
     try:
         # Its own code finds the server, since that may be behind Sentinel, TLS or a cluster.
         from redbeat.schedulers import ensure_conf, get_redis
@@ -34,7 +34,7 @@ def read(app: Any, now: datetime) -> Source:
     except Exception as error:
         raise _failed(error) from None
     keys = sorted((bytes_to_str(key), score) for key, score in scores)
-    return Source(
+    return ImportSource(
         f"RedBeat's keys {conf.key_prefix}* at {conf.redis_url}",
         len(keys),
         _entries(redis, keys, conf.key_prefix, statics, now),
@@ -48,7 +48,7 @@ def _failed(error: Exception) -> SourceError:
 
 def _entries(
     redis: Any, keys: Sequence[tuple[str, float]], prefix: str, statics: set[str], now: datetime
-) -> Iterator[Entry | Item]:
+) -> Iterator[ForeignEntry | Item]:
     for start in range(0, len(keys), BULK):
         batch = keys[start : start + BULK]
         try:
@@ -68,12 +68,12 @@ def _entries(
                 yield unreadable(name, error)
 
 
-def _entry(name: str, *texts: str | None, score: float, static: bool, now: datetime) -> Entry:
+def _entry(name: str, *texts: str | None, score: float, static: bool, now: datetime) -> ForeignEntry:
     from redbeat.schedulers import RedBeatSchedulerEntry
 
     definition, meta = texts
     if not definition:
-        return Entry(name, None, None, obsolete="its definition is gone, so RedBeat would remove it")
+        return ForeignEntry(name, None, None, obsolete="its definition is gone, so RedBeat would remove it")
     fields = RedBeatSchedulerEntry.decode_definition(definition)
     last_run = RedBeatSchedulerEntry.decode_meta(meta).get("last_run_at")
 
@@ -89,7 +89,9 @@ def _entry(name: str, *texts: str | None, score: float, static: bool, now: datet
         return found
 
     obsolete = "it came from beat_schedule and is no longer there, so RedBeat would remove it"
-    return Entry(name, last_run, details, bool(fields.get("enabled", True)), obsolete if static else "")
+    return ForeignEntry(
+        name, last_run, details, bool(fields.get("enabled", True)), obsolete if static else ""
+    )
 
 
 def _relative(name: str, found: Details, every: timedelta, last_run: datetime) -> Details:

@@ -8,12 +8,12 @@ from pathlib import Path
 from celery.utils.time import maybe_make_aware
 
 from ..text import describe
-from .entries import Entry, Source, SourceError
+from .entries import ForeignEntry, ImportSource, SourceError
 
 _OBSOLETE = "it is no longer in beat_schedule, so stock beat would remove it"
 
 
-def read(path: str) -> Source:
+def read(path: str) -> ImportSource:
     """Unpickles the file, which runs whatever code its author chose."""
     # Some kinds of dbm add a suffix to the name that beat was given, and people name the file that they see.
     name = path if dbm.whichdb(path) else re.sub(r"\.(db|dat|dir|bak)$", "", path)
@@ -24,7 +24,7 @@ def read(path: str) -> Source:
     try:
         with shelve.open(name, "r") as shelf:
             entries = [
-                Entry(str(key), maybe_make_aware(entry.last_run_at), None, obsolete=_OBSOLETE)
+                ForeignEntry(str(key), maybe_make_aware(entry.last_run_at), None, obsolete=_OBSOLETE)
                 for key, entry in shelf["entries"].items()
             ]
     except Exception as error:
@@ -32,4 +32,4 @@ def read(path: str) -> Source:
             f"{path!r} cannot be read as stock beat's schedule file ({describe(error)}): "
             "stop beat first, and use the Python that it ran on"
         ) from None
-    return Source(f"stock beat's file {path}", len(entries), entries)
+    return ImportSource(f"stock beat's file {path}", len(entries), entries)

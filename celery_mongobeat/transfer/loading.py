@@ -17,13 +17,13 @@ class Item(NamedTuple):
     remark: str = ""  # What the operator should know about it.
 
 
-class Outcome(NamedTuple):
+class ImportResult(NamedTuple):
     kind: str  # created, updated, unchanged, left out or failed.
     item: Item
     message: str
 
 
-def load(admin: Admin, items: Iterable[Item], *, dry_run: bool) -> Iterator[Outcome]:
+def load(admin: Admin, items: Iterable[Item], *, dry_run: bool) -> Iterator[ImportResult]:
     """In the source's order. One bad item never costs the others."""
     for batch in batches(items, _size):
         arrivals = [item.content for item in batch if isinstance(item.content, Arrival)]
@@ -31,9 +31,11 @@ def load(admin: Admin, items: Iterable[Item], *, dry_run: bool) -> Iterator[Outc
         for item in batch:
             result = next(results) if isinstance(item.content, Arrival) else item.content
             if isinstance(result, MongobeatError):
-                yield Outcome("failed", item, f"{item.place}: {result}" if item.place else str(result))
+                yield ImportResult("failed", item, f"{item.place}: {result}" if item.place else str(result))
             else:
-                yield Outcome("updated" if result == "replaced" else result or "left out", item, item.remark)
+                yield ImportResult(
+                    "updated" if result == "replaced" else result or "left out", item, item.remark
+                )
 
 
 def _size(item: Item) -> int:

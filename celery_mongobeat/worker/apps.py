@@ -1,4 +1,4 @@
-"""Gives the guard and `lease()` their `Worker` and their `Delivery`, from a Celery app and its request."""
+"""Gives the guard and `lease()` their `Worker` and their `ReceivedMessage`, from a Celery app and its request."""
 
 import socket
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from ..celery_compat.tasks import publish
 from ..log import logger
 from ..settings import load_settings
 from ..store import open_store
-from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_stamp
+from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_tick_headers
 from ..timing import MONGO_CALL_MS, VISIBILITY_TIMEOUT_MS
-from .received import Delivery
+from .received import ReceivedMessage
 from .worker import Worker
 
 #: By namespace. The app's own is also under None.
@@ -44,12 +44,12 @@ def worker_for(app: Any, namespace: str | None = None, *, warn: bool = True) -> 
     return workers[namespace]
 
 
-def sending_worker(app: Any, delivery: Delivery) -> Worker:
+def sending_worker(app: Any, received: ReceivedMessage) -> Worker:
     """The one for the namespace that sent the message. If the main process has seen it, that has warned."""
-    return worker_for(app, delivery.stamp.namespace if delivery.stamp else None, warn=not delivery.id)
+    return worker_for(app, received.headers.namespace if received.headers else None, warn=not received.id)
 
 
-def delivery_of(app: Any, task: Any, request: Any) -> Delivery:
+def received_message(app: Any, task: Any, request: Any) -> ReceivedMessage:
     """`task` is None if the app does not know it."""
     note, queue = read_note(request), _fanout_queue(app, request)
     worker_name = str(request.hostname or socket.gethostname())
@@ -65,8 +65,8 @@ def delivery_of(app: Any, task: Any, request: Any) -> Delivery:
             signature.options["declare"] = [queue.exchange] if queue.exchange else []
         publish(task, signature)
 
-    return Delivery(
-        stamp=read_stamp(request),
+    return ReceivedMessage(
+        headers=read_tick_headers(request),
         task_id=request.id,
         worker_name=worker_name,
         publish_again=publish_again,

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 
 from ..celery_compat.tasks import worker_request, worker_task
-from ..ticks.headers import Tick, read_stamp
+from ..ticks.headers import Tick, read_tick_headers
 from .execution import Execution
 from .run import Run
 
@@ -28,8 +28,8 @@ def current_tick() -> Tick | None:
     if (tick := pretended.get()) is not None:
         return tick
     task = worker_task()
-    stamp = None if task is None else read_stamp(worker_request(task))
-    return stamp.public() if stamp else None
+    headers = None if task is None else read_tick_headers(worker_request(task))
+    return headers.public() if headers else None
 
 
 @contextmanager

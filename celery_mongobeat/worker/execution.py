@@ -15,12 +15,12 @@ from ..runs.records import Attempt, LeaseAnswer, Mark, Outcome
 from ..schedules import from_ms
 from ..states import FAILED_RUNS, Overlap, RunStatus
 from ..text import printable
-from ..ticks.headers import Stamp
+from ..ticks.headers import TickHeaders
 from ..timing import LATE_OUTCOME_MS
 from .broadcast import own_run
 from .endings import outcome_of
 from .heartbeats import keep_lease, keep_mark, own_deadline
-from .received import Delivery
+from .received import ReceivedMessage
 from .run import Run
 from .worker import Worker
 
@@ -46,11 +46,13 @@ class Execution:
         self._extra = fields(attempt.job_name, attempt.tick)
 
     @classmethod
-    def for_guard(cls, worker: Worker, delivery: Delivery, stamp: Stamp, arrived: float) -> Self:
-        attempt = delivery.attempt(worker.runtime, stamp.job_name, stamp.run_id)
-        execution = cls(worker, attempt, stamp.lease_ms or worker.store.settings.lease_ms)
-        execution.overlap, execution._recipient = stamp.overlap, delivery.recipient
-        execution._time_limits = [arrived + limit for limit in delivery.time_limits_seconds]
+    def for_guard(
+        cls, worker: Worker, received: ReceivedMessage, headers: TickHeaders, arrived: float
+    ) -> Self:
+        attempt = received.attempt(worker.runtime, headers.job_name, headers.run_id)
+        execution = cls(worker, attempt, headers.lease_ms or worker.store.settings.lease_ms)
+        execution.overlap, execution._recipient = headers.overlap, received.recipient
+        execution._time_limits = [arrived + limit for limit in received.time_limits_seconds]
         return execution
 
     @property

@@ -12,11 +12,11 @@ from ..runs.admission import Action, Admission, decide, has_begun
 from ..runs.records import Outcome
 from ..states import Overlap, RunStatus
 from ..text import printable
-from ..ticks.headers import MARK_ONLY, Stamp
+from ..ticks.headers import MARK_ONLY, TickHeaders
 from ..timing import LAPSE_GRACE_MS, QUICK_FAILURE_MS
 from . import context
 from .execution import Execution
-from .received import Delivery, put_off_seconds
+from .received import ReceivedMessage, put_off_seconds
 from .worker import Worker
 
 
@@ -28,27 +28,27 @@ class Dropped(Ignore):  # type: ignore[misc]
         self.run_is_over = run_is_over
 
 
-def admit(worker: Worker, delivery: Delivery) -> Execution:
+def admit(worker: Worker, received: ReceivedMessage) -> Execution:
     """Return if the run may start. Raise `Ignore` if the message is a copy, is skipped, or was put off."""
-    stamp, runtime, earlier = delivery.stamp, worker.runtime, list(delivery.earlier)
-    assert stamp is not None
+    headers, runtime, earlier = received.headers, worker.runtime, list(received.earlier)
+    assert headers is not None
     arrived, may_repeat = runtime.uptime(), True
     while True:
         # A new attempt each time: a put-off message that failed may have gone out, naming the last one.
-        execution = Execution.for_guard(worker, delivery, stamp, arrived)
+        execution = Execution.for_guard(worker, received, headers, arrived)
         try:
-            if _carry_out(_ask(worker, execution, stamp, earlier), execution, len(earlier)):
+            if _carry_out(_ask(worker, execution, headers, earlier), execution, len(earlier)):
                 return execution
             may_repeat = False
         except (StoreUnavailable, SoftTimeLimitExceeded) as error:
             # A lost reply is worth one more try, as long as that leaves the body most of its time.
-            quick = min([QUICK_FAILURE_MS / 1000, *(limit / 8 for limit in delivery.time_limits_seconds)])
+            quick = min([QUICK_FAILURE_MS / 1000, *(limit / 8 for limit in received.time_limits_seconds)])
             may_repeat = may_repeat and runtime.uptime() - arrived < quick and not worker.outage.is_on
             if not may_repeat:
                 worker.outage.note(error)
-                extra = fields(stamp.job_name, stamp.tick)
+                extra = fields(headers.job_name, headers.tick)
                 log = logger.warning if worker.outage.refusals.is_news(error) else logger.debug
-                log("Put off a run of %r: %s", stamp.job_name, error, extra=extra)
+                log("Put off a run of %r: %s", headers.job_name, error, extra=extra)
             if execution.run is not None:
                 execution.finish(None)
         except BaseException:
@@ -56,7 +56,7 @@ def admit(worker: Worker, delivery: Delivery) -> Execution:
             raise
         earlier.append(execution.attempt.id)
         at_least_seconds = worker.outage.countdown_seconds
-        if not may_repeat and delivery.put_off(runtime, stamp.job_name, earlier, at_least_seconds):
+        if not may_repeat and received.put_off(runtime, headers.job_name, earlier, at_least_seconds):
             raise Ignore
         may_repeat = False
 
@@ -77,7 +77,7 @@ def run_body(execution: Execution, body: Callable[[], Any]) -> Any:
     return result
 
 
-def _ask(worker: Worker, execution: Execution, stamp: Stamp, earlier: list[str]) -> Admission:
+def _ask(worker: Worker, execution: Execution, headers: TickHeaders, earlier: list[str]) -> Admission:
     """Write the start mark, and take the lease if the run needs it."""
     worker.outage.raise_if_on()
     marks = [each.removesuffix(MARK_ONLY) for each in earlier]
@@ -92,7 +92,7 @@ def _ask(worker: Worker, execution: Execution, stamp: Stamp, earlier: list[str])
         replaceable = execution.overlap == Overlap.REPLACE
         resumes = execution.overlap == Overlap.SKIP and has_begun(execution.attempt, mark)
         answer = execution.acquire(
-            stamp.lease_ms, None, earlier=earlier, replaceable=replaceable, resumes=resumes
+            headers.lease_ms, None, earlier=earlier, replaceable=replaceable, resumes=resumes
         )
         decision = decide(execution.attempt, execution.overlap, mark, answer)
     return decision

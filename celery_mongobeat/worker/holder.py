@@ -13,7 +13,7 @@ from ..ticks.headers import MARK_ONLY
 from . import context
 from .endings import PutOff
 from .execution import Execution
-from .received import Delivery, derived_run_id
+from .received import ReceivedMessage, derived_run_id
 from .run import Run
 from .worker import Worker
 
@@ -24,22 +24,22 @@ T = TypeVar("T")
 def hold(
     worker: Worker,
     name: str,
-    delivery: Delivery | None = None,
+    received: ReceivedMessage | None = None,
     *,
     length_ms: int | None = None,
     default_ms: int | None = None,
     max_hold_ms: int | None = None,
     blocks: dict[str, Execution] | None = None,
 ) -> Iterator[Run]:
-    """`delivery` is None outside a task. `blocks` has, for each lease, the task's last block that got it."""
+    """`received` is None outside a task. `blocks` has, for each lease, the task's last block that got it."""
     guard = context.guarding.get()
-    attempt = _attempt(worker, name, delivery, guard)
+    attempt = _attempt(worker, name, received, guard)
     execution = Execution(worker, attempt, default_ms or worker.store.settings.lease_ms)
     # On the job's own name, the guard around the block has the start mark and records the outcome.
     records = guard is None or guard.attempt.job_name != name
     try:
         _acquire(
-            execution, delivery, length_ms, max_hold_ms, {} if blocks is None else blocks, records=records
+            execution, received, length_ms, max_hold_ms, {} if blocks is None else blocks, records=records
         )
     except BaseException:
         execution.finish(None)  # It may hold the lease, even if only the reply was lost.
@@ -64,7 +64,7 @@ def hold(
 
 def _acquire(
     execution: Execution,
-    delivery: Delivery | None,
+    received: ReceivedMessage | None,
     length_ms: int | None,
     max_hold_ms: int | None,
     blocks: dict[str, Execution],
@@ -81,11 +81,11 @@ def _acquire(
         blocks[attempt.job_name] = execution
     elif last is not None and answer.is_held_by(last.attempt):
         raise LeaseHeld(refusal)  # By another coroutine of this task, whose record this is.
-    elif delivery is not None and answer.is_held_by_run_of(attempt):
+    elif received is not None and answer.is_held_by_run_of(attempt):
         # A retry, or a redelivery, that came before its own run's last attempt let go.
         marked_by = (context.guarding.get() or execution).attempt.id  # Whatever the lease's name.
-        earlier = [*delivery.earlier, marked_by + MARK_ONLY]
-        while not delivery.put_off(execution.worker.runtime, attempt.job_name, earlier):
+        earlier = [*received.earlier, marked_by + MARK_ONLY]
+        while not received.put_off(execution.worker.runtime, attempt.job_name, earlier):
             pass
         raise PutOff(refusal)
     if records:
@@ -102,17 +102,17 @@ def _twice(write: Callable[[], T]) -> T:
         return write()
 
 
-def _attempt(worker: Worker, name: str, delivery: Delivery | None, guard: Execution | None) -> Attempt:
+def _attempt(worker: Worker, name: str, received: ReceivedMessage | None, guard: Execution | None) -> Attempt:
     runtime = worker.runtime
     run_id = str(uuid.UUID(int=runtime.random.getrandbits(128), version=4))
-    if delivery is None:
+    if received is None:
         return Attempt(runtime.random_id(), name, run_id, None, Trigger.MANUAL, None, 0, socket.gethostname())
-    stamp = delivery.stamp
-    task_run_id = guard.attempt.run_id if guard else stamp.run_id if stamp else delivery.task_id
-    if delivery.recipient and not guard:
-        task_run_id = derived_run_id(task_run_id, delivery.recipient)
-    if stamp is not None and stamp.job_name == name:
+    headers = received.headers
+    task_run_id = guard.attempt.run_id if guard else headers.run_id if headers else received.task_id
+    if received.recipient and not guard:
+        task_run_id = derived_run_id(task_run_id, received.recipient)
+    if headers is not None and headers.job_name == name:
         run_id = task_run_id
-    elif not delivery.is_eager:
+    elif not received.is_eager:
         run_id = derived_run_id(name, task_run_id)
-    return delivery.attempt(runtime, name, run_id)
+    return received.attempt(runtime, name, run_id)

@@ -15,7 +15,7 @@ from ..jobs.definition import Definition, check_name, checked, positive_duration
 from ..schedules import to_ms
 from ..settings import lease_length
 from . import context
-from .apps import delivery_of, sending_worker, worker_for
+from .apps import received_message, sending_worker, worker_for
 from .execution import Execution
 from .holder import hold
 from .run import Run
@@ -65,16 +65,16 @@ def lease(
 def _hold(app: Any, name: str, length_ms: int | None, max_hold_ms: int | None) -> AbstractContextManager[Run]:
     task, declared = worker_task(), _declared(app).by_name.get(name)
     request = None if task is None else worker_request(task)
-    delivery = None if task is None else delivery_of(task.app, task, request)
+    received = None if task is None else received_message(task.app, task, request)
     # A job's lease is on the job's row. Any other is shared by the workers of this app's own namespace.
-    if delivery is not None and delivery.stamp is not None and delivery.stamp.job_name == name:
-        worker = sending_worker(app, delivery)
+    if received is not None and received.headers is not None and received.headers.job_name == name:
+        worker = sending_worker(app, received)
     else:
         worker = worker_for(app)
     return hold(
         worker,
         name,
-        delivery,
+        received,
         length_ms=length_ms,
         default_ms=declared.lease_ms if declared else None,
         max_hold_ms=max_hold_ms or (declared.max_hold_ms if declared else None),

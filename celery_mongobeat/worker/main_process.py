@@ -17,7 +17,7 @@ from ..states import RunStatus
 from ..text import bounded, describe
 from ..ticks.headers import MARK_ONLY, is_for_another_recipient, our_headers
 from ..timing import LATE_OUTCOME_MS
-from .apps import delivery_of, sending_worker
+from .apps import received_message, sending_worker
 from .broadcast import own_run
 
 _EXIT_SECONDS = 10
@@ -83,17 +83,19 @@ def _is_ours(app: Any, request: Any) -> bool:
 
 class _Message:
     def __init__(self, app: Any, task: Any, request: Any) -> None:
-        self._request, self._delivery = request, delivery_of(app, task, request)
-        assert self._delivery.stamp is not None
-        self._stamp, self.worker = self._delivery.stamp, sending_worker(app, self._delivery)
-        self._attempt = self._delivery.attempt(self.worker.runtime, self._stamp.job_name, self._stamp.run_id)
+        self._request, self._received = request, received_message(app, task, request)
+        assert self._received.headers is not None
+        self._headers, self.worker = self._received.headers, sending_worker(app, self._received)
+        self._attempt = self._received.attempt(
+            self.worker.runtime, self._headers.job_name, self._headers.run_id
+        )
 
     def record(self, outcome: Outcome) -> None:
-        if is_for_another_recipient(self._request, self._delivery.recipient):
+        if is_for_another_recipient(self._request, self._received.recipient):
             return
         write = partial(self._write, outcome, self.worker.runtime.uptime())
         if not self.worker.late_writes.add(write, LATE_OUTCOME_MS / 1000):
-            job, extra = self._stamp.job_name, fields(self._stamp.job_name, self._stamp.tick)
+            job, extra = self._headers.job_name, fields(self._headers.job_name, self._headers.tick)
             logger.warning("The end of %r is not recorded, as too many are waiting.", job, extra=extra)
 
     def record_after_exit(self, pid: int, outcome: Outcome) -> None:
@@ -107,16 +109,16 @@ class _Message:
         self.record(outcome)
 
     def _write(self, outcome: Outcome, happened_at: float) -> None:
-        store, delivery = self.worker.store, self._delivery
-        attempt, _ = own_run(store, self._attempt, self._stamp.overlap, delivery.recipient)
+        store, received = self.worker.store, self._received
+        attempt, _ = own_run(store, self._attempt, self._headers.overlap, received.recipient)
         record = store.outcomes.marked(attempt.run_id) if outcome.status == RunStatus.LOST else None
         age_ms = round((self.worker.runtime.uptime() - happened_at) * 1000)
         if (
             record is None
-            or not (record.attempt or "").startswith(delivery.id)
+            or not (record.attempt or "").startswith(received.id)
             or record.attempt == attempt.id
         ):
-            earlier = [each.removesuffix(MARK_ONLY) for each in delivery.earlier]
+            earlier = [each.removesuffix(MARK_ONLY) for each in received.earlier]
             store.outcomes.finish_unstarted(attempt, earlier, outcome, age_ms)
         elif record.ended is None or record.status == RunStatus.LOST:
             # Also if it has ended as lost: this may be a repeat, of which only the first half was written.

@@ -12,7 +12,7 @@ from ..runs.records import Attempt
 from ..runtime import Runtime
 from ..states import Trigger
 from ..text import describe, printable
-from ..ticks.headers import Stamp
+from ..ticks.headers import TickHeaders
 from ..timing import VISIBILITY_TIMEOUT_MS, start_mark_ms
 
 _LONGEST_PUT_OFF_SECONDS = 30
@@ -21,11 +21,11 @@ _BROKER_PAUSE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Delivery:
-    stamp: Stamp | None  # None if mongobeat did not send the message.
+class ReceivedMessage:
+    headers: TickHeaders | None  # None if mongobeat did not send the message.
     task_id: str
     worker_name: str
-    #: Publishes the message again: given the next delivery's `earlier`, and a countdown in seconds.
+    #: Publishes the message again: given the next message's `earlier`, and a countdown in seconds.
     publish_again: Callable[[Sequence[str], float], None]
     retries: int = 0
     acks_late: bool = False
@@ -44,8 +44,8 @@ class Delivery:
             id=self.id + runtime.random_id(),
             job_name=job_name,
             run_id=run_id,
-            tick=self.stamp.tick if self.stamp else None,
-            trigger=self.stamp.trigger if self.stamp else Trigger.MANUAL,
+            tick=self.headers.tick if self.headers else None,
+            trigger=self.headers.trigger if self.headers else Trigger.MANUAL,
             task_id=self.task_id,
             retries=self.retries,
             worker=self.worker_name,

@@ -14,7 +14,7 @@ from ..celery_compat import tasks
 from ..celery_compat.task_locks import free_lock
 from ..errors import LeaseHeld
 from ..ticks.headers import EARLIER, RECIPIENT, is_for_another_recipient, our_headers
-from .apps import delivery_of, sending_worker
+from .apps import received_message, sending_worker
 from .endings import PutOff
 from .execution import Execution
 from .guard import Dropped, admit, run_body
@@ -54,11 +54,11 @@ def after_task(task: Any, retval: object, state: str | None, **_: Any) -> None:
 
 def _guarded(task: Any, body: Callable[[], Any]) -> Any:
     request = task.request
-    delivery = delivery_of(task.app, task, request)
-    if is_for_another_recipient(request, delivery.recipient):
+    received = received_message(task.app, task, request)
+    if is_for_another_recipient(request, received.recipient):
         raise Ignore
     try:
-        execution = admit(sending_worker(task.app, delivery), delivery)
+        execution = admit(sending_worker(task.app, received), received)
         _admitted[request] = admitted = _Admitted(execution, sys.exception())
         result = run_body(execution, body)
     except (Dropped, LeaseHeld) as refusal:

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from celery_mongobeat.monitoring.alerts.rules import Alert, Event
+from celery_mongobeat.monitoring.alerts.rules import Alert, AlertKind
 from celery_mongobeat.runs.records import Record
 from celery_mongobeat.schedules import iso
 from simulator.checks import CHECKS
@@ -111,7 +111,9 @@ def stop(evidence, *events, shown_at=20, cleared_at=40):
     evidence.stoppage = Stoppage(fault, at(30), *times)
     for index, event in enumerate(events):
         if event:
-            evidence.alerts.append(Alert(str(index), "job", Event(event), "failing", at(20 + 5 * index), ""))
+            evidence.alerts.append(
+                Alert(str(index), "job", AlertKind(event), "failing", at(20 + 5 * index), "")
+            )
     return evidence
 
 

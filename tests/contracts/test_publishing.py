@@ -15,7 +15,7 @@ from kombu.exceptions import EncodeError
 from redis import Redis
 
 from celery_mongobeat.celery_compat import transports
-from celery_mongobeat.celery_compat.publishing import Outbox
+from celery_mongobeat.celery_compat.publishing import CapturingProducer
 from harness import Port
 
 
@@ -41,7 +41,7 @@ def make_app(broker="memory://", **settings):
 
 
 def one_message(app, **options):
-    outbox = Outbox(app)
+    outbox = CapturingProducer(app)
     app.send_task("task", producer=outbox, **options)
     (message,) = outbox.take()
     return message
@@ -49,7 +49,7 @@ def one_message(app, **options):
 
 def test_producer_hands_its_last_step_the_arguments_that_the_outbox_takes():
     theirs = list(inspect.signature(kombu.Producer._publish).parameters)
-    ours = list(inspect.signature(Outbox._publish).parameters)[:-1]
+    ours = list(inspect.signature(CapturingProducer._publish).parameters)[:-1]
     assert theirs[: len(ours)] == ours
 
 
@@ -62,7 +62,7 @@ def test_publish_does_no_io_whatever_the_broker_and_the_backend(nowhere, scheme,
     def add(a, b):
         pass
 
-    outbox = Outbox(app)
+    outbox = CapturingProducer(app)
     # Each thread has a result backend of its own.
     thread = threading.Thread(target=add.apply_async, args=[(1, 2)], kwargs={"producer": outbox})
     thread.start()
@@ -74,7 +74,7 @@ def test_publish_does_no_io_whatever_the_broker_and_the_backend(nowhere, scheme,
 
 def test_other_producers_still_subscribe_to_their_results(redis_url):
     app = make_app(redis_url, result_backend=redis_url)
-    ours = app.send_task("task", producer=Outbox(app))
+    ours = app.send_task("task", producer=CapturingProducer(app))
     theirs = app.send_task("task")
     keys = app.backend.result_consumer.subscribed_to
     assert app.backend.get_key_for_task(theirs.id) in keys
@@ -94,7 +94,7 @@ def test_message_holds_what_delivery_needs():
 @pytest.mark.parametrize("protocol", [1, 2])
 def test_event_is_told_apart_from_its_task(protocol):
     app = make_app(task_send_sent_event=True, task_protocol=protocol)
-    outbox = Outbox(app)
+    outbox = CapturingProducer(app)
     app.send_task("task", kwargs={"type": "clock"}, producer=outbox)
     assert [(each.is_task, each.routing_key) for each in outbox.take()] == [
         (True, "celery"),
@@ -104,7 +104,7 @@ def test_event_is_told_apart_from_its_task(protocol):
 
 def test_arguments_that_cannot_be_serialized_fail_the_publish():
     app = make_app()
-    outbox = Outbox(app)
+    outbox = CapturingProducer(app)
     with pytest.raises(EncodeError):
         app.send_task("task", [object()], producer=outbox)
     assert outbox.take() == []

@@ -10,7 +10,7 @@ from celery import Celery, Task, beat
 
 from celery_mongobeat import Scheduler
 from celery_mongobeat.celery_compat.frames import overrides
-from celery_mongobeat.celery_compat.publishing import Outbox
+from celery_mongobeat.celery_compat.publishing import CapturingProducer
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_stock_entry_is_nothing_but_its_attributes_in_the_order_of_ours(app):
 
 
 def test_apply_entry_publishes_through_apply_async_and_the_given_producer(app):
-    outbox, entry = Outbox(app), beat.ScheduleEntry("poll", "task", schedule=5, app=app)
+    outbox, entry = CapturingProducer(app), beat.ScheduleEntry("poll", "task", schedule=5, app=app)
     beat.Scheduler(app).apply_entry(entry, producer=outbox)
     assert [message.headers["task"] for message in outbox.take()] == ["task"]
 

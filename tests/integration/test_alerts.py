@@ -11,10 +11,10 @@ from celery.worker.control import conf
 
 from celery_mongobeat import ConfigError, signals
 from celery_mongobeat.monitoring.alerts.messages import compose
-from celery_mongobeat.monitoring.alerts.notifier import Courier
+from celery_mongobeat.monitoring.alerts.notifier import Notifier
 from celery_mongobeat.monitoring.alerts.ping import Pinger
 from celery_mongobeat.monitoring.alerts.receivers import SignalReceiver, UrlReceiver, url_receivers
-from celery_mongobeat.monitoring.alerts.rules import Alert, Event
+from celery_mongobeat.monitoring.alerts.rules import Alert, AlertKind
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import Trouble
 from tests.command_line import mongobeat
@@ -45,12 +45,14 @@ def hook():
         yield server
 
 
-def alert(name="job", event=Event.TROUBLE, at=1, message="Its last run failed: KeyError. Look at the log."):
+def alert(
+    name="job", event=AlertKind.TROUBLE, at=1, message="Its last run failed: KeyError. Look at the log."
+):
     return Alert(f"{name}/{event}", name, event, Trouble.FAILING, at, message)
 
 
-def courier(stage, receiver, node="web-1"):
-    return Courier(stage.store, node, receiver, NO_WAITING)
+def notifier(stage, receiver, node="web-1"):
+    return Notifier(stage.store, node, receiver, NO_WAITING)
 
 
 def app_with(**settings):
@@ -62,14 +64,14 @@ def app_with(**settings):
 def test_a_thousand_alerts_make_one_message_from_one_node(stage, hook):
     receiver, now = UrlReceiver(hook.url, 1, "shop"), stage.now()
     stage.store.outbox.post([alert(f"digest:{n}", at=now) for n in range(1000)], [receiver.id])
-    first, second = courier(stage, receiver), courier(stage, UrlReceiver(hook.url, 1, "shop"), "web-2")
+    first, second = notifier(stage, receiver), notifier(stage, UrlReceiver(hook.url, 1, "shop"), "web-2")
     first.step(), second.step()
     (post,) = hook.posts
     assert (post["title"], post["type"]) == ("mongobeat (shop): 1,000 jobs failing", "failure")
     assert "KeyError" in post["message"]
     assert "status --troubled" in post["message"]
 
-    stage.store.outbox.post([alert("digest:1", Event.RECOVERED, now + 1)], [receiver.id])
+    stage.store.outbox.post([alert("digest:1", AlertKind.RECOVERED, now + 1)], [receiver.id])
     second.step()
     assert len(hook.posts) == 1  # The first node still has the turn, so the gap between messages holds.
     first.step()
@@ -83,7 +85,7 @@ def test_a_receiver_that_is_down_is_tried_again_and_no_log_has_its_url(stage, ho
     caplog.set_level(1)
     receiver = UrlReceiver(hook.url, 1, "default")
     stage.store.outbox.post([alert(at=stage.now() - 5 * MINUTE)], [receiver.id])
-    hook.status, carrier = 500, courier(stage, receiver)
+    hook.status, carrier = 500, notifier(stage, receiver)
     waits = [carrier.step() for _ in range(6)]
     assert (waits, hook.tries) == ([2000, 4000, 8000, 16000, 30000, 30000], 6)
     assert (
@@ -127,7 +129,9 @@ def test_a_message_mentions_nobody_hides_passwords_and_fits_any_receiver():
         assert active not in message.title + message.body
     assert "'mail:ann@shop.test'" in compose([alert("mail:ann@shop.test")], "default").body
     many = [
-        alert(f"{n}" * 300, event, message="x" * 900) for n in range(20) for event in list(Event)[: n % 4 + 1]
+        alert(f"{n}" * 300, event, message="x" * 900)
+        for n in range(20)
+        for event in list(AlertKind)[: n % 4 + 1]
     ]
     for most in (160, 1024, 3500):
         for alerts in (many[:1], many[:4], many):
@@ -145,10 +149,10 @@ def test_the_signal_gets_each_alert_once_even_if_a_receiver_raises(stage):
         seen.append((sender, job, event, trouble))
         raise RuntimeError
 
-    stage.store.outbox.post([alert(at=now), alert(event=Event.RECOVERED, at=now + 1)], ["signal"])
+    stage.store.outbox.post([alert(at=now), alert(event=AlertKind.RECOVERED, at=now + 1)], ["signal"])
     signals.job_alert.connect(receive)
     try:
-        carrier = courier(stage, SignalReceiver())
+        carrier = notifier(stage, SignalReceiver())
         carrier.step(), carrier.step()
     finally:
         signals.job_alert.disconnect(receive)

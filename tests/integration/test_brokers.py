@@ -20,7 +20,7 @@ from redis import Redis as RedisClient
 from celery_mongobeat import timing
 from celery_mongobeat.beat.publish import PublishStatus, open_publisher
 from celery_mongobeat.celery_compat.amqp_channels import TransactionChannel
-from celery_mongobeat.celery_compat.publishing import Outbox
+from celery_mongobeat.celery_compat.publishing import CapturingProducer
 from celery_mongobeat.runtime import SYSTEM, Runtime
 from harness import Link, Port, Redis, Sentinel, drain, wait_for
 
@@ -36,7 +36,7 @@ class Sender:
         self.url, self.options = url, options or {}
         self.app = Celery(broker=url, set_as_current=False)
         self.app.conf.update(broker_transport_options=self.options, **settings)
-        self.outbox, self.broker = Outbox(self.app), open_publisher(self.app, runtime)
+        self.outbox, self.broker = CapturingProducer(self.app), open_publisher(self.app, runtime)
 
     def make(self, *values, **options):
         for value in values:

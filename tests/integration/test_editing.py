@@ -144,7 +144,7 @@ def test_concurrent_updates_of_different_fields_all_hold_and_leave_no_node_waiti
             twice = [*changes.items()] * 2
             list(pool.map(lambda change, name=name: client.update(name, **dict([change])), twice))
         assert {key: getattr(client.job(name), key) for key in changes} == changes
-        assert stage.store.rows.read([name])[name].right_of_way_until == 0
+        assert stage.store.rows.read([name])[name].edit_priority_until == 0
 
 
 def test_a_version_outlasts_runs_and_pauses_and_lets_one_editor_win(client, stage):
@@ -241,7 +241,7 @@ def test_an_operator_far_away_wins_against_a_node_that_never_stops_claiming(stag
     def claim_without_end():
         while not done.wait(0.005):
             row, now = stage.store.rows.read(["job"])["job"], stage.store.connection.now()
-            if row.is_job and row.right_of_way_until <= now:
+            if row.is_job and row.edit_priority_until <= now:
                 claims.append(stage.store.claims.swap([(row, row._replace(watermark=now))], now))
 
     with ThreadPoolExecutor(1) as pool, Link(mongo.port, rtt_seconds=0.03) as link:
@@ -255,7 +255,7 @@ def test_an_operator_far_away_wins_against_a_node_that_never_stops_claiming(stag
                     began = time.monotonic()
                     call("job")
                     assert time.monotonic() - began < 4  # Two seconds are promised.
-                    assert stage.store.rows.read(["job"])["job"].right_of_way_until == 0
+                    assert stage.store.rows.read(["job"])["job"].edit_priority_until == 0
         finally:
             done.set()
         node.result()

@@ -9,7 +9,7 @@ import pytest
 from celery_mongobeat import InvalidJob
 from celery_mongobeat.monitoring import listing, monitor_queries, trouble_queries
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
-from celery_mongobeat.monitoring.monitor import Watcher
+from celery_mongobeat.monitoring.monitor import Monitor
 from celery_mongobeat.monitoring.trouble import FAILURE_PAUSE
 from celery_mongobeat.transfer.jsonl import write_line
 from celery_mongobeat.web import create_app
@@ -28,11 +28,11 @@ def stage(shared_stage):
     return shared_stage
 
 
-def look(stage, later=0, watcher=None, suspects=()):
+def look(stage, later=0, monitor=None, suspects=()):
     """One turn of the maintenance task. Returns the alerts that it has added to the outbox."""
     store, now = stage.store, stage.now()
     before = set(store.outbox.posted())
-    (watcher or Watcher(store, "web-1", lambda: ["hook"])).look(store.nodes.live(now), now + later, suspects)
+    (monitor or Monitor(store, "web-1", lambda: ["hook"])).look(store.nodes.live(now), now + later, suspects)
     return [alert for alert in store.outbox.posted() if alert not in before]
 
 
@@ -324,7 +324,7 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
     all_have_read, first_is_done = threading.Barrier(4), threading.Event()
-    write = watching.Watching.write_watches
+    write = watching.MonitorQueries.write_alert_states
 
     def write_late(self, changes):
         all_have_read.wait(30)
@@ -332,7 +332,7 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
             first_is_done.wait(30)
         write(self, changes)
 
-    monkeypatch.setattr(watching.Watching, "write_watches", write_late)
+    monkeypatch.setattr(watching.MonitorQueries, "write_watches", write_late)
     threads = [threading.Thread(target=look, args=(stage,)) for _ in range(4)]
     for thread in threads:
         thread.start()
@@ -342,7 +342,7 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
     assert sorted(alert.job_name for alert in stage.store.outbox.posted()) == [f"job{n}" for n in range(10)]
 
 
-@pytest.mark.parametrize("step", [(Outbox, "post"), (watching.Watching, "drop_news")])
+@pytest.mark.parametrize("step", [(Outbox, "post"), (watching.MonitorQueries, "drop_news")])
 def test_a_node_that_dies_after_its_claim_neither_loses_nor_repeats_the_alert(stage, monkeypatch, step):
     stage.store_job("job")
     stage.run("job", "error")
@@ -360,8 +360,8 @@ def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monk
     for number in range(7):
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
-    watcher = Watcher(stage.store, "web-1", list)
-    assert [len(look(stage, watcher=watcher)) for _ in range(4)] == [3, 3, 1, 0]
+    monitor = Monitor(stage.store, "web-1", list)
+    assert [len(look(stage, monitor=monitor)) for _ in range(4)] == [3, 3, 1, 0]
     for number in range(4):
         stage.store_job(f"late{number}")
         make_late(stage, f"late{number}")

@@ -14,7 +14,7 @@ from redbeat.schedules import rrule
 from celery_mongobeat.schedules import from_ms, to_ms
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.spans import span_of
-from celery_mongobeat.transfer.entries import Details, Entry, Source, convert
+from celery_mongobeat.transfer.entries import Details, ForeignEntry, ImportSource, convert
 from celery_mongobeat.transfer.rrules import from_rrule
 
 START = datetime(2025, 1, 31, 9, 30, 15, tzinfo=timezone(timedelta(hours=5, minutes=30)))
@@ -27,8 +27,8 @@ def stored(*args, **parts):
 
 
 def ticks(rule, last_run, count):
-    entry = Entry("job", last_run, lambda: from_rrule(Details("t", rule)))
-    (item,) = convert(Source("", 1, [entry]), APP, {}, last_run, replace=False)
+    entry = ForeignEntry("job", last_run, lambda: from_rrule(Details("t", rule)))
+    (item,) = convert(ImportSource("", 1, [entry]), APP, {}, last_run, replace=False)
     row = item.content.apply(Row("job"), to_ms(last_run))
     span, found = span_of(row.definition, row.anchor, row.watermark), []
     while len(found) < count and (tick := span.first()) is not None:

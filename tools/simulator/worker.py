@@ -12,7 +12,7 @@ from kombu.exceptions import OperationalError
 from kombu.serialization import loads
 
 from celery_mongobeat import LeaseHeld, LeaseLost, Run, lease
-from celery_mongobeat.celery_compat.publishing import Message, Outbox
+from celery_mongobeat.celery_compat.publishing import CapturingProducer, Message
 from celery_mongobeat.timing import BROKER_CALL_MS, MONGO_CALL_MS
 from celery_mongobeat.worker import apps
 from celery_mongobeat.worker.endings import PutOff
@@ -48,7 +48,7 @@ class _App(Celery):
         return datetime.fromtimestamp(self.worker.world.scheduler.now_ms / 1000, UTC)
 
     def send_task(self, *args: Any, **options: Any) -> Any:
-        outbox = Outbox(self)
+        outbox = CapturingProducer(self)
         result = super().send_task(*args, **{**options, "producer": outbox})
         for message in outbox.take():
             self.worker.publish(message)

@@ -1,31 +1,31 @@
-"""A node's part in noticing trouble: it gives the watcher what the node knows, and starts the delivery."""
+"""A node's part in noticing trouble: it gives the monitor what the node knows, and starts the notifiers."""
 
 from contextlib import suppress
 
 from ...errors import StoreUnavailable
 from ...jobs.declared import schedule_hash_of
-from ...monitoring.alerts.notifiers import Delivery
-from ...monitoring.monitor import Watcher
+from ...monitoring.alerts.notifiers import Notifiers
+from ...monitoring.monitor import Monitor
 from ...store import Store
 from ...timing import HOUR_MS
 from ..membership import Membership
 from ..pacing import Every
 
 
-class Watch:
+class NodeMonitoring:
     def __init__(self, store: Store, membership: Membership) -> None:
         self._store, self._membership = store, membership
-        self._delivery = Delivery(store, membership.id)
-        self._watcher = Watcher(store, membership.id, self._delivery.receivers)
+        self._notifiers = Notifiers(store, membership.id)
+        self._monitor = Monitor(store, membership.id, self._notifiers.receivers)
         self._published_schedule_hash = ""
         self._republish = Every(store.runtime, HOUR_MS)
-        self._delivery.start(lambda: membership.trusts_silence and membership.problem is None)
+        self._notifiers.start(lambda: membership.trusts_silence and membership.problem is None)
 
     def look(self, store: Store, node: str, now: int) -> bool:
         """The step of a maintenance task."""
         damaged = self._membership.damaged_jobs
         suspects = [damaged.pop() for _ in range(len(damaged))]
-        self._watcher.look(self._membership.live, now, suspects)
+        self._monitor.look(self._membership.live, now, suspects)
         return False
 
     def publish_schedule_hash(self) -> None:
@@ -43,4 +43,4 @@ class Watch:
                 self._published_schedule_hash = schedule_hash
 
     def close(self) -> None:
-        self._delivery.stop()
+        self._notifiers.stop()

@@ -12,11 +12,11 @@ from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
 from ...runtime import Future
 from ...store import Store
-from ...timing import ANNOUNCE_MS, POLL_MS, SECOND_MS, WATCH_MS
+from ...timing import ANNOUNCE_MS, MONITOR_MS, POLL_MS, SECOND_MS
 from ..membership import Membership
 from ..pacing import Every
 from ..report import report_lost
-from .monitoring import Watch
+from .monitoring import NodeMonitoring
 
 _INDEX_CHECK_MS = 30 * SECOND_MS
 _LOST_RUNS_PER_STEP = 50
@@ -57,8 +57,11 @@ TASKS = [
 class Maintenance:
     def __init__(self, store: Store, membership: Membership) -> None:
         self._store, self._membership = store, membership
-        self._watch, self._schedule_hash_timer = Watch(store, membership), Every(store.runtime, ANNOUNCE_MS)
-        tasks = [*TASKS, MaintenanceTask("watch", WATCH_MS, self._watch.look)]
+        self._monitoring, self._schedule_hash_timer = (
+            NodeMonitoring(store, membership),
+            Every(store.runtime, ANNOUNCE_MS),
+        )
+        tasks = [*TASKS, MaintenanceTask("watch", MONITOR_MS, self._monitoring.look)]
         self._timers = {task: Every(store.runtime, task.every_ms) for task in tasks}
         self._index_timer = Every(store.runtime, _INDEX_CHECK_MS)
         self._running: dict[str, Future[None]] = {}
@@ -70,14 +73,14 @@ class Maintenance:
 
     def start_due_tasks(self) -> None:
         self._start("indexes", self._index_timer, self._build_indexes)
-        self._start("schedule-hash", self._schedule_hash_timer, self._watch.publish_schedule_hash)
+        self._start("schedule-hash", self._schedule_hash_timer, self._monitoring.publish_schedule_hash)
         # After an outage, workers that were cut off as well would look dead.
         if self._membership.trusts_silence:
             for task, timer in self._timers.items():
                 self._start(task.name, timer, partial(self._do, task))
 
     def close(self) -> None:
-        self._watch.close()
+        self._monitoring.close()
 
     def _start(self, name: str, timer: Every, work: Callable[[], None]) -> None:
         last = self._running.get(name)

@@ -6,7 +6,7 @@ from typing import Any
 import pymongo
 from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 
-from ...celery_compat.transports import Call, MongoChannel
+from ...celery_compat.transports import MongoChannel, RecordedCommand
 from .base import PublishResult, PublishStatus
 from .connected import CALL_SECONDS, OPEN_SECONDS, PendingPublish
 from .recorded import Answers, RecordedPublisher
@@ -41,7 +41,7 @@ class MongoPublisher(RecordedPublisher[MongoChannel]):
         with pymongo.timeout(CALL_SECONDS):
             self._channel.routing.update_one({"_id": "mongobeat.probe"}, {"$set": {"probe": True}})
 
-    def _call(self, method: Any, argument: Any) -> list[Call]:
+    def _call(self, method: Any, argument: Any) -> list[RecordedCommand]:
         with pymongo.timeout(CALL_SECONDS):
             calls = super()._call(method, argument)
         # MongoDB would refuse the whole insert. The payload is JSON in ASCII, so its length is its size.
@@ -52,7 +52,7 @@ class MongoPublisher(RecordedPublisher[MongoChannel]):
     def _blame(self, error: Exception) -> PublishStatus | None:
         return None if isinstance(error, PyMongoError | OSError) else PublishStatus.REJECTED
 
-    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, RecordedCommand]], until: float) -> None:
         inserts: dict[Any, list[tuple[PendingPublish, Any]]] = defaultdict(list)
         for pending, call in calls:
             assert pending is not None

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from ...celery_compat import transports
 from ...celery_compat.publishing import Message
-from ...celery_compat.transports import Call, RecordingChannel
+from ...celery_compat.transports import RecordedCommand, RecordingChannel
 from .base import PublishResult, PublishStatus
 from .connected import ACCEPTED, NOT_TRIED, UNANSWERED, ConnectedPublisher, PendingPublish
 
@@ -21,7 +21,7 @@ class Answers:
     A message has one call for each queue that its exchange routes it to.
     """
 
-    def __init__(self, calls: list[tuple[PendingPublish | None, Call]]) -> None:
+    def __init__(self, calls: list[tuple[PendingPublish | None, RecordedCommand]]) -> None:
         self._needed = Counter(pending for pending, _ in calls if pending is not None)
         self._unanswered: Counter[PendingPublish] = Counter()
         self._taken: Counter[PendingPublish] = Counter()
@@ -56,7 +56,7 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
     _channel: Channel
 
     @abstractmethod
-    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, RecordedCommand]], until: float) -> None:
         """Make the calls, and judge their publishes. A call without a publish carries no message."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
 
     def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
         self._channel.forget_routes()
-        calls: list[tuple[PendingPublish | None, Call]] = []
+        calls: list[tuple[PendingPublish | None, RecordedCommand]] = []
         # Each entity is tried once in an exchange. The value is the refusal, if there was one.
         declared: dict[Any, PublishResult | None] = {}
         for index, pending in enumerate(publishes):
@@ -92,7 +92,9 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
             message = replace(message, declare=transports.broadcast_exchanges(self._app, message.exchange))
         return super()._undeclared(message)
 
-    def _declare(self, entity: Any, calls: list[tuple[PendingPublish | None, Call]]) -> PublishResult | None:
+    def _declare(
+        self, entity: Any, calls: list[tuple[PendingPublish | None, RecordedCommand]]
+    ) -> PublishResult | None:
         try:
             calls += [(None, call) for call in self._call(self._channel.declare, entity)]
         except Exception as error:
@@ -102,7 +104,7 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
         return None
 
     def _record(
-        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, Call]]
+        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, RecordedCommand]]
     ) -> PublishResult | None:
         try:
             own = self._call(self._channel.publish, pending.message)
@@ -111,9 +113,9 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
         calls += [(pending, call) for call in own]
         return None if own else self._without_calls(pending)
 
-    def _call(self, method: Any, argument: Any) -> list[Call]:
-        """Call the channel, which may ask the broker."""
-        calls: list[Call] = method(argument)
+    def _call(self, method: Any, argument: Any) -> list[RecordedCommand]:
+        """RecordedCommand the channel, which may ask the broker."""
+        calls: list[RecordedCommand] = method(argument)
         return calls
 
     def _without_calls(self, pending: PendingPublish) -> PublishResult:

@@ -8,7 +8,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ... import timing
-from ...celery_compat.transports import Call, RedisChannel
+from ...celery_compat.transports import RecordedCommand, RedisChannel
 from .base import PublishResult, PublishStatus
 from .connected import CALL_SECONDS, NOT_TRIED, PendingPublish
 from .recorded import Answers, RecordedPublisher
@@ -38,13 +38,13 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
             return PublishStatus.REFUSED
         return None if isinstance(error, exceptions.RedisError | OSError) else PublishStatus.REJECTED
 
-    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, RecordedCommand]], until: float) -> None:
         pipeline = self._channel.client.pipeline(transaction=False)
         # Renewing a queue's expiry says nothing about the message that it follows.
         calls = [(None if call.method == "pexpire" else pending, call) for pending, call in calls]
         # All messages for a queue go in one LPUSH, which Redis applies or refuses as a whole.
         pushes: dict[str, list[tuple[PendingPublish, str]]] = defaultdict(list)
-        others: list[tuple[PendingPublish | None, Call]] = []
+        others: list[tuple[PendingPublish | None, RecordedCommand]] = []
         for pending, call in calls:
             if pending is not None and call.method == "lpush":
                 pushes[call.args[0]].append((pending, call.args[1]))

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
-from ...celery_compat.transports import Call, SqsChannel
+from ...celery_compat.transports import RecordedCommand, SqsChannel
 from .base import PublishResult, PublishStatus
 from .connected import ACCEPTED, CALL_SECONDS, NOT_TRIED, UNANSWERED, PendingPublish
 from .recorded import Answers, RecordedPublisher
@@ -32,7 +32,7 @@ _CALLER_ERRORS = (
     "UnrecognizedClient",
 )
 
-_Entries = list[tuple[PendingPublish, Call]]
+_Entries = list[tuple[PendingPublish, RecordedCommand]]
 
 
 class SqsPublisher(RecordedPublisher[SqsChannel]):
@@ -65,7 +65,7 @@ class SqsPublisher(RecordedPublisher[SqsChannel]):
         return PublishStatus.REJECTED
 
     def _record(
-        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, Call]]
+        self, pending: PendingPublish, calls: list[tuple[PendingPublish | None, RecordedCommand]]
     ) -> PublishResult | None:
         if self._channel.broadcasts(pending.message):  # Kombu publishes it here and now, through SNS.
             pending.result = UNANSWERED
@@ -74,7 +74,7 @@ class SqsPublisher(RecordedPublisher[SqsChannel]):
     def _without_calls(self, pending: PendingPublish) -> PublishResult:
         return ACCEPTED if self._channel.broadcasts(pending.message) else super()._without_calls(pending)
 
-    def _make(self, calls: list[tuple[PendingPublish | None, Call]], until: float) -> None:
+    def _make(self, calls: list[tuple[PendingPublish | None, RecordedCommand]], until: float) -> None:
         waiting = deque(_in_tens(calls))
         with Answers(calls) as answers:
             while waiting:
@@ -116,7 +116,7 @@ class SqsPublisher(RecordedPublisher[SqsChannel]):
         return again
 
 
-def _in_tens(calls: list[tuple[PendingPublish | None, Call]]) -> list[_Entries]:
+def _in_tens(calls: list[tuple[PendingPublish | None, RecordedCommand]]) -> list[_Entries]:
     batches: list[_Entries] = []
     latest: dict[str, _Entries] = {}
     for pending, call in calls:

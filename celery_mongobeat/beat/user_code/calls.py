@@ -12,7 +12,7 @@ from ...runtime import Runtime
 from ...ticks.rows import ClaimedSend, Row
 from ...timing import ABANDONED_MS, BATCH_MS, SECOND_MS, USER_CODE_HUNG_MS, USER_CODE_WAIT_MS
 from .entries import Entry
-from .executor import Call, Executor
+from .executor import Executor, UserCall
 from .is_due import ask
 from .messages import MessageBuilder, TickMessages
 from .questions import Answer, Question
@@ -36,7 +36,7 @@ class UserCode:
         )
         self.message_builder = MessageBuilder(scheduler, namespace, may_fan_out=may_fan_out)
         self.may_fan_out = may_fan_out
-        self._unanswered: dict[str, tuple[Question, Call[Answer]]] = {}
+        self._unanswered: dict[str, tuple[Question, UserCall[Answer]]] = {}
         self._was_slow = False
 
     def ask(
@@ -55,7 +55,7 @@ class UserCode:
                 or question.now - earlier.now > ABANDONED_MS
             ):
                 put = partial(ask, self._scheduler, row, declared, question, self._runtime)
-                earlier, call = question, Call(row.name, "schedule: its is_due", put)
+                earlier, call = question, UserCall(row.name, "schedule: its is_due", put)
             asked.append((earlier, call))
         self.executor.run([call for _, call in asked if not call.has_begun], BATCH_MS / SECOND_MS)
         answers: list[tuple[Question, Answer | BaseException] | None] = []
@@ -67,11 +67,11 @@ class UserCode:
 
     def build_messages(
         self, sends: Sequence[ClaimedSend], declared: Mapping[str, Declared], time_left_ms: float
-    ) -> dict[tuple[str, str], Call[TickMessages]]:
+    ) -> dict[tuple[str, str], UserCall[TickMessages]]:
         """Have the app make what messages it can in that time. Returns the calls by job and send."""
         build_messages, began = self.message_builder.build_messages, self._runtime.uptime()
         calls = {
-            (c.row.name, c.send.id): Call(c.row.name, _BUILDING, partial(build_messages, c, declared))
+            (c.row.name, c.send.id): UserCall(c.row.name, _BUILDING, partial(build_messages, c, declared))
             for c in sends
         }
         # If the last batch was slow, begin only the calls that there is time to wait for.
@@ -81,7 +81,7 @@ class UserCode:
         self._was_slow = (self._runtime.uptime() - began) * SECOND_MS > BATCH_MS
         return calls
 
-    def is_hung(self, call: Call[Any]) -> bool:
+    def is_hung(self, call: UserCall[Any]) -> bool:
         return (self._runtime.uptime() - call.began) * SECOND_MS > USER_CODE_HUNG_MS
 
     def hang_outside_a_send(self, job: str) -> str | None:

@@ -28,7 +28,7 @@ _SHORT_WAIT_SECONDS = 0.05
 _SHORT_WAIT_LASTS_SECONDS = 5.0
 
 
-class Call(Generic[T]):
+class UserCall(Generic[T]):
     """One call of a job's code. It is done, still running, or was never begun."""
 
     value: T
@@ -47,7 +47,9 @@ class Call(Generic[T]):
 
 
 class _Request:
-    def __init__(self, calls: Sequence[Call[Any]], seconds: float, ends_at: float, settled: Event) -> None:
+    def __init__(
+        self, calls: Sequence[UserCall[Any]], seconds: float, ends_at: float, settled: Event
+    ) -> None:
         self.calls, self.seconds, self.ends_at, self.settled = deque(calls), seconds, ends_at, settled
         self.deadline: float | None = None
 
@@ -58,16 +60,16 @@ class Executor:
         self._lock = threading.Lock()  # Never held while waiting, or in users' code.
         self._requests: deque[_Request] = deque()
         self._runner: object | None = None  # Stands for the thread that takes the next call.
-        self._current: Call[Any] | None = None
+        self._current: UserCall[Any] | None = None
         self._host_is_idle = False
         self._host_runner: object | None = None
         self._wake_host = runtime.event()
         self._context = contextvars.Context()
         self._short_wait_until = 0.0
-        self._abandoned_calls: tuple[Call[Any], ...] = ()
+        self._abandoned_calls: tuple[UserCall[Any], ...] = ()
 
     @property
-    def abandoned_calls(self) -> dict[str, Call[Any]]:
+    def abandoned_calls(self) -> dict[str, UserCall[Any]]:
         """By job, the calls that were abandoned and have not returned."""
         return {call.job: call for call in self._abandoned_calls if not call.is_done}
 
@@ -109,7 +111,7 @@ class Executor:
             self._host_is_idle = False
         return future.result()
 
-    def run(self, calls: Sequence[Call[Any]], seconds: float, wait_seconds: float = math.inf) -> None:
+    def run(self, calls: Sequence[UserCall[Any]], seconds: float, wait_seconds: float = math.inf) -> None:
         """Make the calls in order, and begin none after `seconds`, nor one of a job that has an abandoned call.
 
         A call that is running after `wait_seconds` is left behind, however recently it began.
@@ -158,7 +160,7 @@ class Executor:
                 call.error = error
             call.is_done = True
 
-    def _next_call(self, runner: object) -> Call[Any] | None:
+    def _next_call(self, runner: object) -> UserCall[Any] | None:
         with self._lock:
             while self._runner is runner and self._requests:
                 request, now = self._requests[0], self._runtime.uptime()

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from celery import Task, beat, signals
 
 from ...celery_compat.frames import overrides
-from ...celery_compat.publishing import Message, Outbox
+from ...celery_compat.publishing import CapturingProducer, Message
 from ...jobs.declared import Declared
 from ...log import fields
 from ...schedules import from_ms
 from ...states import Overlap
 from ...text import describe, printable
-from ...ticks.headers import write_stamp
+from ...ticks.headers import write_tick_headers
 from ...ticks.rows import ClaimedSend
 from ...ticks.sends import Send, run_id
 from .entries import copy_of, entry_for
@@ -46,8 +46,10 @@ class TickMessages(NamedTuple):
 class _Draft:
     """The messages that the current thread is making."""
 
-    def __init__(self, message_builder: "MessageBuilder", claimed: ClaimedSend, outbox: Outbox) -> None:
-        self.message_builder, self.claimed, self.outbox = message_builder, claimed, outbox
+    def __init__(
+        self, message_builder: "MessageBuilder", claimed: ClaimedSend, producer: CapturingProducer
+    ) -> None:
+        self.message_builder, self.claimed, self.producer = message_builder, claimed, producer
         self.error: BaseException | None = None
         self.parts = 0
         self.was_published = self.may_hold_a_lock = False
@@ -64,7 +66,7 @@ class MessageBuilder(logging.Filter):
     def __init__(self, scheduler: Any, namespace: str, *, may_fan_out: bool) -> None:
         super().__init__()
         self._scheduler, self._app, self._namespace = scheduler, scheduler.app, namespace
-        self._outboxes: list[Outbox] = []
+        self._producers: list[CapturingProducer] = []
         self._watches_publishes = False
         if may_fan_out:
             self._watch_publishes()
@@ -77,9 +79,9 @@ class MessageBuilder(logging.Filter):
         return True
 
     def build_messages(self, claimed: ClaimedSend, declared: Mapping[str, Declared]) -> TickMessages:
-        # An outbox is taken from the list while it is in use, since a call that hangs never gives it back.
-        outbox = self._outboxes.pop() if self._outboxes else Outbox(self._app)
-        draft = _Draft(self, claimed, outbox)
+        # A producer is taken from the list while it is in use, since a call that hangs never gives it back.
+        producer = self._producers.pop() if self._producers else CapturingProducer(self._app)
+        draft = _Draft(self, claimed, producer)
         token = _draft.set(draft)
         try:
             entry = entry_for(self._scheduler, claimed.row, declared)
@@ -87,13 +89,13 @@ class MessageBuilder(logging.Filter):
                 from_ms(claimed.send.tick),
                 self._stamped(entry.options, claimed, 0),
             )
-            self._scheduler.apply_entry(entry, producer=outbox)
+            self._scheduler.apply_entry(entry, producer=producer)
         except Exception as raised:  # A fan-out that fails halfway still has its first messages.
             draft.error = raised
         finally:
             _draft.reset(token)
-            messages = outbox.take()
-            self._outboxes.append(outbox)
+            messages = producer.take()
+            self._producers.append(producer)
         error = None if draft.error is None else describe(draft.error)
         if len(messages) > 1:
             self._set_copies_apart(messages, claimed)
@@ -102,7 +104,7 @@ class MessageBuilder(logging.Filter):
         )
         return TickMessages(tuple(messages), error, is_declined, draft.may_hold_a_lock)
 
-    def apply(self, draft: _Draft, entry: Any, publish: Callable[[Any, Outbox], Any]) -> Any:
+    def apply(self, draft: _Draft, entry: Any, publish: Callable[[Any, CapturingProducer], Any]) -> Any:
         """One message of a tick. Errors are kept, since `apply_entry` would log them and tell nobody."""
         if part := draft.parts:
             entry = copy_of(entry, {"options": self._stamped(entry.options, draft.claimed, part)})
@@ -113,7 +115,7 @@ class MessageBuilder(logging.Filter):
             draft.may_hold_a_lock, was_published, draft.was_published = True, draft.was_published, False
             self._watch_publishes()
         try:
-            result = publish(entry, draft.outbox)
+            result = publish(entry, draft.producer)
         except Exception as raised:
             error = (raised.__context__ or raised) if isinstance(raised, beat.SchedulingError) else raised
             if type(error).__name__ not in _DECLINING_ERRORS:
@@ -121,7 +123,7 @@ class MessageBuilder(logging.Filter):
         if takes_a_lock:
             is_declined = not (draft.was_published or draft.error or self._app.conf.task_always_eager)
             if is_declined and _holds_the_lock_itself(draft.claimed.send, entry, result):
-                result = _publish_past_the_lock(task, entry, draft.outbox)
+                result = _publish_past_the_lock(task, entry, draft.producer)
             draft.was_published |= was_published
         return result
 
@@ -131,7 +133,7 @@ class MessageBuilder(logging.Filter):
         run = self._run_of(claimed, part)
         if part and send.overlap != Overlap.ALLOW:  # Its siblings are not what it should skip or replace.
             send = send._replace(overlap=Overlap.WAIT)
-        headers = {**(options.get("headers") or {}), **write_stamp(self._namespace, row, send, run)}
+        headers = {**(options.get("headers") or {}), **write_tick_headers(self._namespace, row, send, run)}
         task_id = options.get("task_id")
         if not task_id or (part and task_id == self._run_of(claimed, 0)):
             task_id = run
@@ -181,7 +183,7 @@ def _holds_the_lock_itself(send: Send, entry: Any, result: object) -> bool:
     )
 
 
-def _publish_past_the_lock(task: Any, entry: Any, outbox: Outbox) -> Any:
+def _publish_past_the_lock(task: Any, entry: Any, producer: CapturingProducer) -> Any:
     def value(given: object) -> object:
         return given() if isinstance(given, beat.BeatLazyFunc) else given
 
@@ -189,4 +191,4 @@ def _publish_past_the_lock(task: Any, entry: Any, outbox: Outbox) -> Any:
         map(value, entry.args or ()),
         {key: value(each) for key, each in (entry.kwargs or {}).items()},
     )
-    return Task.apply_async(task, list(args), kwargs, producer=outbox, **entry.options)
+    return Task.apply_async(task, list(args), kwargs, producer=producer, **entry.options)

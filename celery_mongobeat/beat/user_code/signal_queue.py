@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ...log import logger
-from .executor import Call, Executor
+from .executor import Executor, UserCall
 
 _MAX_WAITING = 50_000
 _MAX_AT_ONCE = 1000
@@ -15,12 +15,12 @@ class Signals:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._waiting: deque[Call[object]] = deque()
+        self._waiting: deque[UserCall[object]] = deque()
         self._has_overflowed = False
 
     def add(self, job: str, send: Callable[[], object]) -> None:
         if len(self._waiting) < _MAX_WAITING:
-            self._waiting.append(Call(job, "a receiver of its signal", send))
+            self._waiting.append(UserCall(job, "a receiver of its signal", send))
         elif not self._has_overflowed:
             self._has_overflowed = True
             logger.error("The receivers are %d signals behind, so they will miss some.", _MAX_WAITING)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ...ticks.rows import Batch, ClaimedSend
 from ...timing import ABANDONED_MS, CONFIRM_MS, OUTAGE_RETRY_MS
 from .calls import UserCode
-from .executor import Call
+from .executor import UserCall
 from .messages import TickMessages
 
 _Key = tuple[str, str]  # A job's name, and a send's id.
@@ -20,7 +20,7 @@ class SlowMessages:
 
     def __init__(self, user_code: UserCode) -> None:
         self._user_code = user_code
-        self._waiting: tuple[tuple[ClaimedSend, Call[TickMessages]], ...] = ()
+        self._waiting: tuple[tuple[ClaimedSend, UserCall[TickMessages]], ...] = ()
         self._called_hung: set[_Key] = set()
 
     def need_a_look(self) -> bool:
@@ -33,7 +33,7 @@ class SlowMessages:
         return bool(self._called_hung) and _key(claimed) in self._called_hung
 
     def sort_out(
-        self, sends: Sequence[ClaimedSend], calls: Mapping[_Key, Call[TickMessages]], now: int
+        self, sends: Sequence[ClaimedSend], calls: Mapping[_Key, UserCall[TickMessages]], now: int
     ) -> tuple[list[tuple[ClaimedSend, TickMessages | None]], list[ClaimedSend]]:
         """Returns the sends to go on with, each with its messages if they are made, and those that hang."""
         ticks: list[tuple[ClaimedSend, TickMessages | None]] = []

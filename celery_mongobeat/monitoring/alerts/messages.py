@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...text import mask, printable
-from .rules import Alert, Event
+from .rules import Alert, AlertKind
 
 MAX_BODY = 3500
 _TOLD_IN_FULL = 5
@@ -16,13 +16,13 @@ _ACTIVE = re.compile(r"<(?=\s*(?:[!@#]|\w+:))|(?<!\w)@(?=\w)|@(?=everyone|here|c
 _INVISIBLE = "\u200b"
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     title: str
     body: str
     is_bad_news: bool
 
 
-def compose(alerts: Sequence[Alert], namespace: str, max_body: int = MAX_BODY) -> Message:
+def compose(alerts: Sequence[Alert], namespace: str, max_body: int = MAX_BODY) -> Notification:
     """`alerts` are oldest first. The body has at most `max_body` characters."""
     lines = [_line(alert) for alert in alerts[: _TOLD_IN_FULL + 1]]
     latest = list({alert.job_name: alert for alert in alerts}.values())
@@ -39,7 +39,9 @@ def compose(alerts: Sequence[Alert], namespace: str, max_body: int = MAX_BODY) -
         subject = f"{_name(latest[0])} {_news(latest[0])}"
     else:
         subject = ", ".join(f"{_jobs(len(group))} {news}" for news, group in groups.items())
-    return Message(title(subject, namespace), _cut(body, max_body), any(each.is_bad_news for each in latest))
+    return Notification(
+        title(subject, namespace), _cut(body, max_body), any(each.is_bad_news for each in latest)
+    )
 
 
 def title(subject: str, namespace: str) -> str:
@@ -65,14 +67,18 @@ def _digest(news: str, group: Sequence[Alert], room: int) -> str:
 
 
 def _line(alert: Alert) -> str:
-    if alert.event == Event.TROUBLE:
+    if alert.event == AlertKind.TROUBLE:
         return f"Job {_name(alert)} is {alert.trouble}. {_inert(alert.message)}"
-    verb = {Event.PAUSED: "is failing", Event.RECOVERED: "has recovered"}.get(alert.event)
+    verb = {AlertKind.PAUSED: "is failing", AlertKind.RECOVERED: "has recovered"}.get(alert.event)
     return f"Job {_name(alert)} {verb or f'was {alert.trouble}'}. {_inert(alert.message)}"
 
 
 def _news(alert: Alert) -> str:
-    words = {Event.PAUSED: "paused after failures", Event.RECOVERED: "recovered", Event.CLOSED: "stopped"}
+    words = {
+        AlertKind.PAUSED: "paused after failures",
+        AlertKind.RECOVERED: "recovered",
+        AlertKind.CLOSED: "stopped",
+    }
     return words.get(alert.event, alert.trouble)
 
 

@@ -1,10 +1,10 @@
-"""Delivers the outbox to one receiver. Each has a courier of its own, so one that is down delays no other."""
+"""Delivers the outbox to one receiver. Each has a notifier of its own, so one that is down delays no other."""
 
 from ...errors import StoreUnavailable
 from ...log import fields, logger
 from ...runtime import Event
 from ...store import Store
-from ...timing import MESSAGE_GAP_MS, SECOND_MS, WATCH_MS
+from ...timing import MESSAGE_GAP_MS, MONITOR_MS, SECOND_MS
 from .receivers import Receiver, Undelivered
 from .rules import Alert
 
@@ -14,7 +14,7 @@ _TURN_MS = MESSAGE_GAP_MS + 3 * SECOND_MS
 _LONGEST_RETRY_MS = 30 * SECOND_MS
 
 
-class Courier:
+class Notifier:
     """An alert leaves the outbox after its receiver has it. A node that dies in between causes a repeat."""
 
     def __init__(self, store: Store, node: str, receiver: Receiver, stop: Event) -> None:
@@ -28,7 +28,7 @@ class Courier:
             try:
                 wait_ms = self.step()
             except StoreUnavailable:  # The loop logs an outage.
-                wait_ms = WATCH_MS
+                wait_ms = MONITOR_MS
             except Exception:  # A thread that ended here would end this node's alerts without a word.
                 logger.exception("The delivery of alerts failed.", extra=fields(node=self._node))
                 wait_ms = _LONGEST_RETRY_MS
@@ -38,19 +38,19 @@ class Courier:
         outbox, receiver = self._store.outbox, self._receiver
         self._cross_off()
         if not outbox.owed_to(receiver.id, 1) or not self._take_turn():
-            return WATCH_MS
+            return MONITOR_MS
         if receiver.gap_ms and not self._failures:
             # Jobs that fail together are seldom all found in one look.
-            self._stop.wait((WATCH_MS + SECOND_MS) / 1000)
+            self._stop.wait((MONITOR_MS + SECOND_MS) / 1000)
         if not (alerts := outbox.owed_to(receiver.id, _MAX_ALERTS)) or not self._take_turn():
-            return WATCH_MS
+            return MONITOR_MS
         if (error := self._deliver(alerts)) is not None:
             return self._failed(error)
         if self._failures:
             logger.info("Alerts reach %s again.", receiver.label, extra=fields(node=self._node))
         self._failures, self._delivered = 0, alerts
         self._cross_off()
-        return max(receiver.gap_ms - WATCH_MS - SECOND_MS, 0)
+        return max(receiver.gap_ms - MONITOR_MS - SECOND_MS, 0)
 
     def _deliver(self, alerts: list[Alert]) -> BaseException | None:
         delivery = self._store.runtime.submit("delivery", lambda: self._receiver.deliver(alerts))
@@ -68,7 +68,7 @@ class Courier:
             logger.error(text, self._receiver.label, cause, extra=fields(node=self._node))
         self._failures += 1
         # The longest wait outlasts this node's turn, so that a node with a better link gets to try.
-        return min(WATCH_MS << min(self._failures - 1, 8), _LONGEST_RETRY_MS)
+        return min(MONITOR_MS << min(self._failures - 1, 8), _LONGEST_RETRY_MS)
 
     def _cross_off(self) -> None:
         if self._delivered:

@@ -1,15 +1,15 @@
-"""A node's threads for alerts: a courier for each receiver, and the pinger."""
+"""A node's threads for alerts: a notifier for each receiver, and the pinger."""
 
 from collections.abc import Callable
 
 from ... import signals
 from ...store import Store
-from .notifier import Courier
+from .notifier import Notifier
 from .ping import Pinger
 from .receivers import Receiver, SignalReceiver, url_receivers
 
 
-class Delivery:
+class Notifiers:
     def __init__(self, store: Store, node: str) -> None:
         """Raises `ConfigError` for a bad setting, and does no I/O."""
         self._store, self._node = store, node
@@ -31,7 +31,7 @@ class Delivery:
             if receiver.id not in self._started:
                 self._started.add(receiver.id)
                 self._store.runtime.spawn(
-                    "alerts", Courier(self._store, self._node, receiver, self._stop).run
+                    "alerts", Notifier(self._store, self._node, receiver, self._stop).run
                 )
         return [receiver.id for receiver in receivers]
 

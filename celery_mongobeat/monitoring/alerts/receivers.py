@@ -11,7 +11,7 @@ from typing import Protocol
 from ... import signals
 from ...errors import ConfigError
 from ...timing import MESSAGE_GAP_MS
-from .messages import MAX_BODY, Message, compose
+from .messages import MAX_BODY, Notification, compose
 from .rules import Alert
 
 #: These log a request's URL or its path, which is where a webhook has its token.
@@ -76,7 +76,7 @@ class UrlReceiver:
     def deliver(self, alerts: Sequence[Alert]) -> None:
         self.send(compose(alerts, self._namespace, self._max_body))
 
-    def send(self, message: Message, kind: str | None = None) -> None:
+    def send(self, message: Notification, kind: str | None = None) -> None:
         from apprise import NotifyFormat, NotifyType
 
         notify_type = NotifyType(kind or ("failure" if message.is_bad_news else "success"))

@@ -1,6 +1,6 @@
 """Decides when a job's trouble, or its end, is worth an alert. No I/O.
 
-The row's `Watch` remembers what was told. Whoever replaces it has claimed the alert that goes with that.
+The row's `AlertState` remembers what was told. Whoever replaces it has claimed the alert that goes with that.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ from typing import NamedTuple
 from ...runs.records import Record
 from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trigger, Trouble
 from ...timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
-from ..summaries import Summary, Watch
+from ..summaries import AlertState, Summary
 from ..trouble import hint, troubled_since
 
 #: A job that gets into trouble this many times, with no calm hour between, is flapping.
 FLAPPING = 3
 
 
-class Event(StrEnum):
+class AlertKind(StrEnum):
     TROUBLE = "trouble"
     PAUSED = "paused"  # By `pause_after_failures`.
     RECOVERED = "recovered"
@@ -27,14 +27,14 @@ class Event(StrEnum):
 class Alert(NamedTuple):
     id: str
     job_name: str
-    event: Event
+    event: AlertKind
     trouble: Trouble  # The one that has begun, or ended.
     at: int
     message: str
 
     @property
     def is_bad_news(self) -> bool:
-        return self.event in (Event.TROUBLE, Event.PAUSED)
+        return self.event in (AlertKind.TROUBLE, AlertKind.PAUSED)
 
 
 class Streak(NamedTuple):
@@ -45,8 +45,8 @@ class Streak(NamedTuple):
 
 
 class Review(NamedTuple):
-    watch: Watch | None  # None if there is nothing left to remember.
-    event: Event | None = None
+    alert_state: AlertState | None  # None if there is nothing left to remember.
+    event: AlertKind | None = None
     trouble: Trouble | None = None
     message: str = ""
 
@@ -87,18 +87,23 @@ def review(summary: Summary, streak: Streak, now: int) -> Review:
 
 
 def _review_trouble(summary: Summary, streak: Streak, now: int) -> Review:
-    row, old, trouble, fail_count = summary.row, summary.watch, summary.trouble, summary.results.fail_count
+    row, old, trouble, fail_count = (
+        summary.row,
+        summary.alert_state,
+        summary.trouble,
+        summary.results.fail_count,
+    )
     alert_after = row.definition.alert_after if row.definition else 1
     is_failing = trouble == Trouble.FAILING
     is_paused = is_failing and row.paused
     event = None
     if is_paused and not old.is_paused:
-        event = Event.PAUSED
+        event = AlertKind.PAUSED
     elif old.told is None and (not is_failing or streak.failures >= alert_after):
-        event = Event.TROUBLE
+        event = AlertKind.TROUBLE
 
     since = troubled_since(summary) or now
-    watch = Watch(
+    alert_state = AlertState(
         id=old.id,
         trouble=trouble,
         since=min(since, streak.since or since),
@@ -110,44 +115,46 @@ def _review_trouble(summary: Summary, streak: Streak, now: int) -> Review:
     )
     if is_failing and not is_paused:
         # Come back when the job may have failed often enough for what is still to be done about it.
-        limits = [None if watch.told else alert_after, watch.pause_after_failures]
+        limits = [None if alert_state.told else alert_after, alert_state.pause_after_failures]
         left = [max(limit - streak.failures, 1) for limit in limits if limit]
-        watch = watch._replace(look_at_failures=fail_count + min(left) if left else None)
+        alert_state = alert_state._replace(look_at_failures=fail_count + min(left) if left else None)
     if event is None:
-        return Review(watch)
+        return Review(alert_state)
     message = hint(summary, has_nodes=True) or ""
     if streak.failures > 1:
         message = f"It has failed {streak.failures} times in a row. {message}"
-    if event == Event.TROUBLE and watch.episodes >= FLAPPING:
+    if event == AlertKind.TROUBLE and alert_state.episodes >= FLAPPING:
         message = f"It is flapping, so the next alert comes once it stays well. {message}"
-    return Review(watch, event, trouble, message)
+    return Review(alert_state, event, trouble, message)
 
 
 def _review_calm(summary: Summary, now: int) -> Review:
-    row, old, fail_count = summary.row, summary.watch, summary.results.fail_count
+    row, old, fail_count = summary.row, summary.alert_state, summary.results.fail_count
     if old.told is None:
         forget_at = old.look_at or now + FLAP_MEMORY_MS
         is_remembered = old.episodes and now < forget_at
-        return Review(Watch(old.id, episodes=old.episodes, look_at=forget_at) if is_remembered else None)
+        return Review(AlertState(old.id, episodes=old.episodes, look_at=forget_at) if is_remembered else None)
 
     if not row.is_job:
-        event, message, calm_ms = Event.CLOSED, "It was unregistered.", 0
+        event, message, calm_ms = AlertKind.CLOSED, "It was unregistered.", 0
     elif row.paused:
-        event, message, calm_ms = Event.CLOSED, "It was paused, and sends nothing until it is resumed.", 0
+        event, message, calm_ms = AlertKind.CLOSED, "It was paused, and sends nothing until it is resumed.", 0
     elif summary.state == JobState.ORPHANED:
         # During a deploy, a job may be without a definer for a moment.
-        event, message, calm_ms = Event.CLOSED, "No live node declares it any more.", ORPHAN_CALM_MS
+        event, message, calm_ms = AlertKind.CLOSED, "No live node declares it any more.", ORPHAN_CALM_MS
     else:
-        event, message = Event.RECOVERED, f"It is no longer {old.told}."
+        event, message = AlertKind.RECOVERED, f"It is no longer {old.told}."
         calm_ms = FLAP_CALM_MS if old.episodes >= FLAPPING else 0
     # A failure that came and went between two looks shows only in the count.
     has_relapsed = old.look_at_failures is not None and fail_count >= old.look_at_failures
     calm_since = now if old.trouble or has_relapsed else old.since
     if now < calm_since + calm_ms:
-        waiting = Watch(old.id, since=calm_since, told=old.told, episodes=old.episodes)
+        waiting = AlertState(old.id, since=calm_since, told=old.told, episodes=old.episodes)
         look_at = calm_since + calm_ms
-        if event == Event.CLOSED:  # Nothing else brings the watch back if a node declares the job after all.
+        if (
+            event == AlertKind.CLOSED
+        ):  # Nothing else brings the monitor back if a node declares the job after all.
             look_at = min(look_at, now + ORPHAN_RECHECK_MS)
         return Review(waiting._replace(look_at=look_at, look_at_failures=fail_count + 1))
-    closed = Watch(old.id, episodes=old.episodes, look_at=now + FLAP_MEMORY_MS)
+    closed = AlertState(old.id, episodes=old.episodes, look_at=now + FLAP_MEMORY_MS)
     return Review(closed, event, old.told, message)
