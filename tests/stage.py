@@ -2,17 +2,25 @@
 
 from pymongo import MongoClient
 
-from celery_mongobeat.client.admin import Admin
 from celery_mongobeat.client.client import client_on
+from celery_mongobeat.client.health import Health
+from celery_mongobeat.client.reader import Reader
 from celery_mongobeat.client.status import read_status
 from celery_mongobeat.control import definitions
+from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.nodes.heartbeat import NodeHeartbeat
+from celery_mongobeat.nodes.registry import Nodes
+from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.leases import Leases
+from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt, Outcome
+from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus
-from celery_mongobeat.store import open_store
-from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.claims import Claims, Swap
+from celery_mongobeat.ticks.confirmations import Confirmations
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.ticks.rows import ClaimedSend
 from celery_mongobeat.ticks.sends import Send, run_id, send_id
 from harness import wait_for
@@ -25,11 +33,12 @@ CLAIM = "web-1:7:aaaa/1"
 class Stage:
     def __init__(self, url, *, guarded=False):
         self.url, self._guarded = url, guarded
-        self.store = open_store(load_settings(url=url), 30)
-        self.client, self.admin = client_on(self.store), Admin(self.store)
+        self.connection = Connection(load_settings(url=url), 30)
+        self.client = client_on(self.connection)
+        self.reader, self.health = Reader(self.connection), Health(self.connection)
         self.db = MongoClient(url).get_default_database()
         self._started = {}
-        self.store.connection.ensure_indexes()
+        self.connection.ensure_indexes()
 
     def cleared(self):
         """Tests share a database, since making one with its indexes takes longer than most of them."""
@@ -39,16 +48,16 @@ class Stage:
 
     def close(self):
         self.db.client.drop_database(self.db)
-        self.store.connection.close()
+        self.connection.close()
         self.db.client.close()
 
     def now(self):
         """Later than every earlier write, so that the order of steps is that of their times."""
-        start = self.store.connection.now()
-        return wait_for(lambda: (now := self.store.connection.now()) > start and now, every=0.001)
+        start = self.connection.now()
+        return wait_for(lambda: (now := self.connection.now()) > start and now, every=0.001)
 
     def status(self, **filters):
-        return read_status(self.admin.reader, **filters)
+        return read_status(self.reader, **filters)
 
     def node(self, name="web-1:7:aaaa", *, silent_for=None, **fields):
         now = self.now()
@@ -66,7 +75,7 @@ class Stage:
             "warnings": (),
             **fields,
         }
-        self.store.nodes.announce(NodeHeartbeat(id=name, seen=now, **fields))
+        Nodes(self.connection).announce(NodeHeartbeat(id=name, seen=now, **fields))
         # By default it stays live however slowly the test runs.
         seen = now + HOUR if silent_for is None else now - silent_for
         self.db.cron_node.update_one({"_id": name}, {"$set": {"seen": seen}})
@@ -83,8 +92,10 @@ class Stage:
         return self.client.register(name, "shop.work", schedule, **options)
 
     def edit(self, name, change):
-        row, now = self.store.rows.read([name])[name], self.now()
-        assert self.store.claims.swap([(row, change(row, now))], now, guarded=self._guarded) == [Swap.WON]
+        row, now = Rows(self.connection).read([name])[name], self.now()
+        assert Claims(self.connection).swap([(row, change(row, now))], now, guarded=self._guarded) == [
+            Swap.WON
+        ]
 
     def change(self, name, **fields):
         self.edit(name, lambda row, now: row._replace(**fields))
@@ -100,25 +111,25 @@ class Stage:
         """Claim a tick and confirm it as `status`."""
         send = self.claim(name, **fields)._replace(status=SendStatus(status))
         run = run_id("default", name, send.id)
-        batch = (ClaimedSend(self.store.rows.read([name])[name], CLAIM, send),)
-        assert not self.store.history.write(batch, "web-1:7:aaaa")
-        assert not self.store.confirmations.write(batch)
+        batch = (ClaimedSend(Rows(self.connection).read([name])[name], CLAIM, send),)
+        assert not History(self.connection).write(batch, "web-1:7:aaaa")
+        assert not Confirmations(self.connection).write(batch)
         return Attempt(f"attempt-{send.id}", name, run, send.tick, "schedule", run, 0, "celery@work-1")
 
     def start(self, attempt, *, alive_for=HOUR):
         self.now()
-        self._started[attempt] = self.store.starts.mark(attempt, alive_for).record.started
+        self._started[attempt] = StartMarks(self.connection).mark(attempt, alive_for).record.started
         self.now()
         return attempt
 
     def hold(self, attempt, *, length=HOUR):
-        self.store.leases.acquire(attempt, length, length, earlier=(), replaceable=False)
+        Leases(self.connection).acquire(attempt, length, length, earlier=(), replaceable=False)
         self.now()
         return attempt
 
     def end(self, attempt, status="ok", *, duration=1234, **fields):
         outcome = Outcome(RunStatus(status), duration, **fields)
-        self.store.outcomes.finish(attempt, self._started[attempt], self.now(), outcome)
+        Outcomes(self.connection).finish(attempt, self._started[attempt], self.now(), outcome)
         return attempt
 
     def run(self, name, status="ok", **fields):

@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..log import fields, logger
+from ..runs.history import History
 from ..states import SendStatus
-from ..store import Store
-from ..ticks.claims import Refused, Swap
+from ..ticks.claims import Claims, Refused, Swap
 from ..ticks.plan import Decision
+from ..ticks.reading import Rows
 from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
@@ -36,23 +38,23 @@ class Claim(NamedTuple):
 
 class Claimer:
     def __init__(
-        self, store: Store, membership: Membership, user_code: UserCode, publisher: Publisher
+        self, db: Connection, membership: Membership, user_code: UserCode, publisher: Publisher
     ) -> None:
-        self._store, self._membership, self._user_code, self._publisher = (
-            store,
+        self._db, self._membership, self._user_code, self._publisher = (
+            db,
             membership,
             user_code,
             publisher,
         )
-        self._eligibility = Eligibility(store, membership, user_code)
+        self._eligibility = Eligibility(db, membership, user_code)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
-        self.sizer = BatchSizer(store.runtime)
+        self.sizer = BatchSizer(db.runtime)
         self.won = self.lost = 0
 
     def read(self, names: Sequence[str]) -> list[Row]:
         """Large rows that do not fit the link are left for a later batch."""
         with self.sizer.timing(self._membership.clock.round_trip_ms) as timing:
-            rows = list(self._store.rows.read_within(names, self.sizer.size).values())
+            rows = list(Rows(self._db).read_within(names, self.sizer.size).values())
             timing.count = weight(rows)
         return rows
 
@@ -76,7 +78,7 @@ class Claimer:
         context = plan.context
         swaps = [(old, decision.row) for old, decision in plan.decisions if decision.row != old]
         try:
-            results = self._store.claims.swap(swaps, context.now, guarded=context.guarded)
+            results = Claims(self._db).swap(swaps, context.now, guarded=context.guarded)
         except StoreUnavailable:
             # The write may have been applied, or may yet be. A later read knows its sends by the claim's id.
             self._unanswered.append(context.claim)
@@ -107,11 +109,11 @@ class Claimer:
         return Claim(tuple(batch), decisions, has_new_rows)
 
     def _context(self, rows: Sequence[Row]) -> PlanContext:
-        settings, membership = self._store.settings, self._membership
+        settings, membership = self._db.settings, self._membership
         now = membership.clock.now()
         context = PlanContext(
             now=now,
-            claim=f"{membership.id}/{self._store.runtime.random_id()}",
+            claim=f"{membership.id}/{self._db.runtime.random_id()}",
             owned_until=now + ownership_ms(membership.clock.round_trip_ms, self._publisher.round_trip_ms),
             namespace=settings.namespace,
             lease_ms=settings.lease_ms,
@@ -135,8 +137,8 @@ class Claimer:
         if not in_doubt:
             return set()
         if context.guarded:
-            self._store.history.keep_start_marks(in_doubt, context.now + REPEAT_WINDOW_MS)
+            History(self._db).keep_start_marks(in_doubt, context.now + REPEAT_WINDOW_MS)
         # Where a tick may be several messages, the start of the first says nothing of the others.
         start_is_proof = not self._user_code.may_fan_out
-        records = self._store.history.get(in_doubt).values()
+        records = History(self._db).get(in_doubt).values()
         return {r.id for r in records if r.send_status == SendStatus.SENT or (r.attempt and start_is_proof)}

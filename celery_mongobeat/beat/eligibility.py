@@ -6,12 +6,13 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..control import definitions
+from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
 from ..log import fields, logger
+from ..runs.history import History
 from ..states import Overlap, Source
-from ..store import Store
 from ..text import describe, printable
 from ..ticks.plan import Decision, decide
 from ..ticks.rows import MAX_PENDING, Row
@@ -43,8 +44,8 @@ class Prepared(NamedTuple):
 
 
 class Eligibility:
-    def __init__(self, store: Store, membership: Membership, user_code: UserCode) -> None:
-        self._store, self._membership, self._user_code = store, membership, user_code
+    def __init__(self, db: Connection, membership: Membership, user_code: UserCode) -> None:
+        self._db, self._membership, self._user_code = db, membership, user_code
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
 
@@ -99,7 +100,7 @@ class Eligibility:
             )
         if changes:
             with suppress(StoreUnavailable):  # The sends of this claim matter more than the record.
-                self._store.history.record_changes(changes, now)
+                History(self._db).record_changes(changes, now)
 
     def _prepare(self, row: Row, now: int) -> Prepared:
         membership, own = self._membership, self._membership.declared.get(row.name)

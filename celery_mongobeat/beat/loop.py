@@ -9,11 +9,14 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
 from ..log import fields, logger
+from ..nodes.registry import Nodes
+from ..runs.history import History
 from ..runtime import Future
-from ..store import Store
+from ..ticks.confirmations import Confirmations
 from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .claimer import Claimer
@@ -39,21 +42,21 @@ Refusals = Mapping[str, str]
 
 
 class Loop:
-    def __init__(self, store: Store, publisher: Publisher, user_code: UserCode) -> None:
-        self._store, self._runtime, self._signals = store, store.runtime, user_code.signals
-        self._membership = membership = Membership(store, user_code, publisher.identity)
-        self._outages = Outages(publisher, membership, user_code.executor, store.runtime)
-        self._poller = Poller(store, membership)
-        self._claimer = Claimer(store, membership, user_code, publisher)
-        self._sender = Sender(store, membership, user_code, publisher)
-        self._maintenance = Maintenance(store, membership)
-        self._confirm_sizer = BatchSizer(store.runtime)
+    def __init__(self, db: Connection, publisher: Publisher, user_code: UserCode) -> None:
+        self._db, self._runtime, self._signals = db, db.runtime, user_code.signals
+        self._membership = membership = Membership(db, user_code, publisher.identity)
+        self._outages = Outages(publisher, membership, user_code.executor, db.runtime)
+        self._poller = Poller(db, membership)
+        self._claimer = Claimer(db, membership, user_code, publisher)
+        self._sender = Sender(db, membership, user_code, publisher)
+        self._maintenance = Maintenance(db, membership)
+        self._confirm_sizer = BatchSizer(db.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
         logger.info(
             "Node %s joins namespace %r.",
             membership.id,
-            store.settings.namespace,
+            db.settings.namespace,
             extra=fields(node=membership.id),
         )
 
@@ -79,7 +82,7 @@ class Loop:
         if self._unconfirmed or not self._outages.is_mongo_away:
             with suppress(StoreUnavailable):
                 self._confirm_leftovers()
-                self._store.nodes.leave(membership.id)
+                Nodes(self._db).leave(membership.id)
         self._signals.send_some(4 * _SIGNALLING_SECONDS)
         self._sender.close()
         self._maintenance.close()
@@ -147,8 +150,8 @@ class Loop:
             return {}
         with self._confirm_sizer.timing(self._membership.clock.round_trip_ms) as timing:
             timing.count = len(batch)
-            refusals = self._store.history.write(batch, self._membership.id)
-            return refusals | self._store.confirmations.write(batch)
+            refusals = History(self._db).write(batch, self._membership.id)
+            return refusals | Confirmations(self._db).write(batch)
 
     def _confirm_leftovers(self) -> None:
         """In parts, since an overloaded MongoDB might never get through all of them in one call."""

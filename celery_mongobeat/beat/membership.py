@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from ..db.connection import Connection
 from ..jobs.declared import Declared, schedule_hash_of
 from ..log import fields, logger
 from ..nodes.heartbeat import NodeHeartbeat
+from ..nodes.registry import Nodes
 from ..schedules import format_duration
 from ..states import Source
-from ..store import Store
 from ..text import bounded, printable
 from ..ticks.rows import Row
 from ..timing import (
@@ -33,11 +34,11 @@ _WARNING_LASTS_MS = 10 * MINUTE_MS
 class Membership:
     """Only the loop's thread changes it, but for `damaged_jobs`. Others read `id`, `clock` and `declared`."""
 
-    def __init__(self, store: Store, user_code: UserCode, broker: str) -> None:
-        self._store, self._runtime, self._user_code = store, store.runtime, user_code
-        host, process = store.runtime.process()
-        self.id = user_code.message_builder.node = f"{host}:{process}:{store.runtime.random_id()[:4]}"
-        self.clock = ServerClock(store.runtime)
+    def __init__(self, db: Connection, user_code: UserCode, broker: str) -> None:
+        self._db, self._runtime, self._user_code = db, db.runtime, user_code
+        host, process = db.runtime.process()
+        self.id = user_code.message_builder.node = f"{host}:{process}:{db.runtime.random_id()[:4]}"
+        self.clock = ServerClock(db.runtime)
         self.declared: Mapping[str, Declared] = {}
         self.schedule_hash = ""
         self.definitions_written = 0
@@ -59,9 +60,9 @@ class Membership:
             schedule_hash="",
             definitions_written=0,
             guarded=user_code.guarded,
-            lease_ms=store.settings.lease_ms,
+            lease_ms=db.settings.lease_ms,
             warnings=(),
-            deploy=store.settings.deploy,
+            deploy=db.settings.deploy,
         )
         self._announced: float | None = None
         self._in_touch_since: float | None = None
@@ -99,7 +100,7 @@ class Membership:
         has_news = (hung, self.problem) != (self._me.hung_jobs, self._me.problem)
         if self._announced is not None and self._uptime_ms() - self._announced < ANNOUNCE_MS and not has_news:
             return
-        if step_ms := self.clock.sync(self._store.connection.now):
+        if step_ms := self.clock.sync(self._db.now):
             self.warn(None, f"MongoDB's clock stepped back by {format_duration(step_ms)}: ticks wait for it")
         now, uptime_ms = self.clock.now(), self._uptime_ms()
         self._warnings = {k: w for k, w in self._warnings.items() if uptime_ms - w[0] < _WARNING_LASTS_MS}
@@ -114,7 +115,7 @@ class Membership:
             problem=self.problem,
             hung_jobs=hung,
         )
-        self._store.nodes.announce(self._me)
+        Nodes(self._db).announce(self._me)
         self.refresh()
         if warning := unnamed.disagreement(self._me.unnamed, self.live):
             self.warn(_ABOUT_UNNAMED_JOBS, warning)
@@ -126,7 +127,7 @@ class Membership:
         self._in_touch_since = self._in_touch_since or self._announced
 
     def refresh(self) -> None:
-        before, self.live = self.live, self._store.nodes.live(self.clock.now())
+        before, self.live = self.live, Nodes(self._db).live(self.clock.now())
         self._hung_elsewhere = frozenset(
             job for node in self.live if node.id != self.id for job in node.hung_jobs
         )

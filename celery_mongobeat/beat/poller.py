@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ..control.definitions import MAX_PACE_MS
+from ..db.connection import Connection
 from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..store import Store
+from ..ticks.reading import Rows
 from ..ticks.rows import Row
 from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
 from .claimer import Claim
@@ -22,15 +23,15 @@ _ROUND_TRIPS_PER_POLL = 12  # A poll takes two, which leaves a node that is far 
 
 
 class Poller:
-    def __init__(self, store: Store, membership: Membership) -> None:
+    def __init__(self, db: Connection, membership: Membership) -> None:
         self._rows, self._runtime, self._membership, self._clock = (
-            store.rows,
-            store.runtime,
+            Rows(db),
+            db.runtime,
             membership,
             membership.clock,
         )
-        self._due_queue, self._reconciler = DueQueue(store.runtime.random), Reconciler([], store.runtime)
-        self._poll = Every(store.runtime, POLL_MS)
+        self._due_queue, self._reconciler = DueQueue(db.runtime.random), Reconciler([], db.runtime)
+        self._poll = Every(db.runtime, POLL_MS)
         self._ignored: dict[str, int] = {}  # Rows that this node can do nothing for, and until when.
         self._signature: object = None
         self._has_custom_jobs = self._has_more_pages = self._was_reconciling = False

@@ -12,13 +12,13 @@ import click
 from celery import beat
 
 from ..celery_compat.frames import overrides, threads_are_greenlets
+from ..db.connection import Connection
 from ..errors import ConfigError
 from ..jobs.declared import is_guarded, read_schedule
 from ..log import fields, logger
 from ..monitoring.alerts.receivers import url_receivers
 from ..runtime import SYSTEM
 from ..settings import load_settings, misspelled_settings
-from ..store import Store, open_store
 from ..text import address, describe, printable
 from ..timing import MONGO_CALL_MS, SECOND_MS
 from .loop import Loop
@@ -54,7 +54,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             enabled = self._settings.enabled
             if enabled:
                 url_receivers(self._settings.notify, self._settings.namespace)  # It refuses a bad URL.
-            self._store = _open_store(app) if enabled else None
+            self._db = _connect(app) if enabled else None
         except ConfigError as error:
             if click.get_current_context(silent=True) is None:
                 raise
@@ -63,7 +63,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
 
     @property
     def info(self) -> str:
-        if self._store is None:
+        if self._db is None:
             return "    . db -> none: mongobeat_enabled is false"
         return f"    . db -> {printable(address(self._settings.url))}, namespace {self._settings.namespace}"
 
@@ -106,10 +106,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         if self._must_end:
             raise SystemExit
         self._touch_heartbeat()
-        if self._store is None:
+        if self._db is None:
             return 1.0
         with signals_deferred() as stopping, self._turning:
-            loop, user_code = self._node = self._node or self._start(self._store)
+            loop, user_code = self._node = self._node or self._start(self._db)
             if self._schedule_has_changed():
                 self._declare(loop)
             seconds = user_code.executor.host(lambda: self._run_turns(loop, user_code, stopping))
@@ -140,17 +140,17 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         except Exception as error:
             return entry if self.Entry is Entry else error
 
-    def _start(self, store: Store) -> tuple[Loop, UserCode]:
+    def _start(self, db: Connection) -> tuple[Loop, UserCode]:
         for method in _NEVER_CALLED:
             if overrides(self, beat.Scheduler, method):
                 logger.warning("%s overrides %s, which mongobeat never calls.", type(self).__name__, method)
         may_fan_out = any(
             overrides(self, Scheduler, name) for name in ("apply_entry", "apply_async", "send_task")
         )
-        user_code = UserCode(self, store.settings.namespace, store.runtime, may_fan_out=may_fan_out)
+        user_code = UserCode(self, db.settings.namespace, db.runtime, may_fan_out=may_fan_out)
         beat.logger.addFilter(user_code.message_builder)
         _collect_garbage_less_often()
-        return Loop(store, open_publisher(self.app, store.runtime), user_code), user_code
+        return Loop(db, open_publisher(self.app, db.runtime), user_code), user_code
 
     def _run_turns(self, loop: Loop, user_code: UserCode, stopping: Callable[[], bool]) -> float:
         """On the loop's thread. While users' code hangs on beat's own, this stands in for beat."""
@@ -174,11 +174,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
 
     def _leave(self) -> None:
         node, self._node, self._changed = self._node, None, True
-        if node is not None and self._store is not None:
+        if node is not None and self._db is not None:
             loop, user_code = node
             beat.logger.removeFilter(user_code.message_builder)
             loop.close()
-            self._store.connection.close()
+            self._db.close()
 
     def _schedule_has_changed(self) -> bool:
         changed, self._changed, began = self._changed, False, SYSTEM.uptime()
@@ -223,9 +223,9 @@ def _collect_garbage_less_often() -> None:
         gc.set_threshold(_GC_THRESHOLD)
 
 
-def _open_store(app: Any) -> Store:
+def _connect(app: Any) -> Connection:
     # A node deals with a lost reply itself. The driver's retries would cost each member of a replica set a
     # record for every claim.
     settings = load_settings(app)
     options = {"retryWrites": False, **settings.client_options}
-    return open_store(replace(settings, client_options=options), MONGO_CALL_MS / SECOND_MS)
+    return Connection(replace(settings, client_options=options), MONGO_CALL_MS / SECOND_MS)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from ..db.connection import Connection
 from ..log import fields, logger
-from ..store import Store
 from ..text import printable
 from ..ticks.plan import keeps_order
 from ..ticks.rows import Batch, ClaimedSend
@@ -23,7 +23,7 @@ class Sender:
     """One thread at a time is in `send`."""
 
     def __init__(
-        self, store: Store, membership: Membership, user_code: UserCode, publisher: Publisher
+        self, db: Connection, membership: Membership, user_code: UserCode, publisher: Publisher
     ) -> None:
         self._membership, self._clock, self._user_code, self._publisher = (
             membership,
@@ -31,8 +31,8 @@ class Sender:
             user_code,
             publisher,
         )
-        self._runtime, self._slow = store.runtime, SlowMessages(user_code)
-        self.sizer = BatchSizer(store.runtime)
+        self._runtime, self._slow = db.runtime, SlowMessages(user_code)
+        self.sizer = BatchSizer(db.runtime)
         self.is_well = True  # False if the last batch met a broker that did not answer.
 
     @property

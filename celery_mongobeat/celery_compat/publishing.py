@@ -1,7 +1,7 @@
 """Lets Celery make a message without sending it.
 
-Making a message runs users' code, which may hang. Delivering it waits for the broker. With a `CapturingProducer`
-between the two, each can happen on a thread of its own.
+Making a message runs users' code, which may hang. Delivering it waits for the broker. With a
+`CapturingProducer` between the two, each can happen on a thread of its own.
 """
 
 import functools

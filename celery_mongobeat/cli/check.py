@@ -81,7 +81,7 @@ def _check(target: Target, external: Sequence[str]) -> tuple[int, list[tuple[str
         zone = settings.timezone
         url_receivers(settings.notify, settings.namespace)
         if settings.url:
-            _ = target.admin  # The driver checks the URL's form, and connects to nothing.
+            _ = target.db  # The driver checks the URL's form, and connects to nothing.
     except ConfigError as error:
         problems.append((None, str(error)))
     jobs = read_schedule(entries, zone, guarded=is_guarded(app))

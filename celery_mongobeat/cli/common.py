@@ -8,15 +8,18 @@ import getpass
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import click
 
-from ..client.admin import Admin, open_admin
+from ..client.base import connection_of
+from ..client.client import Client
 from ..client.inputs import MAX_LABEL
+from ..client.reader import Reader
+from ..db.connection import Connection
 from ..errors import ConfigError, MongobeatError, StoreUnavailable
 from ..text import mask, printable
 
@@ -57,9 +60,17 @@ class Target:
         return self.app
 
     @cached_property
-    def admin(self) -> Admin:
-        admin = open_admin(self.app, self.url, self.namespace).acting_as(_login_name())
-        return self.ctx.with_resource(closing(admin))
+    def client(self) -> Client:
+        client = Client(self.app, url=self.url, namespace=self.namespace, actor=_login_name())
+        return self.ctx.with_resource(client)
+
+    @property
+    def db(self) -> Connection:
+        return connection_of(self.client)
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.db)
 
 
 def _login_name() -> str | None:

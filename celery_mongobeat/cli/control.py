@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import click
 
-from ..client.admin import Admin
 from ..client.reports import JobInfo
+from ..control.requests import backfill_span
 from ..errors import JobNotFound
 from ..jobs.definition import checked, instant
-from ..schedules import from_ms
+from ..schedules import from_ms, to_ms
 from .common import CommandError, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when
 
@@ -29,14 +29,13 @@ def run_now(target: Target, name: str) -> None:
     Example:
       celery -A proj mongobeat run-now nightly-export
     """
-    admin = target.admin
-    result = admin.steering.run_now(name)
-    job = admin.reader.job(name)
+    result = target.client.run_now(name)
+    job = target.client.job(name)
     if not result.acquired:
         holder = job.lease.worker if job.lease else "a worker"
         raise CommandError(f"job {name!r} is locked by a run on {holder}: wait for its end, or release it")
     say(f"Requested a run of {name!r}, with task id {result.task_id}.")
-    warn_if_unsent(admin, job)
+    warn_if_unsent(target, job)
 
 
 @click.command()
@@ -53,10 +52,9 @@ def rerun(target: Target, name: str, tick: str) -> None:
     Example:
       celery -A proj mongobeat rerun nightly-export "2026-03-01 02:00"
     """
-    admin = target.admin
-    result = admin.steering.rerun(name, tick)
+    result = target.client.rerun(name, tick)
     say(f"Requested a run of {name!r}, with task id {result.task_id}.")
-    warn_if_unsent(admin, admin.reader.job(name))
+    warn_if_unsent(target, target.client.job(name))
 
 
 @click.command()
@@ -77,29 +75,30 @@ def backfill(target: Target, name: str, start: str, end: str, dry_run: bool, yes
     Example:
       celery -A proj mongobeat backfill nightly-export 2026-03-01 2026-03-08
     """
-    admin = target.admin
-    job = admin.reader.job(name)
+    job = target.client.job(name)
     zone = job.timezone or "UTC"
     since = from_ms(checked(name, "start", instant, start, zone))
     until = (
-        admin.reader.now()
+        target.reader.now()
         if end.strip().lower() == "now"
         else from_ms(checked(name, "end", instant, end, zone))
     )
     span = f"from {local(since, zone)} up to {local(until, zone)}"
-    count = admin.steering.backfill_count(name, since, until)
+    count = target.client.backfill(name, since, until, dry_run=True)
     if not count:
         raise CommandError(f"job {name!r} has no ticks {span}")
     if dry_run:
-        for tick in admin.steering.backfill_ticks(name, since, until):
-            say(local(tick, zone))
+        ticks = backfill_span(target.reader.row(name), to_ms(since), to_ms(until), target.db.now())
+        while (tick := ticks.first()) is not None:
+            say(local(from_ms(tick), zone))
+            ticks = ticks.starting_after(tick)
         note(f"This would request {plural(count, 'run')} of {name!r}.")
         return
     if count > _LARGE_BACKFILL:
         confirm(f"Request {plural(count, 'run')} of {name!r}, {span}?", yes)
-    say(f"Requested {plural(admin.steering.backfill(name, since, until), 'run')} of {name!r},")
+    say(f"Requested {plural(target.client.backfill(name, since, until), 'run')} of {name!r},")
     say(f"{span}.")
-    warn_if_unsent(admin, job)
+    warn_if_unsent(target, job)
 
 
 @click.command()
@@ -114,7 +113,7 @@ def cancel(target: Target, name: str) -> None:
     Example:
       celery -A proj mongobeat cancel nightly-export
     """
-    if runs := target.admin.steering.cancel(name):
+    if runs := target.client.cancel(name):
         say(f"Dropped {plural(runs, 'requested run')} of {name!r}.")
     else:
         say(f"Job {name!r} has no requested run that is still unclaimed.")
@@ -133,10 +132,10 @@ def release(target: Target, name: str, force: bool) -> None:
     Example:
       celery -A proj mongobeat release nightly-export
     """
-    admin, lease = target.admin, None
+    lease = None
     with suppress(JobNotFound):  # A run may outlast its job.
-        lease = admin.reader.job(name).lease
-    if not admin.steering.release(name, force):
+        lease = target.client.job(name).lease
+    if not target.client.release(name, force):
         say(f"No run holds the lease of {name!r}.")
     elif force:
         say(f"The lease of {name!r} is free.")
@@ -145,7 +144,7 @@ def release(target: Target, name: str, force: bool) -> None:
     else:
         say(f"The run of {name!r}{f' on {lease.worker}' if lease else ''} is told to abort.")
         if lease:
-            expiry = relative(lease.expires_at, admin.reader.now(), words=True)
+            expiry = relative(lease.expires_at, target.reader.now(), words=True)
             say(f"The lease is free when it exits, or {expiry}.")
 
 
@@ -164,13 +163,12 @@ def reset(target: Target, name: str, force: bool, dry_run: bool, yes: bool) -> N
     Example:
       celery -A proj mongobeat reset nightly-export
     """
-    steering = target.admin.steering
-    result = steering.reset(name, force=force, dry_run=True)
+    result = target.client.reset(name, force=force, dry_run=True)
     if not dry_run:
         if result.may_repeat_until:
             last = local(result.may_repeat_until, "UTC")
             confirm(f"Ticks up to {last} may have been sent, and would go out again. Reset {name!r}?", yes)
-        result = steering.reset(name, force=force)
+        result = target.client.reset(name, force=force)
     for change in result.changes:
         say(change)
     if not result.changes:
@@ -179,18 +177,18 @@ def reset(target: Target, name: str, force: bool, dry_run: bool, yes: bool) -> N
         say("This was a dry run: nothing was changed." if dry_run else f"Job {name!r} is reset.")
 
 
-def say_next(admin: Admin, job: JobInfo) -> None:
+def say_next(target: Target, job: JobInfo) -> None:
     if job.next_run:
-        say(f"Next run: {when(job.next_run, job.timezone, admin.reader.now())}.")
+        say(f"Next run: {when(job.next_run, job.timezone, target.reader.now())}.")
     elif job.state == "paused":
         say("It is paused.")
     elif job.state == "finished":
         note("Warning: its schedule has no tick to come.")
 
 
-def warn_if_unsent(admin: Admin, job: JobInfo) -> None:
+def warn_if_unsent(target: Target, job: JobInfo) -> None:
     """After a change that only a node can act on."""
-    nodes = admin.reader.nodes()
+    nodes = target.client.nodes()
     if not nodes:
         note("Warning: no node is live, so nothing is sent until one starts.")
     elif job.source == "declared" and job.definer is None:

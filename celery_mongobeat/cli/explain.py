@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from ..client.admin import Admin
 from ..client.reports import HistoryEntry, JobInfo, NodeInfo, PendingSend
 from ..client.status import cluster_warnings, job_warnings, to_json
 from . import terminal
-from .common import plural, say
+from .common import Target, plural, say
 from .pauses import describe_pause
 from .times import exact, local, relative, took, when
 
@@ -24,12 +23,12 @@ _ENDINGS = {
 }
 
 
-def explain(admin: Admin, name: str) -> None:
+def explain(target: Target, name: str) -> None:
     job, nodes, history, now = (
-        admin.reader.job(name),
-        admin.reader.nodes(),
-        admin.reader.history(name, _HISTORY),
-        admin.reader.now(),
+        target.client.job(name),
+        target.client.nodes(),
+        target.client.history(name, _HISTORY),
+        target.reader.now(),
     )
     terminal.table([(label, text) for label, text in _facts(job, now) if text])
     findings = [*_state(job, nodes, now), *_outcome(job, nodes, history, now)]
@@ -38,7 +37,7 @@ def explain(admin: Admin, name: str) -> None:
     elif job.trouble_hint and job.trouble == "failing" and job.paused:
         findings = [job.trouble_hint]  # It tells of both the failure and the pause.
     if job.source != "lease":
-        warnings = admin.reader.cluster.warnings(admin.reader.scene()) + cluster_warnings(nodes)
+        warnings = target.reader.cluster.warnings(target.reader.snapshot()) + cluster_warnings(nodes)
         findings += [f"Warning: {text}" for text in dict.fromkeys(warnings + job_warnings([job], now))]
     findings += [f"Warning: {text}" for text in job.warnings]
     for finding in findings:

@@ -5,8 +5,7 @@ from datetime import timedelta
 
 import click
 
-from ..client.admin import Admin
-from ..client.health import HealthReport
+from ..client.health import Health, HealthReport
 from ..client.reports import JobInfo
 from ..errors import JobNotFound
 from ..schedules import parse_duration
@@ -54,10 +53,10 @@ def health(
         raise click.UsageError("--succeeded-within needs --job NAME")
     if failing and node and job is None:
         raise click.UsageError("--node never fails for a job's trouble: leave out --failing")
-    verdicts = [target.admin.health.of_host(socket.gethostname())] if node else []
+    verdicts = [Health(target.db).of_host(socket.gethostname())] if node else []
     if job is not None:
-        verdicts.append(_one_job(target.admin, job, within, failing))
-    verdicts = verdicts or [target.admin.health.of_cluster(failing=failing)]
+        verdicts.append(_one_job(target, job, within, failing))
+    verdicts = verdicts or [Health(target.db).of_cluster(failing=failing)]
     problems = [problem for verdict in verdicts for problem in verdict.problems]
     if as_json:
         say_json({"healthy": not problems, "problems": problems})
@@ -70,12 +69,12 @@ def health(
         target.ctx.exit(REFUSED)
 
 
-def _one_job(admin: Admin, name: str, within: timedelta | None, failing: bool) -> HealthReport:
+def _one_job(target: Target, name: str, within: timedelta | None, failing: bool) -> HealthReport:
     try:
-        job, now = admin.reader.job(name), admin.reader.now()
+        job, now = target.client.job(name), target.reader.now()
     except JobNotFound as error:
         return HealthReport([str(error)], "")
-    problems = admin.health.of_job(name, failing=failing)
+    problems = Health(target.db).of_job(name, failing=failing)
     if within is None:
         return HealthReport(problems, f"job {name!r} is {job.state}")
     if job.last_success is None:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import click
 
-from ..client.reading import MAX_HISTORY
+from ..client.inputs import MAX_HISTORY
 from ..client.reports import HistoryEntry
 from ..client.status import to_json
 from ..errors import JobNotFound
@@ -42,8 +42,8 @@ def history(
     Example:
       celery -A proj mongobeat history nightly-export --limit 50
     """
-    reader = target.admin.reader
-    entries = reader.history(name, min(limit + 1, MAX_HISTORY), before, failures_only=failures_only)
+    client = target.client
+    entries = client.history(name, min(limit + 1, MAX_HISTORY), before, failures_only=failures_only)
     if as_json:
         say_json({"history": [to_json(entry) for entry in entries[:limit]]})
         return
@@ -52,7 +52,7 @@ def history(
         return
     zone = "UTC"
     with suppress(JobNotFound):  # History outlives its job.
-        zone = reader.job(name).timezone or zone
+        zone = client.job(name).timezone or zone
     rows = [[f"TIME ({zone})", "STATUS", "TOOK", "DETAIL"]]
     for entry in entries[:limit]:
         duration = "" if entry.duration_ms is None else took(entry.duration_ms)
@@ -77,7 +77,7 @@ def failures(
     Example:
       celery -A proj mongobeat failures --since 12h
     """
-    entries = target.admin.reader.failures(prefix, since, min(limit + 1, MAX_HISTORY), before)
+    entries = target.client.failures(prefix, since, min(limit + 1, MAX_HISTORY), before)
     if as_json:
         say_json({"failures": [to_json(entry) for entry in entries[:limit]]})
         return
@@ -85,7 +85,7 @@ def failures(
         say("No failure is recorded.")
         return
     # With its offset, a time can be pasted into `rerun` whatever the job's zone is.
-    zone = target.admin.settings.timezone
+    zone = target.db.settings.timezone
     rows = [
         [local(_time(each), zone), each.job, each.status, _detail(each, zone)] for each in entries[:limit]
     ]

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 
 import click
 
+from ..client.inputs import MAX_NEXT_RUNS
 from ..client.previews import preview
-from ..client.reading import MAX_NEXT_RUNS
 from ..errors import ConfigError, InvalidJob, JobNotFound
 from ..jobs.definition import checked, instant
 from ..jobs.types import JobOptions
@@ -117,14 +117,12 @@ def _of_either(
 
 
 def _of_job(target: Target, name: str, count: int, after: str | None, options: JobOptions) -> _Ticks:
-    job = target.admin.reader.job(name)
+    job = target.client.job(name)
     for option in options:
         raise click.UsageError(f"--{option.replace('_', '-')} is for a SCHEDULE: a job has its own")
     zone_name = job.timezone or "UTC"
     start = None if after is None else from_ms(checked(name, "after", instant, after, zone_name))
-    ticks = target.admin.reader.next_runs(name, count, start)
+    ticks = target.client.next_runs(name, count, start)
     if job.state in ("paused", "orphaned"):
         note(f"Job {name!r} is {job.state}: as long as it is, these are not sent.")
-    return _Ticks(
-        job.schedule or "", job.words or "", job.warnings, zone_name, ticks, target.admin.reader.now()
-    )
+    return _Ticks(job.schedule or "", job.words or "", job.warnings, zone_name, ticks, target.reader.now())

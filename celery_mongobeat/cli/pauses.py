@@ -6,7 +6,6 @@ from functools import partial
 
 import click
 
-from ..client.admin import Admin
 from ..client.reports import JobInfo, PauseInfo
 from .common import Target, confirm, plural, say, with_target, yes_option
 from .control import dry_run_option, say_next, warn_if_unsent
@@ -42,15 +41,14 @@ def pause(
       celery -A proj mongobeat pause --prefix digest/ --reason move --until 2h
     """
     _check_choice(name, prefix, dry_run)
-    admin = target.admin
     if name is None:
-        _for_prefix("pause", partial(admin.steering.pause_many, prefix or "", reason, until), dry_run, yes)
+        _for_prefix("pause", partial(target.client.pause_many, prefix or "", reason, until), dry_run, yes)
         return
-    has_changed = admin.steering.pause(name, reason, until)
-    job = admin.reader.job(name)
+    has_changed = target.client.pause(name, reason, until)
+    job = target.client.job(name)
     say(f"Job {name!r} {'is paused' if has_changed else 'was paused already'}.")
     if any(each.reason or each.until for each in job.pauses):
-        _say_pauses(admin, job)
+        _say_pauses(target, job)
     if job.lease:
         say(f"Its run on {job.lease.worker} goes on. The release command aborts it.")
 
@@ -82,22 +80,19 @@ def resume(
       celery -A proj mongobeat resume --prefix digest/ --reason move
     """
     _check_choice(name, prefix, dry_run)
-    admin = target.admin
     if name is None:
-        _for_prefix(
-            "resume", partial(admin.steering.resume_many, prefix or "", reason, catchup), dry_run, yes
-        )
+        _for_prefix("resume", partial(target.client.resume_many, prefix or "", reason, catchup), dry_run, yes)
         return
-    has_changed = admin.steering.resume(name, reason, catchup)
-    job = admin.reader.job(name)
+    has_changed = target.client.resume(name, reason, catchup)
+    job = target.client.job(name)
     if job.paused:
         news = "That pause is lifted" if has_changed else f"No pause has the reason {reason!r}"
         say(f"{news}. Job {name!r} stays paused{', so nothing is caught up' if catchup else ''}.")
-        _say_pauses(admin, job)
+        _say_pauses(target, job)
         return
     say(f"Job {name!r} {'is resumed' if has_changed else 'was not paused'}.")
-    say_next(admin, job)
-    warn_if_unsent(admin, job)
+    say_next(target, job)
+    warn_if_unsent(target, job)
 
 
 def describe_pause(pause: PauseInfo, zone: str | None, now: datetime) -> str:
@@ -124,7 +119,7 @@ def _for_prefix(verb: str, change: Callable[..., int], dry_run: bool, yes: bool)
     say(f"Paused {plural(count, 'job')}." if verb == "pause" else f"Lifted pauses of {plural(count, 'job')}.")
 
 
-def _say_pauses(admin: Admin, job: JobInfo) -> None:
-    now = admin.reader.now()
+def _say_pauses(target: Target, job: JobInfo) -> None:
+    now = target.reader.now()
     for each in job.pauses:
         say(f"  {describe_pause(each, job.timezone, now)}")

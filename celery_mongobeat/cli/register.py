@@ -1,14 +1,16 @@
 """`register` and `unregister`: stored jobs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from ..client.admin import Admin
+from ..client.base import editor_of
 from ..control.editor import BULK
-from ..errors import JobExists
+from ..control.stored_jobs import remove_jobs
+from ..errors import JobExists, MongobeatError
 from ..jobs.definition import checked
+from ..jobs.types import JobChanges
 from ..schedules import parse_zone
 from .common import (
     REFUSED,
@@ -50,14 +52,17 @@ def register(target: Target, name: str, **fields: Any) -> None:
       celery -A proj mongobeat register digest:42 shop.digest "0 8 * * *" \\
           --kwargs '{"tenant": 42}' --timezone Europe/Berlin
     """
-    admin = target.admin
     try:
-        outcome = admin.registrar.register({"name": name, **_given(name, fields, admin.settings.timezone)})
+        result = target.client.register_many(
+            [{"name": name, **_given(name, fields, target.db.settings.timezone)}]
+        )
+        for failure in result.failures.values():
+            raise failure
     except JobExists as error:
-        if admin.reader.job(name).source == "stored":
+        if target.client.job(name).source == "stored":
             raise CommandError(f"{error} with --replace") from None
         raise
-    _report(admin, name, "registered" if outcome == "created" else outcome)
+    _report(target, name, "registered" if result.created else "replaced" if result.replaced else "unchanged")
 
 
 @click.command()
@@ -74,15 +79,16 @@ def update(target: Target, name: str, unset: Sequence[str], **fields: Any) -> No
     Example:
       celery -A proj mongobeat update digest:42 --schedule "0 9 * * *"
     """
-    admin = target.admin
     cleared = dict.fromkeys(option.strip().lower().lstrip("-").replace("-", "_") for option in unset)
-    zone = None if "timezone" in cleared else admin.reader.job(name).timezone
-    changes = _given(name, fields, zone or admin.settings.timezone)
+    before = target.client.job(name)
+    zone = None if "timezone" in cleared else before.timezone
+    changes = _given(name, fields, zone or target.db.settings.timezone)
     for option in sorted(changes.keys() & cleared.keys()):
         raise click.UsageError(f"{option} is both set and unset: keep one of them")
     if not changes and not cleared:
         raise click.UsageError("name what to change, such as --schedule")
-    _report(admin, name, "updated" if admin.registrar.update(name, changes | cleared) else "unchanged")
+    after = target.client.update(name, **cast(JobChanges, changes | cleared))
+    _report(target, name, "unchanged" if after.version == before.version else "updated")
 
 
 def _given(name: str, fields: Mapping[str, Any], zone: str) -> dict[str, Any]:
@@ -95,14 +101,14 @@ def _given(name: str, fields: Mapping[str, Any], zone: str) -> dict[str, Any]:
     return given
 
 
-def _report(admin: Admin, name: str, outcome: str) -> None:
-    job = admin.reader.job(name)
+def _report(target: Target, name: str, outcome: str) -> None:
+    job = target.client.job(name)
     say(f"Job {name!r} is {outcome}: {job.schedule} ({job.timezone}).")
-    say_next(admin, job)
+    say_next(target, job)
     say(f"Schedule: {job.words}.")
     for warning in job.warnings:
         note(f"Warning: {warning}")
-    warn_if_unsent(admin, job)
+    warn_if_unsent(target, job)
 
 
 @click.command()
@@ -124,21 +130,21 @@ def unregister(target: Target, name: str | None, prefix: str | None, purge: bool
       celery -A proj mongobeat unregister --prefix digest: --purge --yes
     """
     if name is not None and prefix is None:
-        target.admin.registrar.unregister(name, purge)
+        target.client.unregister(name, purge)
         say(f"Job {name!r} is unregistered{', and its history is erased' if purge else ''}.")
     elif name is not None or prefix is None:
         raise click.UsageError("give either a NAME or --prefix")
     elif not prefix:
         # Most likely a shell variable that is not set.
         raise click.UsageError("--prefix is empty, which would remove every job")
-    elif not _unregister_all(target.admin, prefix, purge, yes):
+    elif not _unregister_all(target, prefix, purge, yes):
         target.ctx.exit(REFUSED)
 
 
-def _unregister_all(admin: Admin, prefix: str, purge: bool, yes: bool) -> bool:
+def _unregister_all(target: Target, prefix: str, purge: bool, yes: bool) -> bool:
     """Returns whether all that it tried to remove are gone."""
     names, declared = list[str](), 0
-    for job in counted(admin.reader.jobs(prefix=prefix), "Reading"):
+    for job in counted(target.reader.jobs(prefix=prefix), "Reading"):
         if job.definer is None:
             names.append(job.name)
         else:
@@ -152,13 +158,14 @@ def _unregister_all(admin: Admin, prefix: str, purge: bool, yes: bool) -> bool:
     confirm(
         f"Unregister {plural(len(names), 'job')} ({sample}){' and erase the history' if purge else ''}?", yes
     )
-    refused = {}
+    refused: list[MongobeatError] = []
     with progress("Unregistering", len(names)) as advance:
         for start in range(0, len(names), BULK):
             chunk = names[start : start + BULK]
-            refused.update(admin.registrar.unregister_many(chunk, purge=purge))
+            outcomes = remove_jobs(editor_of(target.client), chunk, purge=purge)
+            refused += [each for each in outcomes if isinstance(each, MongobeatError)]
             advance(len(chunk))
-    for error in refused.values():
+    for error in refused:
         note(f"Error: {error}")
     say(f"Unregistered {plural(len(names) - len(refused), 'job')}.")
     return not refused

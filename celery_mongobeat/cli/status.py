@@ -53,11 +53,11 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
         if any(filters.values()):
             raise click.UsageError("give a NAME or filters for the list, not both")
         if as_json:
-            say_json(to_json(target.admin.reader.job(name)))
+            say_json(to_json(target.client.job(name)))
         else:
-            explain(target.admin, name)
+            explain(target, name)
         return
-    page = read_status(target.admin.reader, limit=limit, or_failed=True, **filters)
+    page = read_status(target.reader, limit=limit, or_failed=True, **filters)
     if as_json:
         say_json(status_document(page))
         return
@@ -69,8 +69,8 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
     elif any(filters.values()):
         say("No job matches.")
     else:
-        settings = target.admin.settings
-        place = f"at {address(settings.url)}, in database {target.admin.database!r}"
+        settings = target.db.settings
+        place = f"at {address(settings.url)}, in database {target.db.locks.database.name!r}"
         terminal.paragraph(f"No jobs in namespace {settings.namespace!r} {place}.")
     if page.nodes:
         say()
@@ -144,7 +144,7 @@ def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
     text = f"The list is cut at {plural(len(page.jobs), 'job')}."
     if not filters["troubled"]:
         with suppress(StoreUnavailable):  # The list is worth having without its total.
-            counts = target.admin.reader.counts(prefix=filters["prefix"], state=filters["state"])
+            counts = target.reader.counts(prefix=filters["prefix"], state=filters["state"])
             states = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
             failing = f"; {counts['failing']:,} failing" if counts["failing"] else ""
             text += f" In all there are {sum(counts[state] for state in STATES):,}: {states}{failing}."

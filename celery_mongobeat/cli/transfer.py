@@ -44,7 +44,7 @@ def export(target: Target, file: str, prefix: str | None) -> None:
       celery mongobeat export jobs.jsonl
     """
     written = failed = 0
-    rows = target.admin.reader.stored_rows(prefix)
+    rows = target.reader.stored_rows(prefix)
     with _output(file) as output:
         for row in counted(rows, "Exporting"):
             if row.unreadable:
@@ -54,7 +54,7 @@ def export(target: Target, file: str, prefix: str | None) -> None:
             else:
                 output.write(jsonl.write_line(row).encode() + b"\n")
                 written += 1
-    note(f"Exported {plural(written, 'job')} from namespace {target.admin.settings.namespace!r}.")
+    note(f"Exported {plural(written, 'job')} from namespace {target.db.settings.namespace!r}.")
     if failed:
         target.ctx.exit(REFUSED)
 
@@ -92,8 +92,8 @@ def import_(target: Target, source: str, file: str | None, dry_run: bool, replac
     if kind in _SOURCES:
         items, total = _scheduler_items(target, kind, file, replace)
     else:
-        items = jsonl.read_jobs(_input(target, source), target.admin.settings.timezone, replace=replace)
-    counts = _report(counted(load(target.admin, items, dry_run=dry_run), "Importing", total), dry_run)
+        items = jsonl.read_jobs(_input(target, source), target.db.settings.timezone, replace=replace)
+    counts = _report(counted(load(target.client, items, dry_run=dry_run), "Importing", total), dry_run)
     if not counts:
         note("Warning: the source is empty. If it should not be, check that it is the right one.")
     say(("Dry run, nothing written: " if dry_run else "") + _summary(counts) + ".")
@@ -105,8 +105,8 @@ def _scheduler_items(
     target: Target, kind: str, file: str | None, replace: bool
 ) -> tuple[Iterable[Item], int]:
     app = target.own_app()
-    declared = entries.load_declared(app, target.admin.settings.timezone)
-    now = target.admin.reader.now()
+    declared = entries.load_declared(app, target.db.settings.timezone)
+    now = target.reader.now()
     if file is not None:
         note(f"{file} is a pickle, and is trusted as your code is.")
     source = _SCHEDULERS[kind](app, now) if file is None else from_shelve.read(file)

@@ -30,15 +30,14 @@ def upcoming(target: Target, within: str, prefix: str | None, limit: int, as_jso
     Example:
       celery -A proj mongobeat upcoming 12h
     """
-    admin = target.admin
-    runs = admin.reader.upcoming(within, prefix, min(limit + 1, MAX_UPCOMING))
+    runs = target.client.upcoming(within, prefix, min(limit + 1, MAX_UPCOMING))
     if as_json:
         say_json({"upcoming": [to_json(run) for run in runs[:limit]]})
         return
     if not runs:
         say(f"Nothing will run within {within}.")
         return
-    zone, now = admin.settings.timezone, admin.reader.now()
+    zone, now = target.db.settings.timezone, target.reader.now()
     rows = [
         [local(run.send_at, zone, offset=False), relative(run.send_at, now), run.job, run.task]
         for run in runs[:limit]

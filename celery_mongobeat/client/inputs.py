@@ -11,6 +11,7 @@ from ..runs.records import Position
 from ..schedules import parse_duration
 from ..states import Catchup
 from ..text import mask, printable
+from ..ticks.rows import Row
 from .reports import HistoryEntry
 
 T = TypeVar("T")
@@ -76,3 +77,17 @@ def argument(field: str, parse: Callable[..., T], *args: object) -> T:
         return parse(*args)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidJob(f"{field}: {printable(str(error))}", field=field) from None
+
+
+def check_count(field: str, value: object, most: int, least: int = 1) -> None:
+    if type(value) is not int or value < least or value > most:
+        raise InvalidJob(f"{field} must be a whole number from {least} to {most}", field=field)
+
+
+MAX_HISTORY = 100_000
+MAX_NEXT_RUNS = 10_000
+
+
+def zone_of(row: Row) -> str:
+    """The zone of a time that is given for this job without an offset."""
+    return row.definition.timezone if row.definition else "UTC"

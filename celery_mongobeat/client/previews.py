@@ -12,7 +12,7 @@ from ..schedules import from_ms, to_ms
 from ..states import Source
 from ..ticks.owed import Owed
 from ..ticks.rows import Row
-from .reading import MAX_NEXT_RUNS
+from .inputs import MAX_NEXT_RUNS
 
 _NAME = "preview"
 _NO_TICKS = "No tick is to come: check the schedule against start_at, end_at and exclude."

@@ -1,6 +1,5 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from ..control.definitions import version_of
 from ..control.pauses import pauses_of
 from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
+from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
 from ..nodes.heartbeat import NodeHeartbeat
@@ -20,14 +20,6 @@ from .inputs import cursor_of
 from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PauseInfo, PendingSend
 
 _NO_DEFINITION = Definition("", "", "")
-
-
-class Scene(NamedTuple):
-    """The cluster at one moment."""
-
-    now: int
-    nodes: Sequence[NodeHeartbeat]  # Live, in the order in which they started.
-    lease_ms: int  # The default length.
 
 
 class _Last(NamedTuple):
@@ -44,14 +36,16 @@ def open_run(summary: Summary, namespace: str) -> str | None:
     return None if ended and ended.run_id == run and ended.status != "lost" else run
 
 
-def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
+def job_info(
+    summary: Summary, snapshot: ClusterSnapshot, run: Record | None, default_lease_ms: int
+) -> JobInfo:
     """`run` is the record of `open_run`."""
     row, ended, skip = summary.row, summary.results.last_run, summary.results.last_skip
     job = row.definition or _NO_DEFINITION
     schedule = job.parsed_schedule if row.definition else None
     call = _call(row.arguments) if row.arguments else None
-    last = _last(summary, scene.now, run)
-    definers = [node.id for node in scene.nodes if node.schedule_hash == row.schedule_hash]
+    last = _last(summary, snapshot.now, run)
+    definers = [node.id for node in snapshot.nodes if node.schedule_hash == row.schedule_hash]
     has_next = row.due_at is not None and summary.state not in ("paused", "orphaned", "invalid")
     return JobInfo(
         name=row.name,
@@ -62,7 +56,7 @@ def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
         error=row.error,
         trouble=summary.trouble and str(summary.trouble),
         trouble_since=_time(troubled_since(summary)),
-        trouble_hint=hint(summary, has_nodes=bool(scene.nodes)),
+        trouble_hint=hint(summary, has_nodes=bool(snapshot.nodes)),
         schedule=schedule.text if schedule else None,
         timezone=job.timezone or None,
         args=list(call.args) if call else None,
@@ -70,7 +64,7 @@ def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
         options=dict(call.options) if call else None,
         overlap=str(job.overlap),
         catchup=str(job.catchup),
-        lease_seconds=_seconds(job.lease_ms or scene.lease_ms),
+        lease_seconds=_seconds(job.lease_ms or default_lease_ms),
         max_hold=_length(job.max_hold_ms),
         deadline=_length(job.deadline_ms),
         jitter=_length(job.jitter_ms),
@@ -93,7 +87,7 @@ def job_info(summary: Summary, scene: Scene, run: Record | None) -> JobInfo:
         fail_count=summary.results.fail_count,
         skipped_count=summary.results.skipped_count,
         missed_count=summary.results.missed_count,
-        lease=_lease(summary, scene.now),
+        lease=_lease(summary, snapshot.now),
         pending=_pending(row),
         description=job.description,
         words=schedule.words if schedule else None,

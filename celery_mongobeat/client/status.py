@@ -11,7 +11,7 @@ from kombu.utils import json as kombu_json
 
 from ..schedules import format_duration, from_ms, iso, to_ms
 from ..text import mask
-from .reading import Reader
+from .reader import Reader
 from .reporting import node_info
 from .reports import JobInfo, NodeInfo
 
@@ -54,12 +54,12 @@ class Status(NamedTuple):
 
 def read_status(reader: Reader, *, limit: int = 100, **filters: Any) -> Status:
     """One page of jobs. `filters` are the arguments of `make_filter`."""
-    scene = reader.scene()
+    snapshot = reader.snapshot()
     jobs = list(reader.jobs(limit=limit + 1, **filters))
-    nodes, now = [node_info(node) for node in scene.nodes], from_ms(scene.now)
+    nodes, now = [node_info(node) for node in snapshot.nodes], from_ms(snapshot.now)
     next_after = jobs[limit - 1].name if len(jobs) > limit > 0 else None
     jobs = jobs[:limit]
-    warnings = reader.cluster.warnings(scene) + cluster_warnings(nodes) + job_warnings(jobs, now)
+    warnings = reader.cluster.warnings(snapshot) + cluster_warnings(nodes) + job_warnings(jobs, now)
     notes = [UNGUARDED] if nodes and not any(node.installed for node in nodes) else []
     return Status(now, jobs, nodes, list(dict.fromkeys(warnings)), next_after, notes)
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ..control.pauses import lift_ended
+from ..control.queries import ControlQueries
+from ..db.connection import Connection
+from ..nodes.registry import Nodes
 from ..schedules import from_ms
 from ..states import Source
-from ..store import Store
 from ..ticks.rows import Row
 from ..ticks.spans import span_of
 from .reports import UpcomingRun
@@ -19,10 +21,10 @@ _MAX_UNORDERED = 10_000
 _SPARE_ROWS = 100
 
 
-def upcoming(store: Store, within_ms: int, prefix: str, limit: int) -> list[UpcomingRun]:
-    now = store.connection.now()
-    until, find = now + within_ms, store.controls
-    schedule_hashes = {node.schedule_hash for node in store.nodes.live(now)}
+def upcoming(db: Connection, within_ms: int, prefix: str, limit: int) -> list[UpcomingRun]:
+    now = db.now()
+    until, find = now + within_ms, ControlQueries(db)
+    schedule_hashes = {node.schedule_hash for node in Nodes(db).live(now)}
     # A row that a node serves meanwhile moves forward in the index, so read the index front to back.
     behind = find.stored_waking(prefix, -1, now, _MAX_UNORDERED)
     ahead = find.stored_waking(prefix, now, until, limit + _SPARE_ROWS)

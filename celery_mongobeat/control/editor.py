@@ -1,144 +1,232 @@
-"""Changes rows while nodes, workers and other operators are changing them too."""
+"""The one way to change a job, while nodes, workers and other operators are changing it too."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..client.reading import not_found
+from ..db.connection import Connection
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
 from ..jobs.definition import check_name
-from ..store import Store
-from ..ticks.claims import Refused, Swap
+from ..runs.history import History
+from ..ticks.claims import Claims, Refused, Swap
+from ..ticks.reading import Rows
 from ..ticks.rows import Row
+from .change import Change, Edit
+from .queries import ControlQueries
 
 T = TypeVar("T")
 
-#: How many rows to pass to `edit_many` at a time.
+#: How many rows to edit at a time.
 BULK = 1000
 _BULK_BYTES = 4 * 1024 * 1024  # Of arguments, so that large jobs too are written within the time limit.
 _REPLICATION_SECONDS = 0.01
 
-#: Takes a row and the time. It may be called several times, and refuses by raising a `MongobeatError`.
-Edit = Callable[[Row, int], Row]
-#: The row before and after, or the refusal.
-Edited = tuple[Row, Row] | MongobeatError
-#: For history: the job's name, what happened, and the details.
-Event = tuple[str, str, str | None]
+#: Gives the row of each name.
+Read = Callable[[Sequence[str]], dict[str, Row]]
+
+
+class Edited(NamedTuple):
+    old: Row
+    change: Change
+    at: int  # The time that the edit was given.
+
+    @property
+    def new(self) -> Row:
+        return self.change.row
+
+    @property
+    def has_changed(self) -> bool:
+        return self.new != self.old
 
 
 class Editor:
-    def __init__(self, store: Store, actor: str | None = None) -> None:
-        self._store, self.actor = store, actor
+    def __init__(
+        self, db: Connection, actor: str | None = None, *, clock: Callable[[], int] | None = None
+    ) -> None:
+        """History shows `actor` with each change. A node passes its `clock`, to save asking MongoDB."""
+        self.db, self.actor, self.clock = db, actor, clock or db.now
 
-    def edit(
-        self, name: str, edit: Edit, *, event: str | None = None, leases_too: bool = False
-    ) -> tuple[Row, Row]:
-        """Edit a job that exists, or raise the refusal. History gets `event` if the row changed."""
+    def edit_job(
+        self,
+        name: str,
+        edit: Edit,
+        *,
+        leases_too: bool = False,
+        dry_run: bool = False,
+        read: Read | None = None,
+    ) -> Edited:
+        """Edit a job that exists, or raise the refusal. `leases_too` takes any name that has a row."""
 
-        def edit_job(row: Row, now: int) -> Row:
+        def edit_if_found(row: Row, now: int) -> Change:
             if not row.is_job and not (leases_too and row.rev is not None):
-                raise not_found(self._store, name)
+                raise ControlQueries(self.db).not_found(name)
             return edit(row, now)
 
-        (result,) = self.edit_many([(check_name(name), edit_job)])
+        (result,) = self.edit([check_name(name)], edit_if_found, dry_run=dry_run, read=read)
         if isinstance(result, MongobeatError):
             raise result
-        if event and result[0] != result[1]:
-            self.record([(name, event, None)])
         return result
 
-    def edit_many(self, wanted: Sequence[tuple[str, Edit]], *, dry_run: bool = False) -> list[Edited]:
-        """Apply each edit to its row, again if someone else got there first."""
-        edits = _Edits(self._store, wanted, dry_run)
-        runtime, time_limit = self._store.runtime, self._store.connection.timeout_seconds
-        give_up_at = runtime.uptime() + time_limit
-        while left := edits.left():
-            edits.try_once(left)
-            if len(edits.left()) < len(left):
-                give_up_at = runtime.uptime() + time_limit
-            elif runtime.uptime() > give_up_at:
-                raise StoreUnavailable(f"job {wanted[left[0]][0]!r} did not settle in time: try again")
-        return [edits.results[index] for index in range(len(wanted))]
+    def edit(
+        self,
+        names: Iterable[str],
+        edit: Edit,
+        *,
+        retry: bool = True,
+        dry_run: bool = False,
+        read: Read | None = None,
+    ) -> list[Edited | MongobeatError]:
+        """Apply the edit to each row, and record in history what changed. Returns a result for each name.
 
-    def record(self, events: Sequence[Event]) -> None:
-        if events:
-            with suppress(StoreUnavailable):  # The change is made, and the caller must not think otherwise.
-                self._store.history.record_changes(events, self._store.connection.now(), self.actor)
+        If someone else changes a row first, the edit is applied to the row as it then is. A node's own work
+        passes `retry=False`: such a row then counts as unchanged, and the node meets it again next time.
+        """
+        return _Edits(self, [(name, edit) for name in names], retry, dry_run, read).run()
+
+    def edit_each(
+        self, wanted: Sequence[tuple[str, Edit]], *, dry_run: bool = False
+    ) -> list[Edited | MongobeatError]:
+        """Like `edit`, with an edit for each name. If a name comes twice, both are applied, in order."""
+        return _Edits(self, wanted, True, dry_run, None).run()
+
+    def edit_together(
+        self, rows: Sequence[Row], edit: Edit, *, dry_run: bool = False
+    ) -> list[Edited | MongobeatError]:
+        """Like `edit`, for many rows that have just been read, and an edit that can safely be made twice."""
+        edits = _Edits(self, [(row.name, edit) for row in rows], True, dry_run, None)
+        edits.try_once({row.name: row for row in rows}, together=True)
+        return edits.run()
 
 
 class _Edits:
-    """One call of `edit_many`. An edit goes by its position in `wanted`."""
+    """One call of the editor. An edit goes by its position in `wanted`."""
 
-    def __init__(self, store: Store, wanted: Sequence[tuple[str, Edit]], dry_run: bool) -> None:
-        self._store, self._wanted, self._dry_run = store, wanted, dry_run
-        self.results: dict[int, Edited] = {}
+    def __init__(
+        self,
+        editor: Editor,
+        wanted: Sequence[tuple[str, Edit]],
+        retry: bool,
+        dry_run: bool,
+        read: Read | None,
+    ) -> None:
+        self._db, self._actor, self._clock = editor.db, editor.actor, editor.clock
+        self._wanted, self._retry, self._dry_run = wanted, retry, dry_run
+        self._rows, self._claims = Rows(editor.db), Claims(editor.db)
+        self._read = read or self._rows.read
+        self._results: dict[int, Edited | MongobeatError] = {}
         self._outraced: set[int] = set()
+        self._maybe_written: dict[int, Edited] = {}
 
-    def left(self) -> list[int]:
-        return [index for index in range(len(self._wanted)) if index not in self.results]
+    def run(self) -> list[Edited | MongobeatError]:
+        runtime, time_limit = self._db.runtime, self._db.timeout_seconds
+        give_up_at = runtime.uptime() + time_limit
+        while left := self._left():
+            self.try_once(self._read([self._wanted[index][0] for index in left]))
+            if len(self._left()) < len(left):
+                give_up_at = runtime.uptime() + time_limit
+            elif runtime.uptime() > give_up_at:
+                raise StoreUnavailable(f"job {self._wanted[left[0]][0]!r} did not settle in time: try again")
+        return [self._results[index] for index in range(len(self._wanted))]
 
-    def try_once(self, indexes: Sequence[int]) -> None:
-        rows = self._store.rows.read(self._wanted[index][0] for index in indexes)
-        now = self._store.connection.now()  # After the read, so that it is past every tick that a row shows.
-        changes: dict[int, tuple[Row, Row]] = {}
-        idle: dict[int, tuple[Row, Edited]] = {}
+    def try_once(self, rows: dict[str, Row], *, together: bool = False) -> None:
+        now, left = self._clock(), self._left()  # After the read, so that it is past every tick of a row.
+        changes: dict[int, Edited] = {}
+        idle: dict[int, tuple[Row, Edited | MongobeatError]] = {}
         contested = []
-        for index in indexes:
+        for index in left:
             if (row := rows.pop(self._wanted[index][0], None)) is None:
-                continue  # The name came twice. Its second edit waits for the first.
+                continue  # The name came twice, and its second edit waits for the first.
             result = self._apply(index, row, now)
-            if (change := _change(result)) is None:
+            if not (isinstance(result, Edited) and result.has_changed):
                 idle[index] = row, result
             elif index in self._outraced and row.is_job and row.edit_priority_until <= now:
-                # Nodes are nearer to MongoDB, and would win every race for a busy job. Taking the right of
-                # way defeats other operators' writes too, so one that somebody has taken serves for all.
+                # Nodes are nearer to MongoDB, and would win every race for a busy job. Taking edit priority
+                # defeats other operators' writes too, so one that somebody has taken serves for all.
                 contested.append(row.name)
             else:
-                changes[index] = change
+                changes[index] = result
         if contested:
-            self._store.rows.take_edit_priority(contested)
-        self._write(changes, now)
-        self._accept_idle(idle, now)
-
-    def _apply(self, index: int, row: Row, now: int) -> Edited:
+            self._rows.take_edit_priority(contested)
         try:
-            return InvalidJob(row.error) if row.unreadable else (row, self._wanted[index][1](row, now))
+            self._write(changes, now, together)
+            self._accept_idle(idle, now)
+        finally:
+            self._record([self._results[index] for index in left if index in self._results], now)
+
+    def _left(self) -> list[int]:
+        return [index for index in range(len(self._wanted)) if index not in self._results]
+
+    def _apply(self, index: int, row: Row, now: int) -> Edited | MongobeatError:
+        if row.unreadable:
+            return InvalidJob(row.error)
+        try:
+            return Edited(row, self._wanted[index][1](row, now), now)
         except MongobeatError as error:
             return error
 
-    def _write(self, changes: dict[int, tuple[Row, Row]], now: int) -> None:
+    def _write(self, changes: Mapping[int, Edited], now: int, together: bool) -> None:
         if self._dry_run:
-            self.results.update(changes)
+            self._results.update(changes)
             return
-        pairs = [(old, new._replace(edit_priority_until=0)) for old, new in changes.values()]
-        for index, outcome in zip(changes, self._store.claims.swap(pairs, now), strict=True):
+        # An operator's write ends the edit priority. A node's own work leaves it to whoever took it.
+        pairs = [
+            (each.old, each.new._replace(edit_priority_until=0) if self._retry else each.new)
+            for each in changes.values()
+        ]
+        outcomes = self._claims.swap(pairs, now, together=together)
+        for (index, edited), outcome in zip(changes.items(), outcomes, strict=True):
             if outcome is Swap.WON:
-                self.results[index] = changes[index]
+                self._results[index] = edited
             elif isinstance(outcome, Refused):
-                self.results[index] = outcome
+                self._results[index] = outcome
+            elif not self._retry:
+                self._results[index] = edited._replace(change=Change(edited.old))
+            elif outcome is Swap.UNKNOWN:
+                self._maybe_written[index] = edited
             else:
                 self._outraced.add(index)
 
-    def _accept_idle(self, idle: dict[int, tuple[Row, Edited]], now: int) -> None:
+    def _accept_idle(self, idle: Mapping[int, tuple[Row, Edited | MongobeatError]], now: int) -> None:
         """An edit that writes nothing may rest on a write that timed out, which a failover can still undo.
 
-        Its answer stands only if it is the same without such writes.
+        So an operator gets that answer only if it is the same without such writes.
         """
-        durable = self._store.rows.read((row.name for row, _ in idle.values()), durable=True)
+        if not self._retry or self._dry_run:
+            self._results.update({index: result for index, (_, result) in idle.items()})
+            return
+        durable = self._rows.read((row.name for row, _ in idle.values()), durable=True)
         needless_waits = []
         for index, (row, result) in idle.items():
             kept = durable[row.name]
-            if kept.rev == row.rev or _change(self._apply(index, kept, now)) is None:
-                self.results[index] = result
-                if index in self._outraced and row.edit_priority_until > now:
-                    needless_waits.append((row, row._replace(edit_priority_until=0)))
-        self._store.claims.swap(needless_waits, now)
-        if not idle.keys() <= self.results.keys():
-            self._store.runtime.sleep(_REPLICATION_SECONDS)
+            again = result if kept.rev == row.rev else self._apply(index, kept, now)
+            if isinstance(again, Edited) and again.has_changed:
+                continue
+            was_written = index in self._maybe_written and isinstance(result, Edited) and row.is_job
+            self._results[index] = self._maybe_written[index] if was_written else result
+            if index in self._outraced and row.edit_priority_until > now:
+                needless_waits.append((row, row._replace(edit_priority_until=0)))
+        self._claims.swap(needless_waits, now)
+        if not idle.keys() <= self._results.keys():
+            self._db.runtime.sleep(_REPLICATION_SECONDS)
+
+    def _record(self, results: Sequence[Edited | MongobeatError], now: int) -> None:
+        events = [
+            (each.old.name, each.change.event, each.change.detail)
+            for each in changed(results)
+            if each.change.event
+        ]
+        if events and not self._dry_run:
+            with suppress(StoreUnavailable):  # The change is made, and the caller must not think otherwise.
+                History(self._db).record_changes(events, now, self._actor)
+
+
+def changed(results: Iterable[Edited | MongobeatError]) -> list[Edited]:
+    """Of the editor's results, those that changed their row."""
+    return [each for each in results if isinstance(each, Edited) and each.has_changed]
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Lists of as many items as one `edit_many` should take, by number and by bytes."""
+    """Lists of as many items as one `edit_each` should take, by number and by bytes."""
     batch: list[T] = []
     size = 0
     for item in items:
@@ -149,7 +237,3 @@ def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _change(result: Edited) -> tuple[Row, Row] | None:
-    return result if isinstance(result, tuple) and result[0] != result[1] else None

@@ -89,7 +89,8 @@ def _has_reason(pause: Pause, reason: str | None) -> bool:
 def _unpaused(row: Row, last_paused_at: int, now: int) -> Row:
     row = with_owed_skipped(row, last_paused_at, SKIP_REASON, now)
     watermark = max(row.watermark, last_paused_at)
-    row = with_times(row._replace(paused=False, pauses=(), watermark=watermark, ask_again_at=0), now)
+    row = row._replace(paused=False, pauses=(), resumed_at=now, watermark=watermark, ask_again_at=0)
+    row = with_times(row, now)
     # The nodes' own timers may have fired for this tick while the row was still paused.
     if row.source == Source.DECLARED and row.due_at is not None and row.due_at <= now + LOOKAHEAD_MS:
         return row._replace(wake_at=now)

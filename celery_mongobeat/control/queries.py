@@ -1,17 +1,14 @@
-"""Finds rows for operators and for the end of pauses, each time from an index, and changes many at once."""
+"""Finds rows for operators and for the end of pauses, each time from an index."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pymongo import UpdateMany
-from pymongo.errors import BulkWriteError
-
 from ..db.connection import Connection
-from ..db.errors import refused_writes
-from ..db.layout import Doc, successor
+from ..db.layout import IS_JOB, READABLE, Doc, successor
+from ..errors import JobNotFound
+from ..jobs.definition import suggestion
 from ..states import Source
 from ..ticks.rows import Row
-from ..ticks.schema import PAUSES_STAND, changes, read_row
+from ..ticks.schema import PAUSES_STAND, read_row
 
 _WINDOW = 1000
 
@@ -27,51 +24,44 @@ class ControlQueries:
             yield [row for row in rows if row.is_job and not row.unreadable]
             ids = {**ids, "$gt": self._db.key(rows[-1].name)}
 
-    def swap_alike(self, pairs: Sequence[tuple[Row, Row]]) -> set[str]:
-        """`Claims.swap` for edits that keep the definition and lease, with one statement for equal changes.
-
-        Returns the names that surely won. One that a node has changed again at once may be missing.
-        """
-        groups: dict[object, list[tuple[Row, Row]]] = defaultdict(list)
-        for old, new in pairs:
-            change = tuple(
-                None if before == after else (after,) for before, after in zip(old, new, strict=True)
-            )
-            groups[change, old.ask_again_at, bool(old.pauses)].append((old, new))
-        if not groups:
-            return set()
-        db, rev = self._db, self._db.new_rev()
-        names = {old.name for old, _ in pairs}
-        with db.call():
-            try:
-                result = db.locks.bulk_write(
-                    [self._swap(each, rev) for each in groups.values()], ordered=False
-                )
-                if result.matched_count == len(names):
-                    return names
-            except BulkWriteError as error:
-                refused_writes(error)  # It raises for an outage. The caller meets a refusal again.
-            where = {"_id": {"$in": list(map(db.key, names))}, "rev": rev}
-            return {db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1})}
-
-    def _swap(self, alike: Sequence[tuple[Row, Row]], rev: int) -> UpdateMany:
-        ids, revs = [self._db.key(old.name) for old, _ in alike], [old.rev for old, _ in alike]
-        where: Doc = {"_id": {"$in": ids}, "rev": revs[0]}
-        if len(set(revs)) > 1:
-            own_rev = {"$arrayElemAt": [revs, {"$indexOfArray": [{"$literal": ids}, "$_id"]}]}
-            where = {"_id": {"$in": ids}, "$expr": {"$eq": ["$rev", own_rev]}}
-        values, removed = changes(*alike[0])
-        return UpdateMany(where, {"$set": {**values, "rev": rev}, **({"$unset": removed} if removed else {})})
-
     def with_ended_pauses(self, now: int, limit: int) -> list[str]:
         db = self._db
         with db.call():
             cursor = db.locks.find(self._pause_ends_by(now), {"_id": 1}, limit=limit, batch_size=limit + 1)
             return [db.name(doc["_id"]) for doc in cursor]
 
-    def named(self, names: Sequence[str]) -> list[Row]:
-        """For an edit that leaves the arguments alone."""
-        return self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names))
+    def without_arguments(self, names: Sequence[str]) -> dict[str, Row]:
+        """The rows of these names, for an edit that leaves the arguments alone."""
+        found = self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names))
+        return {name: Row(name) for name in names} | {row.name: row for row in found}
+
+    def finished_to_remove(self, now: int, limit: int) -> list[str]:
+        """Finished jobs with `remove_after`, whose `remove_at` has come or is not set yet."""
+        db = self._db
+        where: Doc = {
+            "ns": db.namespace,
+            "def.removeAfter": {"$exists": True},
+            "source": Source.STORED,
+            "v": READABLE,
+        }
+        where |= {"due": None, "paused": {"$in": [None, False]}, "removeAt": {"$not": {"$gt": now}}}
+        with db.call():
+            return [db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1}, limit=limit)]
+
+    def _names_near(self, name: str, limit: int) -> list[str]:
+        """The neighbours of a name in the index, and of its other letter cases, as candidates for a hint."""
+        db, names = self._db, []
+        low, high = db.key(""), successor(db.key(""))
+        with db.call():
+            for key in {db.key(each) for each in (name, name.strip().lower(), name.strip().capitalize())}:
+                for bounds, order in (({"$gte": key, "$lt": high}, 1), ({"$gte": low, "$lt": key}, -1)):
+                    cursor = db.locks.find({"_id": bounds, **IS_JOB}, {"_id": 1}, sort=[("_id", order)])
+                    names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
+        return names
+
+    def not_found(self, name: str) -> JobNotFound:
+        hint = suggestion(name, self._names_near(name, 100))
+        return JobNotFound(f"there is no job {name!r} in namespace {self._db.namespace!r}{hint}")
 
     def stored_waking(self, prefix: str, after: int, until: int, limit: int) -> list[Row]:
         """The first stored jobs that want a look in `(after, until]`."""

@@ -1,10 +1,7 @@
-"""Rewrites a row that is damaged, keeping every field that can still be read."""
+"""Reads a row that is damaged, for `reset`, keeping every field that can still be read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import NamedTuple
-
-from bson import DatetimeMS
 
 from ..db.codec import Damaged
 from ..db.connection import Connection
@@ -12,58 +9,40 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..jobs.arguments import plain_call
 from ..jobs.schema import DEFINITION
 from ..states import Source
-from ..ticks.rows import Row
-from ..ticks.schema import RESULTS, ROW, changes, read_row
-from ..timing import TOMBSTONE_MS
+from ..ticks.rows import Damage, Row
+from ..ticks.schema import RESULTS, ROW, read_row
 
 #: Results that only ever move forward, so that one from the future would hide all that follow.
 _TIMED_RESULTS = ("sent", "ended", "skip", "lastSuccess")
-
-
-class RepairPlan(NamedTuple):
-    """What can be kept of a document."""
-
-    row: Row  # A stored job's has no definition, or no arguments, if those are beyond repair.
-    notes: tuple[str, ...]  # What was wrong, and what became of it.
-    found: Doc  # For `Repair.write` alone, like the next.
-    dropped_keys: tuple[str, ...]
 
 
 class Repair:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def salvage(self, name: str) -> tuple[RepairPlan | None, int]:
-        """With the server's time. A row of a newer format stays unreadable."""
+    def read(self, names: Sequence[str]) -> dict[str, Row]:
+        """What can be kept of each row, with its `damage`. A row of a newer format stays unreadable.
+
+        A stored job's row has no definition, or no arguments, if those are beyond repair.
+        """
+        return {name: self._read(name) for name in names}
+
+    def _read(self, name: str) -> Row:
         with self._db.call():
             doc = self._db.locks.find_one({"_id": self._db.key(name)})
-        now = self._db.now()
         if doc is None:
-            return None, now
+            return Row(name)
         if type(version := doc.get("v")) is int and version > NEWEST_FORMAT:
-            return RepairPlan(read_row(name, doc), (), doc, ()), now
-        return _Planner(doc, now).salvage(name, self._db.namespace), now
-
-    def write(self, salvage: RepairPlan, row: Row, now: int) -> bool:
-        """Put `row` in the document's place, unless that has changed since it was read."""
-        db = self._db
-        values, removed = changes(None, row)
-        values |= {"v": row.format, "ns": db.namespace, "rev": db.new_rev()}
-        if not row.is_job:
-            values["expiresAt"] = DatetimeMS(max(now, row.busy_until()) + TOMBSTONE_MS)
-        removed |= {key: 1 for key in salvage.dropped_keys if key not in values}
-        is_unchanged = {"$eq": [{"$ifNull": ["$rev", None]}, {"$literal": salvage.found.get("rev")}]}
-        with db.call():
-            where = {"_id": db.key(row.name), "$expr": is_unchanged}
-            return db.locks.update_one(where, {"$set": values, "$unset": removed}).matched_count == 1
+            return read_row(name, doc)
+        return _DamagedDocument(doc, self._db.now()).readable_row(name, self._db.namespace)
 
 
-class _Planner:
+class _DamagedDocument:
     def __init__(self, doc: Doc, now: int) -> None:
         self._found, self._doc, self._now = doc, deepcopy(doc), now
         self._notes: list[str] = []
 
-    def salvage(self, name: str, namespace: str) -> RepairPlan:
+    def readable_row(self, name: str, namespace: str) -> Row:
         doc = self._doc
         if doc.get("v") not in (FORMAT, NEWEST_FORMAT) or doc["v"] is True:
             self._notes.append("Its field v was not a format number, and is set again.")
@@ -79,7 +58,8 @@ class _Planner:
         # The table alone, since `read_row` refuses a stored job that lacks its definition.
         row = read_row(name, {**doc, "v": FORMAT, "ns": namespace})
         row = ROW.read(doc, name=name)._replace(pauses=()) if row.unreadable else row
-        return RepairPlan(row, tuple(self._notes), self._found, tuple(self._found.keys() - doc.keys()))
+        dropped_keys = tuple(self._found.keys() - doc.keys())
+        return row._replace(damage=Damage(tuple(self._notes), self._found.get("rev"), dropped_keys))
 
     def _mend_all(self, read: Callable[[Doc], object]) -> None:
         while (damage := _damage(read, self._doc)) is not None:

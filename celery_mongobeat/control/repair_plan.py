@@ -1,8 +1,45 @@
 """What `reset` makes of a row that is damaged, or ahead of MongoDB's clock. No I/O."""
 
+from typing import NamedTuple
+
+from ..errors import InvalidJob
+from ..schedules import iso
 from ..states import Source, Trigger
 from ..ticks.rows import Row
 from .definitions import with_times
+from .removal import unregistered
+
+
+class RepairPlan(NamedTuple):
+    row: Row
+    changes: tuple[str, ...]  # A sentence for each thing that was wrong. Without any, the row is as it was.
+    may_repeat_until: int | None = None  # The ticks up to this may have been sent, and are sent again.
+
+
+def plan_repair(found: Row, now: int, *, force: bool) -> RepairPlan:
+    """With `force`, a stored job that is beyond repair is unregistered."""
+    row, may_repeat_until = found._replace(damage=None), None
+    changes = list(found.damage.notes if found.damage else ())
+    if row.watermark > now:
+        changes.append(f"Its last tick, {iso(row.watermark)}, lay in the future: the job goes on from now.")
+        if row.ever_claimed:
+            may_repeat_until = row.watermark
+            changes.append("Ticks up to that time may have been sent already, and are sent again.")
+        row = rewind(row, now)
+    if row.source == Source.STORED and None in (row.definition, row.arguments):
+        if not force:
+            part = "definition" if row.definition is None else "call"
+            raise InvalidJob(
+                f"job {row.name!r}: its {part} is beyond repair: "
+                "reset it with force, which removes the job and keeps its history, and register it again"
+            )
+        changes.append("It was beyond repair, and is unregistered: register it again.")
+        row = unregistered(row, now)
+    mended = woken(row, now)
+    is_forgotten = row.source == Source.STORED and row.wake_at is None and mended.wake_at is not None
+    if not changes and (is_forgotten or mended.due_at != row.due_at):
+        changes.append("The time of its next tick was wrong, and is set again.")
+    return RepairPlan(mended if changes else found, tuple(changes), may_repeat_until)
 
 
 def rewind(row: Row, now: int) -> Row:

@@ -61,6 +61,12 @@ def requested_runs(row: Row) -> int:
     return sum(span.count_to(FOREVER) for span in row.requests)
 
 
+def describe_dropped(row: Row) -> str | None:
+    """For history, when the row's requests are dropped."""
+    runs = requested_runs(row)
+    return f"requested runs that were dropped: {runs:,}" if runs else None
+
+
 def _definition(row: Row) -> Definition:
     if row.definition is None:
         raise InvalidJob(row.error or f"job {row.name!r} has no valid definition")

@@ -14,7 +14,7 @@ from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from ..errors import ConfigError
-from ..runtime import Runtime
+from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
 from ..text import bounded, printable
 from .errors import translated
@@ -34,7 +34,9 @@ class ServerInfo(NamedTuple):
 
 
 class Connection:
-    def __init__(self, settings: Settings, timeout_seconds: float, runtime: Runtime) -> None:
+    """One namespace of one database. Building it does no I/O, and it is safe across threads and `fork`."""
+
+    def __init__(self, settings: Settings, timeout_seconds: float, runtime: Runtime = SYSTEM) -> None:
         self.settings, self.runtime = settings, runtime
         self.timeout_seconds = timeout_seconds
         self.has_tried_indexes = False  # A client tries to build them once.

@@ -3,24 +3,28 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..client.reporting import Scene
+from ..db.connection import Connection
 from ..nodes.heartbeat import NodeHeartbeat
+from ..nodes.registry import Nodes
+from ..nodes.schedule_hashes import ScheduleHashes
 from ..schedules import format_duration
-from ..store import Store
 from ..timing import MINUTE_MS, NO_MAJORITY_MS
+from .alerts.outbox import Outbox
+from .monitor_queries import MonitorQueries
+from .snapshot import ClusterSnapshot
 
 _JOBS_NAMED = 5
 _UNDELIVERED_MS = 2 * MINUTE_MS
 
 
 class Cluster:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, db: Connection) -> None:
+        self._db = db
 
-    def obstacles(self, scene: Scene, nodes: Sequence[NodeHeartbeat]) -> list[str]:
+    def obstacles(self, snapshot: ClusterSnapshot, nodes: Sequence[NodeHeartbeat]) -> list[str]:
         """Why these live nodes cannot claim or send."""
         found = [node.problem_sentence for node in nodes if node.problem]
-        if nodes and self._lacks_majority(scene):
+        if nodes and self._lacks_majority(snapshot):
             found.append(
                 "MongoDB's primary cannot reach a majority of its replica set, so no node can claim a tick. "
                 "Bring the missing members back."
@@ -28,25 +32,29 @@ class Cluster:
         return found
 
     def clock_step(self) -> list[str]:
-        if not (step_ms := self._store.watching.stepped_back_ms()):
+        if not (step_ms := MonitorQueries(self._db).stepped_back_ms()):
             return []
         return [
             f"MongoDB's clock has stepped back by {format_duration(round(step_ms, -3))}: ticks wait for it."
         ]
 
-    def warnings(self, scene: Scene) -> list[str]:
+    def warnings(self, snapshot: ClusterSnapshot) -> list[str]:
         """Those that take more than the list of nodes to find."""
-        found = [*self.obstacles(scene, scene.nodes), *self.clock_step(), *self._disagreements(scene.nodes)]
-        if self._store.outbox.has_undelivered(scene.now - _UNDELIVERED_MS):
+        found = [
+            *self.obstacles(snapshot, snapshot.nodes),
+            *self.clock_step(),
+            *self._disagreements(snapshot.nodes),
+        ]
+        if Outbox(self._db).has_undelivered(snapshot.now - _UNDELIVERED_MS):
             found.append(
                 "Alerts are not reaching a receiver. Try it with: celery -A proj mongobeat test-alert"
             )
         return found
 
-    def _lacks_majority(self, scene: Scene) -> bool:
+    def _lacks_majority(self, snapshot: ClusterSnapshot) -> bool:
         """Such a primary still shows what the nodes announce. Only a majority read shows what counts."""
-        seen = self._store.nodes.durably_seen()
-        lags = (node.seen - seen.get(node.id, node.started) for node in scene.nodes)
+        seen = Nodes(self._db).durably_seen()
+        lags = (node.seen - seen.get(node.id, node.started) for node in snapshot.nodes)
         return min(lags, default=0) > NO_MAJORITY_MS
 
     def _disagreements(self, nodes: Sequence[NodeHeartbeat]) -> list[str]:
@@ -57,7 +65,7 @@ class Cluster:
             )
         if len(by_schedule_hash) < 2:
             return []
-        schedule_hashes = self._store.schedule_hashes.read(by_schedule_hash)
+        schedule_hashes = ScheduleHashes(self._db).read(by_schedule_hash)
         # Jobs on which the same nodes disagree in the same way share a warning.
         jobs_by_sides: dict[str, list[str]] = defaultdict(list)
         for name in sorted({name for jobs in schedule_hashes.values() for name in jobs}):

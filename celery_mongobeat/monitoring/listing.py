@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..db.codec import Damaged
 from ..db.connection import Connection
-from ..db.layout import IS_JOB, NOTED, READABLE, Doc, successor
+from ..db.layout import IS_JOB, NOTED, Doc, successor
 from ..states import JobState, Source, Trouble
 from ..text import describe
 from ..ticks.results import Results
@@ -16,7 +16,7 @@ from ..ticks.rows import Row
 from ..ticks.schema import RESULTS, damaged_row, read_row, unreadable_row
 from . import state_expressions
 from .schema import ALERT_STATE, STALL
-from .state_expressions import Moment
+from .snapshot import ClusterSnapshot
 from .summaries import AlertState, Summary
 from .trouble_queries import MAX_COUNTED, TroubleQueries
 
@@ -36,41 +36,41 @@ class Filter(NamedTuple):
 
 
 class Listing:
-    def __init__(self, connection: Connection, troubles: TroubleQueries) -> None:
-        self._db, self._troubles = connection, troubles
+    def __init__(self, connection: Connection) -> None:
+        self._db, self._troubles = connection, TroubleQueries(connection)
 
-    def one(self, name: str, moment: Moment) -> Summary | None:
+    def one(self, name: str, snapshot: ClusterSnapshot) -> Summary | None:
         """Also finds a row that is only a lease, and a tombstone."""
-        found = self._listed([{"$match": {"_id": self._db.key(name)}}, _judged(moment)])
+        found = self._listed([{"$match": {"_id": self._db.key(name)}}, _judged(snapshot)])
         return found[0] if found else None
 
-    def some(self, names: Sequence[str], moment: Moment) -> list[Summary]:
+    def some(self, names: Sequence[str], snapshot: ClusterSnapshot) -> list[Summary]:
         ids = {"_id": {"$in": list(map(self._db.key, names))}}
-        return self._listed([{"$match": ids}, _judged(moment)]) if names else []
+        return self._listed([{"$match": ids}, _judged(snapshot)]) if names else []
 
-    def page(self, wanted: Filter, moment: Moment, limit: int) -> list[Summary]:
+    def page(self, wanted: Filter, snapshot: ClusterSnapshot, limit: int) -> list[Summary]:
         """In name order."""
-        if wanted.troubled and (troubled := self._troubled(wanted, moment, limit)) is not None:
+        if wanted.troubled and (troubled := self._troubled(wanted, snapshot, limit)) is not None:
             return troubled
         found: list[Summary] = []
         is_sparse = wanted.states or wanted.source or wanted.search or wanted.troubled
         for ids in self._windows(wanted) if is_sparse else [self._range(wanted)]:
             found += self._listed(
                 [
-                    {"$match": _match(ids, wanted, moment)},
+                    {"$match": _match(ids, wanted, snapshot)},
                     {"$sort": {"_id": 1}},
                     {"$limit": limit - len(found)},
-                    _judged(moment),
+                    _judged(snapshot),
                 ]
             )
             if len(found) == limit:
                 break
         return found
 
-    def counts(self, wanted: Filter, moment: Moment) -> dict[str, int]:
+    def counts(self, wanted: Filter, snapshot: ClusterSnapshot) -> dict[str, int]:
         """The number of jobs in each state, and of those that are `failing`."""
         group = {
-            "_id": state_expressions.state(moment),
+            "_id": state_expressions.state(snapshot),
             "jobs": {"$sum": 1},
             "failing": {"$sum": {"$toInt": state_expressions.FAILING}},
         }
@@ -78,7 +78,7 @@ class Listing:
         for ids in self._windows(wanted):
             with self._db.call():
                 for doc in self._db.locks.aggregate(
-                    [{"$match": _match(ids, wanted, moment)}, {"$group": group}]
+                    [{"$match": _match(ids, wanted, snapshot)}, {"$group": group}]
                 ):
                     found.update({doc["_id"]: doc["jobs"], "failing": doc["failing"]})
         return {key: found[key] for key in (*STATES, "failing")}
@@ -93,30 +93,6 @@ class Listing:
             with db.call():
                 docs = list(db.locks.find({"_id": ids, "source": Source.STORED}, {"_id": 1}))
             yield from (db.name(doc["_id"]) for doc in docs)
-
-    def finished_to_remove(self, now: int, limit: int) -> list[str]:
-        """Finished jobs with `remove_after`, whose `remove_at` has come or is not set yet."""
-        db = self._db
-        where: Doc = {
-            "ns": db.namespace,
-            "def.removeAfter": {"$exists": True},
-            "source": Source.STORED,
-            "v": READABLE,
-        }
-        where |= {"due": None, "paused": {"$in": [None, False]}, "removeAt": {"$not": {"$gt": now}}}
-        with db.call():
-            return [db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1}, limit=limit)]
-
-    def names_near(self, name: str, limit: int) -> list[str]:
-        """The neighbours of a name in the index, and of its other letter cases, as candidates for a hint."""
-        db, names = self._db, []
-        low, high = db.key(""), successor(db.key(""))
-        with db.call():
-            for key in {db.key(each) for each in (name, name.strip().lower(), name.strip().capitalize())}:
-                for bounds, order in (({"$gte": key, "$lt": high}, 1), ({"$gte": low, "$lt": key}, -1)):
-                    cursor = db.locks.find({"_id": bounds, **IS_JOB}, {"_id": 1}, sort=[("_id", order)])
-                    names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
-        return names
 
     def _range(self, wanted: Filter) -> Doc:
         start = self._db.key(wanted.prefix)
@@ -140,16 +116,16 @@ class Listing:
             docs = list(self._db.locks.aggregate(pipeline, batchSize=1001))
         return [self._read(doc) for doc in docs]
 
-    def _troubled(self, wanted: Filter, moment: Moment, limit: int) -> list[Summary] | None:
+    def _troubled(self, wanted: Filter, snapshot: ClusterSnapshot, limit: int) -> list[Summary] | None:
         """From the indexes. None if so many jobs are overdue that a scan soon has its page."""
-        overdue = self._troubles.overdue_keys(moment)
+        overdue = self._troubles.overdue_keys(snapshot)
         if len(overdue) == MAX_COUNTED:
             return None
-        ids, stages = self._range(wanted), [{"$limit": limit}, _judged(moment)]
-        noted = self._troubles.read_index(NOTED, _match(ids, wanted, moment), stages)
+        ids, stages = self._range(wanted), [{"$limit": limit}, _judged(snapshot)]
+        noted = self._troubles.read_index(NOTED, _match(ids, wanted, snapshot), stages)
         found = {summary.row.name: summary for summary in map(self._read, noted)}
         if overdue:
-            match = _match({**ids, "$in": overdue}, wanted, moment)
+            match = _match({**ids, "$in": overdue}, wanted, snapshot)
             late = self._listed([{"$match": match}, {"$sort": {"_id": 1}}, *stages])
             found |= {summary.row.name: summary for summary in late}
         return [found[name] for name in sorted(found)[:limit]]
@@ -193,12 +169,12 @@ def _invalid(row: Row) -> Summary:
     return Summary(row, JobState.INVALID, False, Results(), Trouble.INVALID)
 
 
-def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
+def _match(ids: Doc, wanted: Filter, snapshot: ClusterSnapshot) -> Doc:
     tests: list[Doc] = []
     if wanted.states:
-        tests.append({"$in": [state_expressions.state(moment), {"$literal": list(wanted.states)}]})
+        tests.append({"$in": [state_expressions.state(snapshot), {"$literal": list(wanted.states)}]})
     if wanted.troubled:
-        has_trouble = {"$ne": [state_expressions.trouble(moment), None]}
+        has_trouble = {"$ne": [state_expressions.trouble(snapshot), None]}
         tests.append({"$or": [has_trouble, state_expressions.FAILING]} if wanted.or_failed else has_trouble)
     match: Doc = {"_id": ids, **({"source": wanted.source} if wanted.source else IS_JOB)}
     if wanted.search:
@@ -211,12 +187,12 @@ def _match(ids: Doc, wanted: Filter, moment: Moment) -> Doc:
     return {**match, "$expr": {"$and": tests}} if tests else match
 
 
-def _judged(moment: Moment) -> Doc:
+def _judged(snapshot: ClusterSnapshot) -> Doc:
     # Python is about to read the row, and sees for itself whether it is damaged.
-    trouble = state_expressions.trouble(moment, is_damaged=False)
+    trouble = state_expressions.trouble(snapshot, is_damaged=False)
     return {
         "$set": {
-            "state": state_expressions.state(moment),
+            "state": state_expressions.state(snapshot),
             "failing": state_expressions.FAILING,
             "trouble": trouble,
         }

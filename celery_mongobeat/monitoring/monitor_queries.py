@@ -20,8 +20,8 @@ from ..timing import CLOCK_STEP_MS, DAY_MS
 from . import state_expressions
 from .alerts.rules import Alert
 from .schema import ALERT, ALERT_STATE, STALL
+from .snapshot import ClusterSnapshot
 from .stalls import KEEPS_DROPPING, Evidence, StallCheck
-from .state_expressions import Moment
 from .summaries import AlertState, Summary
 from .trouble_queries import NoIndex, TroubleQueries, needing_index
 
@@ -48,8 +48,8 @@ class Step(NamedTuple):
 
 
 class MonitorQueries:
-    def __init__(self, connection: Connection, troubles: TroubleQueries) -> None:
-        self._db, self._troubles = connection, troubles
+    def __init__(self, connection: Connection) -> None:
+        self._db, self._troubles = connection, TroubleQueries(connection)
         self._clock = {"_id": f"clock:{connection.namespace}"}
 
     # Stalls.
@@ -106,17 +106,17 @@ class MonitorQueries:
 
     # Alerts.
 
-    def changed(self, moment: Moment, after: str | None) -> Step:
-        """Jobs whose trouble is not what their alert state remembers, or whose alert state has asked for a look."""
+    def changed(self, snapshot: ClusterSnapshot, after: str | None) -> Step:
+        """Jobs whose trouble is not what their alert state remembers, or for which it asks for a look."""
         fail_count = {"$ifNull": ["$failCount", 0]}
-        differs = {"$ne": [state_expressions.trouble(moment), {"$ifNull": ["$watch.trouble", None]}]}
+        differs = {"$ne": [state_expressions.trouble(snapshot), {"$ifNull": ["$watch.trouble", None]}]}
         reasons = [
             differs,
             "$watch.news",
             "$watch.damaged",  # Only Python can tell whether it still is.
             {"$and": ["$watch.paused", {"$not": ["$paused"]}]},
             {"$and": ["$paused", "$watch.trouble", "$watch.lookAtFailures"]},
-            {"$lte": [{"$ifNull": ["$watch.lookAt", moment.now + 1]}, moment.now]},
+            {"$lte": [{"$ifNull": ["$watch.lookAt", snapshot.now + 1]}, snapshot.now]},
             {"$and": ["$watch.lookAtFailures", {"$lte": ["$watch.lookAtFailures", fail_count]}]},
             # The job got the option while it was failing.
             {
@@ -129,11 +129,11 @@ class MonitorQueries:
         ]
         where = {"_id": {"$gt": self._db.key(after or "")}, **_NOT_NEWER}
         step = self._step(self._troubles.read_index(NOTED, where, _window({"$or": reasons})))
-        overdue = map(self._db.name, self._troubles.overdue_keys(moment, differs))
+        overdue = map(self._db.name, self._troubles.overdue_keys(snapshot, differs))
         return step._replace(names=list(dict.fromkeys([*step.names, *overdue])))
 
     def write_alert_states(self, changes: Sequence[tuple[Summary, AlertState | None, Alert | None]]) -> None:
-        """Replace each alert state that is still as it was read. This is the claim of the alert that goes with it.
+        """Replace each alert state that is still as it was read. That claims the alert that goes with it.
 
         The alert stays on the row until it is in the outbox, so it outlives the node that has claimed it.
         """

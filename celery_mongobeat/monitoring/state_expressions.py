@@ -4,11 +4,11 @@ They are worked out on each read. So an edit shows at once, and so does a tick t
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
 from ..states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
 from ..timing import OVERDUE_MS
+from .snapshot import ClusterSnapshot
 from .trouble import FAILURE_PAUSE
 
 #: The latest result is a failure, whether beat's or a worker's.
@@ -26,37 +26,30 @@ FAILING = {
 _IS_NEWER = {"$gt": ["$v", NEWEST_FORMAT]}
 
 
-class Moment(NamedTuple):
-    """What a state depends on, besides the row."""
-
-    now: int
-    schedule_hashes: Sequence[str]  # Of the live nodes.
-
-
-def state(moment: Moment) -> Doc:
+def state(snapshot: ClusterSnapshot) -> Doc:
     cases = {
-        JobState.INVALID: _is_invalid(moment),
+        JobState.INVALID: _is_invalid(snapshot),
         JobState.PAUSED: "$paused",
-        JobState.ORPHANED: _is_orphaned(moment),
-        JobState.OVERDUE: _is_late(moment),
+        JobState.ORPHANED: _is_orphaned(snapshot),
+        JobState.OVERDUE: _is_late(snapshot),
         JobState.FINISHED: {"$and": ["$source", {"$not": [{"$isNumber": "$due"}]}]},
     }
     return _first(list(zip(cases.values(), cases, strict=True)), JobState.ACTIVE)
 
 
-def trouble(moment: Moment, *, is_damaged: object = "$watch.damaged") -> Doc:
+def trouble(snapshot: ClusterSnapshot, *, is_damaged: object = "$watch.damaged") -> Doc:
     """Null for a job that is well, or that someone has stopped on purpose."""
     is_job = {"$or": [{"$ne": [{"$ifNull": ["$source", Source.REMOVED]}, Source.REMOVED]}, _IS_NEWER]}
     # Once an operator adds a pause of their own, they know.
     paused_itself = {"$and": [FAILING, {"$eq": ["$pauses.reason", [FAILURE_PAUSE]]}]}
     # With no node live, nobody knows which jobs the app still declares.
-    is_dropped = _is_orphaned(moment) if moment.schedule_hashes else False
+    is_dropped = _is_orphaned(snapshot) if snapshot.schedule_hashes else False
     cases: list[tuple[object, object]] = [
         ({"$not": [is_job]}, None),
-        ({"$or": [_is_invalid(moment), is_damaged]}, Trouble.INVALID),
+        ({"$or": [_is_invalid(snapshot), is_damaged]}, Trouble.INVALID),
         ("$paused", {"$cond": [paused_itself, Trouble.FAILING, None]}),
         (is_dropped, None),
-        (_is_late(moment), Trouble.OVERDUE),
+        (_is_late(snapshot), Trouble.OVERDUE),
         ("$stall.hint", Trouble.STALLED),
         (FAILING, Trouble.FAILING),
     ]
@@ -69,19 +62,19 @@ def _first(cases: Sequence[tuple[object, object]], default: object) -> Doc:
     }
 
 
-def _is_invalid(moment: Moment) -> Doc:
+def _is_invalid(snapshot: ClusterSnapshot) -> Doc:
     # Taking a bad entry out of the app must end the alarm, though its row keeps the error.
-    has_error = {"$and": ["$error", {"$not": [_is_orphaned(moment)]}]}
+    has_error = {"$and": ["$error", {"$not": [_is_orphaned(snapshot)]}]}
     return {"$or": [has_error, {"$not": [{"$in": ["$v", [FORMAT, NEWEST_FORMAT]]}]}]}
 
 
-def _is_orphaned(moment: Moment) -> Doc:
-    undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(moment.schedule_hashes)}]}]}
+def _is_orphaned(snapshot: ClusterSnapshot) -> Doc:
+    undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(snapshot.schedule_hashes)}]}]}
     return {"$and": [{"$eq": ["$source", Source.DECLARED]}, undeclared]}
 
 
-def _is_late(moment: Moment) -> Doc:
-    late = moment.now - OVERDUE_MS
+def _is_late(snapshot: ClusterSnapshot) -> Doc:
+    late = snapshot.now - OVERDUE_MS
     # `wake` is when the lease was released, from which the nodes get their minute.
     free_at = {"$max": ["$lease.until", "$place.until", "$wake"]}
     waits_its_turn = {"$and": ["$waiting", {"$gt": [free_at, late]}]}

@@ -11,7 +11,7 @@ from ..db.layout import GRAVE, LOCKS, NOTED, Doc, PartialIndex
 from ..states import Source, Trouble
 from ..timing import OVERDUE_MS
 from . import state_expressions
-from .state_expressions import Moment
+from .snapshot import ClusterSnapshot
 
 #: A count stops here, so that it stays quick when every job is in trouble.
 MAX_COUNTED = 10_000
@@ -42,20 +42,20 @@ class TroubleQueries:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def grave(self, moment: Moment) -> dict[Trouble, Tally]:
+    def grave(self, snapshot: ClusterSnapshot) -> dict[Trouble, Tally]:
         """The jobs that do not run at all. Those that are failing are the ones whose task no worker knows."""
-        found = self._tallies(GRAVE, moment)
+        found = self._tallies(GRAVE, snapshot)
         with self._db.call():
-            docs = list(self._db.locks.aggregate([*self._overdue(moment), _tally(Trouble.OVERDUE)]))
+            docs = list(self._db.locks.aggregate([*self._overdue(snapshot), _tally(Trouble.OVERDUE)]))
         return found | {Trouble.OVERDUE: self._read(docs[0]) if docs else Tally()}
 
-    def failing(self, moment: Moment) -> Tally:
-        return self._tallies(NOTED, moment)[Trouble.FAILING]
+    def failing(self, snapshot: ClusterSnapshot) -> Tally:
+        return self._tallies(NOTED, snapshot)[Trouble.FAILING]
 
-    def overdue_keys(self, moment: Moment, wanted: object = True) -> list[str]:
+    def overdue_keys(self, snapshot: ClusterSnapshot, wanted: object = True) -> list[str]:
         """The `_id` of up to `MAX_COUNTED` overdue jobs, less those for which `wanted` is false."""
         with self._db.call():
-            cursor = self._db.locks.aggregate(self._overdue(moment, wanted), batchSize=MAX_COUNTED + 1)
+            cursor = self._db.locks.aggregate(self._overdue(snapshot, wanted), batchSize=MAX_COUNTED + 1)
             return [doc["_id"] for doc in cursor]
 
     def read_index(self, index: PartialIndex, where: Doc, stages: Sequence[Doc]) -> list[Doc]:
@@ -69,9 +69,9 @@ class TroubleQueries:
             # A slow answer is better than none.
             return list(db.locks.aggregate(pipeline, batchSize=1001))
 
-    def _tallies(self, index: PartialIndex, moment: Moment) -> dict[Trouble, Tally]:
+    def _tallies(self, index: PartialIndex, snapshot: ClusterSnapshot) -> dict[Trouble, Tally]:
         stages: list[Doc] = [
-            {"$project": {"trouble": state_expressions.trouble(moment)}},
+            {"$project": {"trouble": state_expressions.trouble(snapshot)}},
             {"$match": {"trouble": {"$ne": None}}},
             {"$limit": MAX_COUNTED},
             _tally("$trouble"),
@@ -79,15 +79,15 @@ class TroubleQueries:
         found = {doc["_id"]: self._read(doc) for doc in self.read_index(index, {}, stages)}
         return {kind: found.get(kind, Tally()) for kind in Trouble}
 
-    def _overdue(self, moment: Moment, wanted: object = True) -> list[Doc]:
+    def _overdue(self, snapshot: ClusterSnapshot, wanted: object = True) -> list[Doc]:
         """A late tick is in one of three indexes: of waking rows, of declared jobs, or of pending sends."""
-        late = moment.now - OVERDUE_MS
+        late = snapshot.now - OVERDUE_MS
         sources: list[Doc] = [
             {"wake": {"$gte": 0, "$lte": late}},
             {"source": Source.DECLARED, "due": {"$lt": late}},
             {"pending.until": {"$exists": True}, "pending.at": {"$lt": late}},
         ]
-        is_overdue = {"$eq": [state_expressions.trouble(moment), Trouble.OVERDUE]}
+        is_overdue = {"$eq": [state_expressions.trouble(snapshot), Trouble.OVERDUE]}
         rest: list[Doc] = [{"$limit": MAX_COUNTED}, {"$project": {"wanted": {"$and": [wanted]}}}]
         first, *others = (
             [{"$match": {"ns": self._db.namespace, **where, "$expr": is_overdue}}, *rest] for where in sources

@@ -47,7 +47,7 @@ class Nodes:
             return {doc["_id"]: doc["seen"] for doc in db.durable(db.nodes).find(where, {"seen": 1})}
 
     def claim_task(self, task: str, node: str, now: int, for_ms: int) -> bool:
-        """Whether this node is the one to do a maintenance task for that long. The node that has it may claim it again.
+        """Whether this node is to do a maintenance task for that long. The node that has it may renew it.
 
         The document has no `ns`, so that no release takes it for a node.
         """

@@ -1,6 +1,6 @@
 """Writes the end of a run to its record and to its job's row. Each write can be repeated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,18 +30,16 @@ class _Write(NamedTuple):
 
 
 class Outcomes:
-    def __init__(self, connection: Connection, starts: StartMarks) -> None:
-        self._db, self._starts = connection, starts
+    def __init__(self, connection: Connection) -> None:
+        self._db, self._starts = connection, StartMarks(connection)
         self._avoid_bulk_until = float("-inf")
 
     def finish(self, attempt: Attempt, started: int, ended: int, outcome: Outcome) -> None:
         """Record the outcome, and release the lease if the attempt still has it."""
         at = {"$min": [NOW, ended]}  # An outage may have held this write up.
         record = {"_id": attempt.run_id, "attempt": attempt.id}
-        stages = [*released(attempt, outcome, self._db.new_rev()), tallied(attempt, started, at, outcome)]
-        stages += run_given_back(attempt, outcome, self._db.new_rev())
         close = _Write(self._db.runs, record, [{"$set": closed(attempt, outcome, at)}])
-        self._write(close, self._to_row(attempt, stages))
+        self._write(lambda: (close, self._end_on_row(attempt, started, at, outcome)))
 
     def release(self, attempt: Attempt) -> None:
         """Release the lease if the attempt still has it, and record nothing."""
@@ -54,9 +52,7 @@ class Outcomes:
         mark = self._starts.close_unstarted(attempt, earlier, outcome)
         if mark.record.attempt == attempt.id:
             at = mark.now - age_ms
-            stages = [*released(attempt, outcome, self._db.new_rev()), tallied(attempt, at, at, outcome)]
-            stages += run_given_back(attempt, outcome, self._db.new_rev())
-            self._write_each(self._to_row(attempt, stages))
+            self._write_each(self._end_on_row(attempt, at, at, outcome))
 
     def marked(self, run_id: str) -> Record | None:
         """The run's record, if a worker has marked it."""
@@ -90,17 +86,21 @@ class Outcomes:
                 )
             return False
 
+    def _end_on_row(self, attempt: Attempt, started: int, ended: object, outcome: Outcome) -> _Write:
+        stages = [*released(attempt, outcome, self._db.new_rev()), tallied(attempt, started, ended, outcome)]
+        return self._to_row(attempt, stages + run_given_back(attempt, outcome, self._db.new_rev()))
+
     def _to_row(self, attempt: Attempt, stages: list[Doc], where: Doc | None = None) -> _Write:
         row = {"_id": self._db.key(attempt.job_name), "v": READABLE}
         return _Write(self._db.locks, row | (where or {}), stages)
 
-    def _write(self, *writes: _Write) -> None:
+    def _write(self, make_writes: Callable[[], Sequence[_Write]]) -> None:
         """In one round trip, where the server has `bulkWrite`."""
         db = self._db
         if db.server().wire_version < _WIRE_VERSION_8_0 or db.runtime.uptime() < self._avoid_bulk_until:
-            self._write_each(*writes)
+            self._write_each(*make_writes())
             return
-        models = [UpdateOne(where, stages, namespace=to.full_name) for to, where, stages in writes]
+        models = [UpdateOne(where, stages, namespace=to.full_name) for to, where, stages in make_writes()]
         with db.call():
             try:
                 db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
@@ -111,7 +111,8 @@ class Outcomes:
                 ):
                     raise failure.error from None
                 # Some servers report MongoDB 8's wire version and refuse the command, each in its own words.
-                self._write_each(*writes)
+                # The first try may have been applied all the same, so the second takes new revisions.
+                self._write_each(*make_writes())
                 self._avoid_bulk_until = db.runtime.uptime() + _BULK_AVOIDED_SECONDS
 
     def _write_each(self, *writes: _Write) -> None:

@@ -35,13 +35,21 @@ class Reservation(NamedTuple):
 
 
 class Pause(NamedTuple):
-    """One reason for which a job is paused. `pauses.py` has the rules."""
+    """One reason for which a job is paused. `control/pauses.py` has the rules."""
 
     reason: str | None = None
     by: str | None = None
     at: int | None = None
     until: int | None = None
     is_stacked: bool = False  # The job was paused already.
+
+
+class Damage(NamedTuple):
+    """What `reset` has found wrong with a row's document. The row then holds what could be kept."""
+
+    notes: tuple[str, ...]  # What was wrong, and what became of it.
+    found_rev: object  # As the document has it, which may be no number.
+    dropped_keys: tuple[str, ...]
 
 
 class Row(NamedTuple):
@@ -55,8 +63,10 @@ class Row(NamedTuple):
     schedule_hash: str | None = None  # The fingerprint of the nodes that define a declared job.
     error: str | None = None  # Why the job is invalid.
     unreadable: bool = False  # The row is damaged, or of a newer format. Nodes leave it alone.
+    damage: Damage | None = None  # Never stored. A write replaces such a row's whole document.
     paused: bool = False
     pauses: tuple[Pause, ...] = ()  # The details of `paused`, where they are known.
+    resumed_at: int = 0  # Only failures after this count towards `pause_after_failures`.
     edit_priority_until: int = 0  # An operator is trying to edit the row, so nodes wait.
 
     # Which ticks are dealt with.

@@ -74,6 +74,7 @@ ROW = Codec(
         "error": Key("error", TEXT, None),
         "paused": Key("paused", FLAG, False),
         "pauses": Key("pauses", list_of(PAUSE.kind), ()),
+        "resumedAt": Key("resumed_at", TIME, 0),
         "yieldUntil": Key("edit_priority_until", TIME, 0),
         "anchor": Key("anchor", TIME, 0, always_written=True, nullable=False),
         "mark": Key("watermark", TIME, 0, always_written=True, nullable=False),

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..client.admin import Admin
+from ..client.base import editor_of
+from ..client.client import Client
 from ..control.editor import batches
 from ..control.imports import Arrival, StoredArrival
+from ..control.stored_jobs import store_jobs
 from ..errors import MongobeatError
 
 
@@ -23,11 +25,13 @@ class ImportResult(NamedTuple):
     message: str
 
 
-def load(admin: Admin, items: Iterable[Item], *, dry_run: bool) -> Iterator[ImportResult]:
+def load(client: Client, items: Iterable[Item], *, dry_run: bool) -> Iterator[ImportResult]:
     """In the source's order. One bad item never costs the others."""
     for batch in batches(items, _size):
         arrivals = [item.content for item in batch if isinstance(item.content, Arrival)]
-        results = iter(admin.registrar.take(arrivals, dry_run=dry_run))
+        results = iter(
+            store_jobs(editor_of(client), [(each.name, each.apply) for each in arrivals], dry_run=dry_run)
+        )
         for item in batch:
             result = next(results) if isinstance(item.content, Arrival) else item.content
             if isinstance(result, MongobeatError):

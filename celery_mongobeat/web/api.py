@@ -24,7 +24,7 @@ def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
     @routes.get(f"{path}/<anything:name>")
     def job(name: str) -> Response:
         limit = query_limit(20)
-        found = board.reader.job(name)
+        found = board.client.job(name)
         document = job_json(found) | history_page(board, name, limit)
         return with_version(jsonify(document), job_for_caller(found))
 
@@ -44,6 +44,6 @@ def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
 def history_page(board: Board, name: str, limit: int) -> Json:
     """As the query's `before` and `failures` ask. `nextBefore` is there only if older entries are."""
     before = request.args.get("before") or None
-    entries = board.reader.history(name, limit + 1, before, failures_only=query_flag("failures"))
+    entries = board.client.history(name, limit + 1, before, failures_only=query_flag("failures"))
     more = {"nextBefore": entries[limit - 1].cursor} if len(entries) > limit else {}
     return {"history": list(map(entry_json, entries[:limit])), **more}

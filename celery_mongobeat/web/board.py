@@ -6,7 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..client.admin import open_admin
+from ..client.base import connection_of
+from ..client.client import Client
+from ..client.health import Health
+from ..client.reader import Reader
 from ..client.reports import JobInfo
 from .probe import Probe
 from .timeline import RANGES, timeline
@@ -58,12 +61,15 @@ class Paced(Generic[T]):
 
 class Board:
     def __init__(self, app: Any, url: str | None, namespace: str | None) -> None:
-        self.admin = open_admin(app, url, namespace, _QUERY_SECONDS)
-        self.reader = self.admin.reader
+        self.client = Client(app, url=url, namespace=namespace, timeout=_QUERY_SECONDS)
+        db = connection_of(self.client)
+        self.settings, self.reader, self.health = db.settings, Reader(db), Health(db)
         self.probe = Probe(self.reader.now).check
         self.counts = Paced(self.reader.counts)
         self.census = Paced(self._census, _MAX_CENSUS_AGE)
-        self.timelines = {key: Paced(partial(timeline, self.reader, key)) for key in (None, *RANGES)}
+        self.timelines = {
+            key: Paced(partial(timeline, self.client, self.reader, key)) for key in (None, *RANGES)
+        }
 
     def forget(self) -> None:
         """After a change, so that whoever made it sees it."""
@@ -78,5 +84,5 @@ class Board:
             None if reader.has_more_rows_than(MAX_COUNTED_BY_STATE) else reader.counts(),
             list(reader.jobs(limit=MAX_TROUBLED + 1, troubled=True)),
             reader.trouble_counts(),
-            reader.cluster.warnings(reader.scene()),
+            reader.cluster.warnings(reader.snapshot()),
         )

@@ -5,60 +5,59 @@ from contextlib import contextmanager
 
 from werkzeug.exceptions import Conflict, NotFound
 
-from ..client.controls import Steering
+from ..client.client import Client
 from ..errors import InvalidJob
 from .board import Board
 from .callers import caller
 from .inputs import Json, body_flag, read_body
 
 
-def _run_now(steering: Steering, name: str) -> Json:
-    result = steering.run_now(name)
+def _run_now(client: Client, name: str) -> Json:
+    result = client.run_now(name)
     return {"acquired": True} if result.acquired else {"acquired": False, "reason": result.reason}
 
 
-def _pause(steering: Steering, name: str) -> Json:
-    steering.pause(name, **read_body(("reason", "until")))
+def _pause(client: Client, name: str) -> Json:
+    client.pause(name, **read_body(("reason", "until")))
     return {}
 
 
-def _resume(steering: Steering, name: str) -> Json:
-    steering.resume(name, **read_body(("reason", "catchup")))
+def _resume(client: Client, name: str) -> Json:
+    client.resume(name, **read_body(("reason", "catchup")))
     return {}
 
 
-def _rerun(steering: Steering, name: str) -> Json:
-    return {"taskId": steering.rerun(name, **read_body(("tick",), required=("tick",))).task_id}
+def _rerun(client: Client, name: str) -> Json:
+    return {"taskId": client.rerun(name, **read_body(("tick",), required=("tick",))).task_id}
 
 
-def _backfill(steering: Steering, name: str) -> Json:
+def _backfill(client: Client, name: str) -> Json:
     body = read_body(("start", "end", "dry_run"), required=("start", "end"))
-    backfill = steering.backfill_count if body_flag(body, "dry_run") else steering.backfill
-    return {"count": backfill(name, body["start"], body["end"])}
+    return {"count": client.backfill(name, body["start"], body["end"], dry_run=body_flag(body, "dry_run"))}
 
 
-def _cancel(steering: Steering, name: str) -> Json:
+def _cancel(client: Client, name: str) -> Json:
     read_body(())
-    return {"count": steering.cancel(name)}
+    return {"count": client.cancel(name)}
 
 
-def _release(steering: Steering, name: str) -> Json:
-    return {"released": steering.release(name, body_flag(read_body(("force",)), "force"))}
+def _release(client: Client, name: str) -> Json:
+    return {"released": client.release(name, body_flag(read_body(("force",)), "force"))}
 
 
-def _pause_many(steering: Steering) -> Json:
+def _pause_many(client: Client) -> Json:
     body = read_body(("prefix", "reason", "until", "dry_run"), required=("prefix",))
     body["dry_run"] = body_flag(body, "dry_run")
-    return {"count": steering.pause_many(**body)}
+    return {"count": client.pause_many(**body)}
 
 
-def _resume_many(steering: Steering) -> Json:
+def _resume_many(client: Client) -> Json:
     body = read_body(("prefix", "reason", "catchup", "dry_run"), required=("prefix",))
     body["dry_run"] = body_flag(body, "dry_run")
-    return {"count": steering.resume_many(**body)}
+    return {"count": client.resume_many(**body)}
 
 
-_ON_ONE: dict[str, Callable[[Steering, str], Json]] = {
+_ON_ONE: dict[str, Callable[[Client, str], Json]] = {
     "run-now": _run_now,
     "pause": _pause,
     "resume": _resume,
@@ -72,12 +71,12 @@ _ON_MANY = {"pause": _pause_many, "resume": _resume_many}
 
 def act(board: Board, name: str | None, action: str) -> Json:
     """Without a name, the body has a prefix."""
-    steering = board.admin.acting_as(caller().name).steering
+    client = board.client.acting_as(caller().name)
     with conflicts():
         if name is None and action in _ON_MANY:
-            answer = _ON_MANY[action](steering)
+            answer = _ON_MANY[action](client)
         elif action in _ON_ONE:
-            answer = _ON_ONE[action](steering, name or "")
+            answer = _ON_ONE[action](client, name or "")
         else:
             raise NotFound(f"after the job's name comes one of /{', /'.join(_ON_ONE)}")
     board.forget()

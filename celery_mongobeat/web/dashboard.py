@@ -51,11 +51,11 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
 
     @routes.get("/cluster")
     def cluster() -> Json:
-        nodes = board.reader.nodes()
+        nodes = board.client.nodes()
         return {
             "now": board.reader.now().isoformat(),
-            "namespace": board.admin.settings.namespace,
-            "timezone": board.admin.settings.timezone,
+            "namespace": board.settings.namespace,
+            "timezone": board.settings.timezone,
             "nodes": list(map(node_json, nodes)),
             "warnings": cluster_warnings(nodes) if nodes else [],
             "canSignOut": access.uses_cookie(),
@@ -78,7 +78,7 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
     @routes.get("/failures")
     def failures() -> Json:
         limit, before = query_limit(PAGE), request.args.get("before") or None
-        found = board.reader.failures(request.args.get("prefix") or None, None, limit + 1, before)
+        found = board.client.failures(request.args.get("prefix") or None, None, limit + 1, before)
         return {
             "history": list(map(entry_json, found[:limit])),
             "nextBefore": found[limit - 1].cursor if len(found) > limit else None,
@@ -124,13 +124,13 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
 
     @routes.get("/job")
     def job() -> Json:
-        found = board.reader.job(request.args["name"])
+        found = board.client.job(request.args["name"])
         refusal = editable.refusal_of_job(found) if caller().has(ADMIN) else "only an admin may edit"
         timed = ("at", "started_at", "status", "duration_ms")
         return {
             **job_json(found),
             **history_page(board, found.name, PAGE),
-            "durations": [to_json(entry, timed) for entry in board.reader.history(found.name, PLOT)],
+            "durations": [to_json(entry, timed) for entry in board.client.history(found.name, PLOT)],
             "coming": _coming(board, found),
             "declaredIn": where_declared(board, found) if found.source == "declared" else None,
             "editRefusal": refusal,
@@ -143,7 +143,7 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
         if not caller().has(ADMIN):
             raise Forbidden("only an admin may edit a job")
         typed = as_typed(board.reader, request.args["name"])
-        found = board.reader.job(request.args["name"])
+        found = board.client.job(request.args["name"])
         if refusal := editable.refusal_of_job(found) or editable.refusal_of_task(typed.fields["task"]):
             raise Forbidden(refusal)
         return {"fields": typed.fields, "version": typed.version}
@@ -157,12 +157,12 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
         """Without a schedule in the body, it takes that of the job in the query."""
         body = read_body(("schedule", *sorted(JOB_OPTIONS)))
         if "name" in request.args and not body:
-            found = board.reader.job(request.args["name"])
+            found = board.client.job(request.args["name"])
             shown = {"words": found.words, "warnings": found.warnings, "timezone": found.timezone}
             return shown | {"coming": _coming(board, found)}
         if "name" in request.args and "schedule" not in body:
             body["schedule"] = as_typed(board.reader, request.args["name"]).schedule
-        body["timezone"] = body.get("timezone") or board.admin.settings.timezone
+        body["timezone"] = body.get("timezone") or board.settings.timezone
         seen = preview(body.pop("schedule", None), **body)
         zone_name = parse_zone(body["timezone"])
         shown = {"words": seen.words, "warnings": tuple(seen.warnings), "timezone": zone_name}
@@ -179,7 +179,7 @@ def _coming(board: Board, job: JobInfo) -> list[Json]:
     if job.timezone is None:
         return []
     try:
-        return _in_zone(board.reader.next_runs(job.name), job.timezone)
+        return _in_zone(board.client.next_runs(job.name), job.timezone)
     except InvalidJob:  # The page shows the job's error.
         return []
 

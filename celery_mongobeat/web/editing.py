@@ -10,6 +10,7 @@ from werkzeug.exceptions import BadRequest, Conflict, Forbidden, PreconditionFai
 
 from ..client.reports import JobInfo
 from ..errors import InvalidJob, JobChanged, JobExists, JobNotFound
+from ..jobs.definition import invalid
 from .board import Board
 from .callers import caller
 from .controls import conflicts
@@ -40,7 +41,7 @@ def edit(board: Board, editable: Editable, name: str) -> Response:
     board.forget()
     if request.method == "DELETE":
         return jsonify(ok=True)
-    response = with_version(jsonify({"ok": True} | job_json(after := board.reader.job(name))), after)
+    response = with_version(jsonify({"ok": True} | job_json(after := board.client.job(name))), after)
     response.status_code = 200 if before else 201
     return response
 
@@ -52,25 +53,25 @@ def with_version(response: Response, job: JobInfo) -> Response:
 
 
 def where_declared(board: Board, job: JobInfo) -> str:
-    app = next((node.app for node in board.reader.nodes() if node.id == job.definer), None)
+    app = next((node.app for node in board.client.nodes() if node.id == job.definer), None)
     return f"beat_schedule of the app {app}, on node {job.definer}" if app else "beat_schedule"
 
 
 def _writer(board: Board, editable: Editable, name: str) -> Callable[[JobInfo | None], object]:
     """Checks what the request asks for. The function that it returns raises `JobChanged` to try again."""
-    registrar = board.admin.acting_as(caller().name).registrar
+    client = board.client.acting_as(caller().name)
     if request.method == "DELETE":
         purge = query_flag("purge")
-        return lambda before: registrar.unregister(name, purge, _version(board, name, before))
+        return lambda before: client.unregister(name, purge, if_version=_version(board, name, before))
     fields = _fields(editable, name)
     if request.method == "PATCH":
-        return lambda before: registrar.update(name, fields, _version(board, name, before))
+        return lambda before: client.update(name, if_version=_version(board, name, before), **fields)
     may_replace = fields.get("replace") is None or body_flag(fields, "replace")
-    job = fields | {"name": name, "replace": False}
+    job: Json = {"task": None, "schedule": None, **fields, "replace": False}
 
     def put(before: JobInfo | None) -> None:
         try:
-            registrar.register(job, before.version if before and may_replace else None)
+            client.register(name, if_version=before.version if before and may_replace else None, **job)
         except JobExists as error:
             if before is None:  # Someone else has just created it.
                 raise JobChanged(str(error)) from None
@@ -83,6 +84,8 @@ def _fields(editable: Editable, name: str) -> Json:
     fields = read_body()
     if fields.pop("name", name) != name:
         raise BadRequest("the name in the body differs from the one in the path, and a job cannot be renamed")
+    if "if_version" in fields:
+        raise invalid(name, "if_version", "unknown option; give the version in the header If-Match")
     # The client refuses a task or options of any other type.
     if isinstance(task := fields.get("task"), str) and task.strip():
         _refuse(editable.refusal_of_task(task))
@@ -99,7 +102,7 @@ def _fields(editable: Editable, name: str) -> Json:
 
 def _current(board: Board, name: str) -> JobInfo | None:
     try:
-        job = board.reader.job(name)
+        job = board.client.job(name)
     except JobNotFound:
         return None
     return None if job.source == "lease" and not job.error else job
@@ -107,7 +110,7 @@ def _current(board: Board, name: str) -> JobInfo | None:
 
 def _version(board: Board, name: str, before: JobInfo | None) -> str | None:
     if before is None:
-        raise JobNotFound(f"there is no job {name!r} in namespace {board.admin.settings.namespace!r}")
+        raise JobNotFound(f"there is no job {name!r} in namespace {board.settings.namespace!r}")
     return before.version
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from ..client.reading import Reader
+from ..client.reader import Reader
 from ..control.definitions import version_of
 from ..errors import InvalidJob
 from ..jobs.arguments import plain_call

@@ -29,7 +29,7 @@ class _Answer:
     def _check(self) -> bool:
         try:
             self._board.probe()
-            return not self._board.admin.health.of_cluster().problems
+            return not self._board.health.of_cluster().problems
         except StoreUnavailable:
             return False
 

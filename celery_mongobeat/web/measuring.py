@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ..client.reading import Reader, make_filter
+from ..client.reader import Reader, make_filter
 from ..client.reports import JobInfo
 from ..monitoring.summaries import Summary
 

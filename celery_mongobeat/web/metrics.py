@@ -54,7 +54,7 @@ class Collector:
         counts = dict(self._board.counts.get())
         failing = counts.pop("failing")
         yield GaugeMetricFamily(
-            "mongobeat_live_nodes", "Live beat processes.", len(self._board.reader.nodes())
+            "mongobeat_live_nodes", "Live beat processes.", len(self._board.client.nodes())
         )
         by_state = GaugeMetricFamily("mongobeat_jobs", "All jobs, by state.", labels=["state"])
         for state, jobs_in_it in counts.items():
@@ -69,7 +69,7 @@ class Collector:
         for trouble, jobs_in_it in self._board.reader.trouble_counts().items():
             by_trouble.add_metric([trouble], jobs_in_it)
         yield by_trouble
-        is_healthy = not self._board.admin.health.of_cluster().problems
+        is_healthy = not self._board.health.of_cluster().problems
         yield GaugeMetricFamily("mongobeat_healthy", "1 if the health command exits with 0.", is_healthy)
 
         jobs = measured(self._board.reader, MAX_JOBS + 1, source="declared")

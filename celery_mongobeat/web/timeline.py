@@ -5,7 +5,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from statistics import median_low
 
-from ..client.reading import Reader
+from ..client.client import Client
+from ..client.reader import Reader
 from ..client.reports import HistoryEntry, JobInfo
 from ..errors import InvalidJob, JobNotFound
 from .inputs import Json
@@ -21,12 +22,12 @@ MAX_LANES = 10
 MAX_MARKS = 150  # Of one job, on each side of now.
 
 
-def timeline(reader: Reader, wanted: str | None) -> Json:
+def timeline(client: Client, reader: Reader, wanted: str | None) -> Json:
     """Without a range, it takes the shortest that shows a few ticks of most of the jobs."""
     now = reader.now()
-    failures = reader.failures(since=RANGES[wanted or "24h"], limit=MAX_MARKS)
-    jobs, has_more = _jobs(reader, failures)
-    coming = {job.name: _coming(reader, job) for job in jobs}
+    failures = client.failures(since=RANGES[wanted or "24h"], limit=MAX_MARKS)
+    jobs, has_more = _jobs(client, failures)
+    coming = {job.name: _coming(client, job) for job in jobs}
     if wanted is None:
         gaps = [ticks[1] - ticks[0] for ticks in coming.values() if len(ticks) > 1]
         usual = median_low(gaps or [timedelta(hours=1)])
@@ -58,18 +59,18 @@ def timeline(reader: Reader, wanted: str | None) -> Json:
     return {"range": wanted, "ranges": list(RANGES), **span, "lanes": lanes, "hasMore": has_more}
 
 
-def _jobs(reader: Reader, failures: Sequence[HistoryEntry]) -> tuple[list[JobInfo], bool]:
+def _jobs(client: Client, failures: Sequence[HistoryEntry]) -> tuple[list[JobInfo], bool]:
     """All, if they fit. Otherwise some in trouble, some that failed, and those that are due next."""
-    first = list(reader.jobs(limit=MAX_LANES + 1))
+    first = list(client.jobs(limit=MAX_LANES + 1))
     if len(first) <= MAX_LANES:
         return sorted(first, key=_troubled_first), False
-    chosen = {job.name: job for job in reader.jobs(limit=MAX_LANES // 2, troubled=True)}
+    chosen = {job.name: job for job in client.jobs(limit=MAX_LANES // 2, troubled=True)}
     failed = list(dict.fromkeys(entry.job for entry in failures))[:2]
-    due = [run.job for run in reader.upcoming(RANGES["7d"], limit=MAX_MARKS)]
+    due = [run.job for run in client.upcoming(RANGES["7d"], limit=MAX_MARKS)]
     for name in dict.fromkeys([*failed, *due, *(job.name for job in first)]):
         if len(chosen) < MAX_LANES and name not in chosen:
             with suppress(JobNotFound):
-                chosen[name] = reader.job(name)
+                chosen[name] = client.job(name)
     return sorted(chosen.values(), key=_troubled_first), True
 
 
@@ -77,13 +78,13 @@ def _troubled_first(job: JobInfo) -> tuple[bool, str]:
     return job.trouble is None, job.name
 
 
-def _coming(reader: Reader, job: JobInfo) -> list[datetime]:
+def _coming(client: Client, job: JobInfo) -> list[datetime]:
     """Only the ticks that will be sent, as far as is known."""
     ends = [pause.until for pause in job.pauses if pause.until]
     if job.state in ("orphaned", "invalid") or (job.paused and len(ends) < max(len(job.pauses), 1)):
         return []
     try:
-        return reader.next_runs(job.name, MAX_MARKS, max(ends) - timedelta(milliseconds=1) if ends else None)
+        return client.next_runs(job.name, MAX_MARKS, max(ends) - timedelta(milliseconds=1) if ends else None)
     except (InvalidJob, JobNotFound):
         return []
 

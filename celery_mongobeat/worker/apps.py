@@ -1,4 +1,4 @@
-"""Gives the guard and `lease()` their `Worker` and their `ReceivedMessage`, from a Celery app and its request."""
+"""Gives the guard and `lease()` their `Worker` and their `ReceivedMessage`, from Celery's request."""
 
 import socket
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from kombu.common import Broadcast
 
 from ..celery_compat.consumer import read_note
 from ..celery_compat.tasks import publish
+from ..db.connection import Connection
 from ..log import logger
 from ..settings import load_settings
-from ..store import open_store
 from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_tick_headers
 from ..timing import MONGO_CALL_MS, VISIBILITY_TIMEOUT_MS
 from .received import ReceivedMessage
@@ -26,19 +26,19 @@ def worker_for(app: Any, namespace: str | None = None, *, warn: bool = True) -> 
     """`namespace` is that of the node that sent a message. Its run and its job's row are there."""
     workers = _workers.setdefault(app, {})
     if None not in workers:
-        workers.setdefault(None, Worker(open_store(load_settings(app), MONGO_CALL_MS / 1000)))
+        workers.setdefault(None, Worker(Connection(load_settings(app), MONGO_CALL_MS / 1000)))
     own = workers[None]
-    if namespace in (None, own.store.settings.namespace):
+    if namespace in (None, own.db.settings.namespace):
         return own
     if namespace not in workers:
-        store = open_store(replace(own.store.settings, namespace=str(namespace)), MONGO_CALL_MS / 1000)
-        other = Worker(store, own.outage)
+        db = Connection(replace(own.db.settings, namespace=str(namespace)), MONGO_CALL_MS / 1000)
+        other = Worker(db, own.outage)
         if workers.setdefault(namespace, other) is other and warn:
             logger.warning(
                 "This worker has mongobeat_namespace %r, and got a task from a node that has %r. It runs "
                 "such tasks, and records them in the node's namespace. Give both the same one, or a queue "
                 "each.",
-                own.store.settings.namespace,
+                own.db.settings.namespace,
                 namespace,
             )
     return workers[namespace]

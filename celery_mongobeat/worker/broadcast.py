@@ -1,12 +1,13 @@
 """A message to a fanout exchange is meant to run once for each recipient. So each has a run of its own."""
 
+from ..db.connection import Connection
 from ..runs.records import Attempt
+from ..runs.start_marks import StartMarks
 from ..states import Overlap
-from ..store import Store
 from .received import derived_run_id
 
 
-def own_run(store: Store, attempt: Attempt, overlap: str, recipient: str | None) -> tuple[Attempt, str]:
+def own_run(db: Connection, attempt: Attempt, overlap: str, recipient: str | None) -> tuple[Attempt, str]:
     """The attempt with this recipient's run id, and the overlap policy of that run.
 
     The first recipient takes the run that beat has recorded, which would otherwise look stalled. Any of
@@ -14,6 +15,6 @@ def own_run(store: Store, attempt: Attempt, overlap: str, recipient: str | None)
     """
     if recipient is None:
         return attempt, overlap
-    if store.starts.first_recipient(attempt, recipient) != recipient:
+    if StartMarks(db).first_recipient(attempt, recipient) != recipient:
         attempt = attempt._replace(run_id=derived_run_id(attempt.run_id, recipient))
     return attempt, Overlap.WAIT if overlap == Overlap.SKIP else overlap

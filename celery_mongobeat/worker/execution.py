@@ -11,7 +11,9 @@ from .. import signals
 from ..db.errors import StoreRefuses
 from ..errors import LeaseLost, StoreUnavailable
 from ..log import fields, logger
+from ..runs.leases import Leases
 from ..runs.records import Attempt, LeaseAnswer, Mark, Outcome
+from ..runs.start_marks import StartMarks
 from ..schedules import from_ms
 from ..states import FAILED_RUNS, Overlap, RunStatus
 from ..text import printable
@@ -35,7 +37,7 @@ class Execution:
         self.overlap: str = Overlap.ALLOW
         self.run: Run | None = None
         self.inner: Run | None = None  # A lease that the task took on this job by itself.
-        self._store, self._runtime = worker.store, worker.runtime
+        self._db, self._runtime = worker.db, worker.runtime
         self._recipient: str | None = None
         self._time_limits: Sequence[float] = ()  # The uptimes at which Celery's limits strike.
         self._started: int | None = None  # By MongoDB's clock, once the mark is this attempt's.
@@ -50,7 +52,7 @@ class Execution:
         cls, worker: Worker, received: ReceivedMessage, headers: TickHeaders, arrived: float
     ) -> Self:
         attempt = received.attempt(worker.runtime, headers.job_name, headers.run_id)
-        execution = cls(worker, attempt, headers.lease_ms or worker.store.settings.lease_ms)
+        execution = cls(worker, attempt, headers.lease_ms or worker.db.settings.lease_ms)
         execution.overlap, execution._recipient = headers.overlap, received.recipient
         execution._time_limits = [arrived + limit for limit in received.time_limits_seconds]
         return execution
@@ -63,16 +65,16 @@ class Execution:
         """How long to wait for MongoDB. The wait counts against the task's time limits."""
         now = self._runtime.uptime()
         shares = [max((limit - now) / 4, at_least) for limit in self._time_limits if limit > now]
-        return min([self._store.connection.timeout_seconds, *shares])
+        return min([self._db.timeout_seconds, *shares])
 
     # Before the body.
 
     def mark(self, *, once: bool = True, earlier: Sequence[str] = (), take_lapsed: bool = False) -> Mark:
-        asked, store = self._runtime.uptime(), self._store
-        with store.connection.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
-            self.attempt, self.overlap = own_run(store, self.attempt, self.overlap, self._recipient)
+        asked, db = self._runtime.uptime(), self._db
+        with db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
+            self.attempt, self.overlap = own_run(db, self.attempt, self.overlap, self._recipient)
             self._recipient = None  # A second call must not derive another id from the derived one.
-            mark = store.starts.mark(
+            mark = StartMarks(db).mark(
                 self.attempt, self.length_ms, once=once, earlier=earlier, take_lapsed=take_lapsed
             )
         if mark.record.attempt == self.attempt.id:
@@ -89,11 +91,11 @@ class Execution:
         resumes: bool = False,
     ) -> LeaseAnswer:
         """Sets `run`, and renews it, if the lease was free. What is not given comes from the job's row."""
-        attempt, store, asked = self.attempt, self._store, self._runtime.uptime()
+        attempt, db, asked = self.attempt, self._db, self._runtime.uptime()
         self.length_ms, self._may_hold_lease = length_ms or self.length_ms, True
         waits = self.overlap == Overlap.WAIT
-        with store.connection.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
-            answer = store.leases.acquire(
+        with db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
+            answer = Leases(db).acquire(
                 attempt,
                 length_ms,
                 self.length_ms,
@@ -118,7 +120,7 @@ class Execution:
             limit=asked + max_hold_ms / 1000 if max_hold_ms else float("inf"),
             on_abort=self._announce_abort,
         )
-        renew = partial(keep_lease, store, attempt, self.run, self.length_ms, asked, self._lease_done)
+        renew = partial(keep_lease, db, attempt, self.run, self.length_ms, asked, self._lease_done)
         self._runtime.spawn("lease", renew)
         return answer
 
@@ -126,7 +128,7 @@ class Execution:
         self._began_at = self._runtime.uptime()
         if self._started is not None:
             self._runtime.spawn(
-                "mark", partial(keep_mark, self._store, self.attempt, self.length_ms, self._mark_done)
+                "mark", partial(keep_mark, self._db, self.attempt, self.length_ms, self._mark_done)
             )
 
     # After the body.
@@ -177,12 +179,12 @@ class Execution:
         self._stop_holding()
         ended = self._started + 1 + self._ms_since(self._marked_at)
         self._write(
-            partial(self._store.outcomes.finish, self.attempt, self._started, ended, outcome), LATE_OUTCOME_MS
+            partial(self.worker.outcomes.finish, self.attempt, self._started, ended, outcome), LATE_OUTCOME_MS
         )
 
     def release(self) -> None:
         if self._stop_holding():  # Once the lease has run out, there is nothing left to release.
-            self._write(partial(self._store.outcomes.release, self.attempt), self.length_ms)
+            self._write(partial(self.worker.outcomes.release, self.attempt), self.length_ms)
 
     def _stop_holding(self) -> bool:
         """Returns whether MongoDB may have the attempt down as the holder."""
@@ -196,7 +198,7 @@ class Execution:
     def _write(self, write: Callable[[], None], repeat_for_ms: int) -> None:
         """The task's own result must not wait long for MongoDB, nor be replaced by its error."""
         try:
-            with self._store.connection.call(self.patience_seconds()):
+            with self._db.call(self.patience_seconds()):
                 write()
         except BaseException as error:
             is_queued = self.worker.late_writes.add(write, repeat_for_ms / 1000)

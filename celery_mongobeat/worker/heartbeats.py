@@ -1,9 +1,11 @@
 """The two threads of a run. They are apart, so that a slow heartbeat never makes a renewal late."""
 
+from ..db.connection import Connection
 from ..errors import StoreUnavailable
+from ..runs.leases import Leases
 from ..runs.records import Attempt
+from ..runs.start_marks import StartMarks
 from ..runtime import Event
-from ..store import Store
 from ..timing import HEARTBEAT_RETRY_MS, LEASE_WATCH_MS
 from .run import Run
 
@@ -16,9 +18,11 @@ def own_deadline(asked: float, length_ms: int) -> float:
     return asked + length_ms * 0.98 / 1000 - 0.002
 
 
-def keep_lease(store: Store, attempt: Attempt, run: Run, length_ms: int, renewed: float, done: Event) -> None:
+def keep_lease(
+    db: Connection, attempt: Attempt, run: Run, length_ms: int, renewed: float, done: Event
+) -> None:
     """Renew every third of the length. In between, ask whether someone has released or replaced the run."""
-    uptime, third, pause = store.runtime.uptime, length_ms / 3000, 0.0
+    uptime, third, pause = db.runtime.uptime, length_ms / 3000, 0.0
     while True:
         renew_at, look_at = renewed + third, min(run._limit, uptime() + LEASE_WATCH_MS / 1000)
         if done.wait(max(min(renew_at, look_at) - uptime(), pause)) or run.aborted:
@@ -26,8 +30,8 @@ def keep_lease(store: Store, attempt: Attempt, run: Run, length_ms: int, renewed
         asked, pause = uptime(), 0.0
         try:
             if look_at < renew_at and asked < renew_at:
-                holds = store.leases.still_holds(attempt)
-            elif holds := store.leases.renew(attempt, length_ms):
+                holds = Leases(db).still_holds(attempt)
+            elif holds := Leases(db).renew(attempt, length_ms):
                 renewed = asked
                 run._extend(own_deadline(asked, length_ms))
         except StoreUnavailable:
@@ -37,12 +41,12 @@ def keep_lease(store: Store, attempt: Attempt, run: Run, length_ms: int, renewed
             run._abort("it was released, replaced or deleted")
 
 
-def keep_mark(store: Store, attempt: Attempt, length_ms: int, done: Event) -> None:
+def keep_mark(db: Connection, attempt: Attempt, length_ms: int, done: Event) -> None:
     """Show every third of the length that the run's worker is alive."""
     third = pause = length_ms / 3000
     while not done.wait(pause):
         try:
-            store.starts.heartbeat(attempt, length_ms)
+            StartMarks(db).heartbeat(attempt, length_ms)
             pause = third
         except StoreUnavailable:
             pause = min(HEARTBEAT_RETRY_MS / 1000, third)

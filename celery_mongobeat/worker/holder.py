@@ -34,7 +34,7 @@ def hold(
     """`received` is None outside a task. `blocks` has, for each lease, the task's last block that got it."""
     guard = context.guarding.get()
     attempt = _attempt(worker, name, received, guard)
-    execution = Execution(worker, attempt, default_ms or worker.store.settings.lease_ms)
+    execution = Execution(worker, attempt, default_ms or worker.db.settings.lease_ms)
     # On the job's own name, the guard around the block has the start mark and records the outcome.
     records = guard is None or guard.attempt.job_name != name
     try:

@@ -92,7 +92,7 @@ def _default_name(task: Any, app: Any) -> str:
 
 def _declared(app: Any) -> _Declarations:
     if app not in _declarations:
-        zone = worker_for(app).store.settings.timezone
+        zone = worker_for(app).db.settings.timezone
         jobs = read_schedule(app.conf.beat_schedule or {}, zone, guarded=True)
         by_name = {name: job.definition for name, job in jobs.items() if job.definition}
         by_task: dict[str, str | None] = {}

@@ -109,9 +109,9 @@ class _Message:
         self.record(outcome)
 
     def _write(self, outcome: Outcome, happened_at: float) -> None:
-        store, received = self.worker.store, self._received
-        attempt, _ = own_run(store, self._attempt, self._headers.overlap, received.recipient)
-        record = store.outcomes.marked(attempt.run_id) if outcome.status == RunStatus.LOST else None
+        db, received = self.worker.db, self._received
+        attempt, _ = own_run(db, self._attempt, self._headers.overlap, received.recipient)
+        record = self.worker.outcomes.marked(attempt.run_id) if outcome.status == RunStatus.LOST else None
         age_ms = round((self.worker.runtime.uptime() - happened_at) * 1000)
         if (
             record is None
@@ -119,13 +119,13 @@ class _Message:
             or record.attempt == attempt.id
         ):
             earlier = [each.removesuffix(MARK_ONLY) for each in received.earlier]
-            store.outcomes.finish_unstarted(attempt, earlier, outcome, age_ms)
+            self.worker.outcomes.finish_unstarted(attempt, earlier, outcome, age_ms)
         elif record.ended is None or record.status == RunStatus.LOST:
             # Also if it has ended as lost: this may be a repeat, of which only the first half was written.
             started = record.started or 0
-            ended = max(store.connection.now() - age_ms, started)
+            ended = max(db.now() - age_ms, started)
             outcome = outcome._replace(duration_ms=ended - started, traceback=record.traceback)
-            store.outcomes.finish(attempt._replace(id=record.attempt or ""), started, ended, outcome)
+            self.worker.outcomes.finish(attempt._replace(id=record.attempt or ""), started, ended, outcome)
 
 
 def _exists(pid: int) -> bool:

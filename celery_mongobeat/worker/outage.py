@@ -4,9 +4,10 @@ import mmap
 import os
 import struct
 
+from ..db.connection import Connection
 from ..db.errors import KnownRefusals, StoreRefuses
 from ..errors import StoreUnavailable
-from ..store import Store
+from ..runs.start_marks import StartMarks
 from ..timing import HEARTBEAT_RETRY_MS
 
 _UPTIME = struct.Struct("d")
@@ -20,13 +21,13 @@ class _StillAway(StoreUnavailable):
 class Outage:
     """While it lasts, a thread asks MongoDB again and again, outside any slot of the pool."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._runtime = store, store.runtime
+    def __init__(self, db: Connection) -> None:
+        self._db, self._runtime = db, db.runtime
         # Forked processes share this memory. Otherwise each new process of the pool would have to wait.
         self._believed_until = mmap.mmap(-1, _UPTIME.size)
         self._probing_pid: int | None = None
         self._turned_away = 0  # By this process, in this outage.
-        self.refusals = KnownRefusals(store.runtime)
+        self.refusals = KnownRefusals(db.runtime)
 
     def note(self, error: BaseException) -> None:
         """A call has failed, for good. A refusal is no outage: it is quick, and may concern one job alone."""
@@ -58,7 +59,7 @@ class Outage:
 
     def _believe(self) -> None:
         # Longer than a probe takes. If no process is left to probe, the belief runs out by itself.
-        self._set(self._runtime.uptime() + 2 * self._store.connection.timeout_seconds + 1)
+        self._set(self._runtime.uptime() + 2 * self._db.timeout_seconds + 1)
 
     def _set(self, until: float) -> None:
         _UPTIME.pack_into(self._believed_until, 0, until)
@@ -74,7 +75,7 @@ class Outage:
 
     def _answers(self) -> bool:
         try:
-            self._store.starts.probe()
+            StartMarks(self._db).probe()
         except StoreUnavailable as error:
             return isinstance(error, StoreRefuses)
         return True

@@ -1,14 +1,16 @@
 """What the runs of one worker share."""
 
-from ..store import Store
+from ..db.connection import Connection
+from ..runs.outcomes import Outcomes
 from .late import LateWrites
 from .outage import Outage
 
 
 class Worker:
-    """Clocks, chance and threads come from the store's runtime, so one process can hold several workers."""
+    """Clocks, chance and threads are the connection's, so one process can hold several workers."""
 
-    def __init__(self, store: Store, outage: Outage | None = None) -> None:
-        self.store, self.runtime = store, store.runtime
-        self.outage = outage or Outage(store)
-        self.late_writes = LateWrites(store.runtime)
+    def __init__(self, db: Connection, outage: Outage | None = None) -> None:
+        self.db, self.runtime = db, db.runtime
+        self.outcomes = Outcomes(db)  # Shared, since it remembers what the server cannot do.
+        self.outage = outage or Outage(db)
+        self.late_writes = LateWrites(db.runtime)

@@ -85,7 +85,7 @@ def test_trouble_and_recovery_are_told_once_by_two_nodes(cluster, mongo_url, red
 def test_a_primary_without_a_majority_is_unhealthy(replica_set):
     with closing(Stage(replica_set.fresh_url())) as stage, ExitStack() as stack:
         stage.node(silent_for=10_000)
-        assert not stage.admin.reader.cluster.warnings(stage.admin.reader.scene())
+        assert not stage.reader.cluster.warnings(stage.reader.snapshot())
         primary = replica_set.primary()
         for member in replica_set.members:
             if member is not primary:
@@ -94,10 +94,10 @@ def test_a_primary_without_a_majority_is_unhealthy(replica_set):
 
         def announce_and_probe():
             nodes.update_many({}, {"$inc": {"seen": 10_000}})
-            return stage.admin.health.of_host("web-1").problems
+            return stage.health.of_host("web-1").problems
 
         (problem,) = wait_for(announce_and_probe)
         assert "majority" in problem
-        assert stage.admin.health.of_cluster().problems == stage.status().warnings == [problem]
+        assert stage.health.of_cluster().problems == stage.status().warnings == [problem]
         stack.close()
-        wait_for(lambda: not stage.admin.health.of_cluster().problems)
+        wait_for(lambda: not stage.health.of_cluster().problems)

@@ -12,6 +12,7 @@ from celery.worker.control import conf
 from celery_mongobeat import ConfigError, signals
 from celery_mongobeat.monitoring.alerts.messages import compose
 from celery_mongobeat.monitoring.alerts.notifier import Notifier
+from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.alerts.ping import Pinger
 from celery_mongobeat.monitoring.alerts.receivers import SignalReceiver, UrlReceiver, url_receivers
 from celery_mongobeat.monitoring.alerts.rules import Alert, AlertKind
@@ -52,7 +53,7 @@ def alert(
 
 
 def notifier(stage, receiver, node="web-1"):
-    return Notifier(stage.store, node, receiver, NO_WAITING)
+    return Notifier(stage.connection, node, receiver, NO_WAITING)
 
 
 def app_with(**settings):
@@ -63,7 +64,7 @@ def app_with(**settings):
 
 def test_a_thousand_alerts_make_one_message_from_one_node(stage, hook):
     receiver, now = UrlReceiver(hook.url, 1, "shop"), stage.now()
-    stage.store.outbox.post([alert(f"digest:{n}", at=now) for n in range(1000)], [receiver.id])
+    Outbox(stage.connection).post([alert(f"digest:{n}", at=now) for n in range(1000)], [receiver.id])
     first, second = notifier(stage, receiver), notifier(stage, UrlReceiver(hook.url, 1, "shop"), "web-2")
     first.step(), second.step()
     (post,) = hook.posts
@@ -71,7 +72,7 @@ def test_a_thousand_alerts_make_one_message_from_one_node(stage, hook):
     assert "KeyError" in post["message"]
     assert "status --troubled" in post["message"]
 
-    stage.store.outbox.post([alert("digest:1", AlertKind.RECOVERED, now + 1)], [receiver.id])
+    Outbox(stage.connection).post([alert("digest:1", AlertKind.RECOVERED, now + 1)], [receiver.id])
     second.step()
     assert len(hook.posts) == 1  # The first node still has the turn, so the gap between messages holds.
     first.step()
@@ -84,7 +85,7 @@ def test_a_thousand_alerts_make_one_message_from_one_node(stage, hook):
 def test_a_receiver_that_is_down_is_tried_again_and_no_log_has_its_url(stage, hook, caplog):
     caplog.set_level(1)
     receiver = UrlReceiver(hook.url, 1, "default")
-    stage.store.outbox.post([alert(at=stage.now() - 5 * MINUTE)], [receiver.id])
+    Outbox(stage.connection).post([alert(at=stage.now() - 5 * MINUTE)], [receiver.id])
     hook.status, carrier = 500, notifier(stage, receiver)
     waits = [carrier.step() for _ in range(6)]
     assert (waits, hook.tries) == ([2000, 4000, 8000, 16000, 30000, 30000], 6)
@@ -149,7 +150,7 @@ def test_the_signal_gets_each_alert_once_even_if_a_receiver_raises(stage):
         seen.append((sender, job, event, trouble))
         raise RuntimeError
 
-    stage.store.outbox.post([alert(at=now), alert(event=AlertKind.RECOVERED, at=now + 1)], ["signal"])
+    Outbox(stage.connection).post([alert(at=now), alert(event=AlertKind.RECOVERED, at=now + 1)], ["signal"])
     signals.job_alert.connect(receive)
     try:
         carrier = notifier(stage, SignalReceiver())
@@ -163,7 +164,7 @@ def test_one_node_pings_and_only_if_it_can_send(stage, hook, caplog):
     url = f"http://ann:p%40ss@{hook.address}/{TOKEN}"
 
     def pinger(node, can_send):
-        return Pinger(stage.store, node, url, lambda: can_send, NO_WAITING)
+        return Pinger(stage.connection, node, url, lambda: can_send, NO_WAITING)
 
     pinger("web-1", False).step()
     assert not hook.tries

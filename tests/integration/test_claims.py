@@ -9,13 +9,19 @@ from pymongo import UpdateOne
 
 from celery_mongobeat import Client, StoreUnavailable
 from celery_mongobeat.control.requests import rerun
+from celery_mongobeat.db.connection import Connection
+from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.leases import Leases
+from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt, Outcome
+from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.schedules import from_ms
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus, SendStatus
-from celery_mongobeat.store import open_store
-from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.claims import Claims, Swap
+from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.ticks.rows import ClaimedSend
 from celery_mongobeat.ticks.takeover import PlanContext
 from celery_mongobeat.timing import OWNERSHIP_MS
@@ -27,14 +33,16 @@ class Node:
     """The steps of a node's loop, one at a time and at a time of the test's choosing."""
 
     def __init__(self, url, name):
-        self.name, self.store = name, open_store(load_settings(url=url), 30)
+        self.name, self.connection = name, Connection(load_settings(url=url), 30)
 
     def plan(self, names, now):
         context = PlanContext(now, self.name, now + OWNERSHIP_MS, "default", HOUR, HOUR)
-        return [(row, decide(row, context, max_sends=1).row) for row in self.store.rows.read(names).values()]
+        return [
+            (row, decide(row, context, max_sends=1).row) for row in Rows(self.connection).read(names).values()
+        ]
 
     def claim(self, plans):
-        return self.store.claims.swap(plans, self.store.connection.now())
+        return Claims(self.connection).swap(plans, self.connection.now())
 
     def confirm(self, plans, sends="sent"):
         batch = tuple(
@@ -42,8 +50,8 @@ class Node:
             for _, row in plans
             for send in row.pending
         )
-        assert self.store.history.write(batch, self.name) == {}
-        assert self.store.confirmations.write(batch) == {}
+        assert History(self.connection).write(batch, self.name) == {}
+        assert Confirmations(self.connection).write(batch) == {}
 
 
 @pytest.fixture
@@ -51,7 +59,7 @@ def nodes(mongo_url):
     made = [Node(mongo_url, name) for name in "abc"]
     yield made
     for node in made:
-        node.store.connection.close()
+        node.connection.close()
 
 
 def first_tick(client):
@@ -72,7 +80,7 @@ def test_each_row_of_a_batch_has_one_winner(client, nodes):
     with ThreadPoolExecutor(3) as pool:
         won = list(pool.map(race, range(3)))
     assert sorted(name for share in won for name in share) == sorted(names)
-    owners = {name: row.pending[0].owner for name, row in nodes[0].store.rows.read(names).items()}
+    owners = {name: row.pending[0].owner for name, row in Rows(nodes[0].connection).read(names).items()}
     assert owners == {name: node.name for node, share in zip(nodes, won, strict=True) for name in share}
 
 
@@ -80,7 +88,7 @@ def test_each_row_of_a_batch_has_one_winner(client, nodes):
 def test_a_slow_node_cannot_claim_a_tick_already_sent(client, nodes, indexes):
     now, (quick, slow, _) = first_tick(client), nodes
     if indexes == "dropped":
-        quick.store.connection.locks.drop_indexes()
+        quick.connection.locks.drop_indexes()
     late, plans = slow.plan(["job"], now), quick.plan(["job"], now)
     assert quick.claim(plans) == [Swap.WON]
     quick.confirm(plans)
@@ -97,10 +105,10 @@ def test_a_claim_planned_before_a_stop_loses(client, nodes, stop):
 
 def test_a_claim_on_a_deleted_row_wins_nothing_and_revives_no_job(client, nodes):
     plans = nodes[0].plan(["job"], first_tick(client))
-    nodes[0].store.connection.locks.drop()
+    nodes[0].connection.locks.drop()
     assert nodes[0].claim(plans) == [Swap.GONE]
     assert list(client.jobs()) == []
-    assert "expiresAt" in nodes[0].store.connection.locks.find_one()
+    assert "expiresAt" in nodes[0].connection.locks.find_one()
 
 
 def test_a_repeated_confirmation_counts_once(client, nodes):
@@ -118,9 +126,9 @@ def test_a_repeated_confirmation_counts_once(client, nodes):
 
 def test_confirming_several_sends_never_gives_a_row_the_same_revision_twice(client, nodes):
     client.register("job", "app.task", 3600, overlap="skip")
-    plans = nodes[0].plan(["job"], nodes[0].store.connection.now() + 3 * HOUR)
+    plans = nodes[0].plan(["job"], nodes[0].connection.now() + 3 * HOUR)
     nodes[0].claim(plans)
-    database = nodes[0].store.connection.locks.database
+    database = nodes[0].connection.locks.database
     database.command("profile", 2)
     nodes[0].confirm(plans, sends="error")
     database.command("profile", 0)
@@ -154,28 +162,28 @@ def test_a_write_concern_error_is_neither_a_win_nor_a_loss(own_mongo):
         for _ in range(2):  # The second meets the first's write, and gets a duplicate key error as well.
             with pytest.raises(StoreUnavailable, match="not enough members"):
                 node.claim(plans)
-    node.store.connection.close()
+    node.connection.close()
 
 
 def test_a_purge_keeps_the_mark_that_stops_a_copy_and_nothing_of_the_job(client, nodes):
     client.register("secret-job", "app.task", 3600)
-    store, first = (
-        nodes[0].store,
+    connection, first = (
+        nodes[0].connection,
         Attempt("first", "secret-job", "run", 1, "schedule", "run", 0, "worker"),
     )
-    started = store.starts.mark(first, HOUR).record.started
-    store.outcomes.finish(first, started, started, Outcome(RunStatus.ERROR, error="secret detail"))
+    started = StartMarks(connection).mark(first, HOUR).record.started
+    Outcomes(connection).finish(first, started, started, Outcome(RunStatus.ERROR, error="secret detail"))
     client.unregister("secret-job", purge=True)
     assert client.history("secret-job") == []
-    assert "secret" not in repr(list(nodes[0].store.connection.runs.find()))
-    assert store.starts.mark(first._replace(id="copy"), HOUR).record.attempt == "first"
+    assert "secret" not in repr(list(nodes[0].connection.runs.find()))
+    assert StartMarks(connection).mark(first._replace(id="copy"), HOUR).record.attempt == "first"
 
 
 def test_a_backfill_is_counted_and_is_never_the_last_send(client, nodes):
     now, node = first_tick(client), nodes[0]
     node.claim(plans := node.plan(["job"], now))
     node.confirm(plans)
-    row = node.store.rows.read(["job"])["job"]
+    row = Rows(node.connection).read(["job"])["job"]
     node.claim([(row, rerun(row, now - 9 * HOUR, "request", now))])
     node.claim(plans := node.plan(["job"], now + 1000))
     node.confirm(plans)
@@ -200,13 +208,13 @@ def test_a_row_with_any_one_field_damaged_is_usable_or_invalid_with_the_fields_n
         "end_at": "2999-01-01",
     }
     client.register("job", "app.task", 3600, overlap="wait", catchup="all", **options)
-    node, now, locks = nodes[0], nodes[0].store.connection.now(), nodes[0].store.connection.locks
+    node, now, locks = nodes[0], nodes[0].connection.now(), nodes[0].connection.locks
     client.backfill("job", from_ms(now - 9 * HOUR), from_ms(now - HOUR))
     node.claim(plans := node.plan(["job"], now + 20 * HOUR))
     node.confirm(plans)
     node.claim(node.plan(["job"], now + 22 * HOUR))
     attempt = Attempt("attempt", "job", "run", now, "schedule", "run", 0, "worker")
-    node.store.leases.acquire(attempt, HOUR, HOUR, earlier=(), replaceable=False)
+    Leases(node.connection).acquire(attempt, HOUR, HOUR, earlier=(), replaceable=False)
     whole = locks.find_one()
     assert {"def", "pending", "backlog", "lease", "place", "sent", "skip", "runCount"} <= whole.keys()
 
@@ -224,7 +232,7 @@ def test_a_row_with_any_one_field_damaged_is_usable_or_invalid_with_the_fields_n
             for name, (path, value) in zip(names, cases, strict=True)
         ]
     )
-    rows, jobs = node.store.rows.read(names), {job.name: job for job in client.jobs()}
+    rows, jobs = Rows(node.connection).read(names), {job.name: job for job in client.jobs()}
     context = PlanContext(now + 30 * HOUR, "claim", now + 31 * HOUR, "default", HOUR, HOUR, guarded=True)
     unnamed, usable = [], 0
     for name, (path, value) in zip(names, cases, strict=True):

@@ -8,10 +8,14 @@ from itertools import count
 import pytest
 from bson import Decimal128
 
+from celery_mongobeat.db.connection import Connection
+from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.leases import Leases
+from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt, Outcome
+from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus
-from celery_mongobeat.store import open_store
 from celery_mongobeat.ticks.schema import RESULTS
 from celery_mongobeat.worker.holder import hold
 from celery_mongobeat.worker.worker import Worker
@@ -21,23 +25,23 @@ KEY = {"_id": "default:job"}
 
 
 class Runs:
-    def __init__(self, store):
-        self.store, self.rows, self._numbers, self._records = store, store.connection.locks, count(), {}
+    def __init__(self, connection):
+        self.connection, self.rows, self._numbers, self._records = connection, connection.locks, count(), {}
 
     def start(self, trigger="schedule", **fields):
         name = str(next(self._numbers))
         attempt = Attempt(name, "job", name, 1, trigger, name, 0, "w1")._replace(**fields)
-        record = self._records[attempt] = self.store.starts.mark(attempt, 1).record
-        wait_for(lambda: self.store.connection.now() > record.started, every=0.001)
+        record = self._records[attempt] = StartMarks(self.connection).mark(attempt, 1).record
+        wait_for(lambda: self.connection.now() > record.started, every=0.001)
         return attempt
 
     def end(self, attempt, status):
         started = self._records[attempt].started
-        self.store.outcomes.finish(attempt, started, started + 1, Outcome(RunStatus(status)))
+        Outcomes(self.connection).finish(attempt, started, started + 1, Outcome(RunStatus(status)))
         return self.counts()
 
     def lose(self, attempt):
-        assert self.store.outcomes.lose(self._records[attempt])
+        assert Outcomes(self.connection).lose(self._records[attempt])
         return self.counts()
 
     def results(self):
@@ -50,9 +54,9 @@ class Runs:
 @pytest.fixture
 def runs(mongo_url, client):
     client.register("job", "task", "1d")
-    store = open_store(load_settings(url=mongo_url), 30)
-    with closing(store.connection):
-        yield Runs(store)
+    connection = Connection(load_settings(url=mongo_url), 30)
+    with closing(connection):
+        yield Runs(connection)
 
 
 def test_failures_in_a_row_count_each_run_once_and_end_with_a_success(runs):
@@ -145,7 +149,7 @@ NESTED = ["lease.until", "lease.holder", "place.until", "ended.started", "def.le
 
 @pytest.mark.parametrize("fields", [WRITTEN + READ, NESTED], ids=["keys", "nested keys"])
 def test_no_damage_to_a_row_makes_mongodb_refuse_a_workers_writes(runs, fields, caplog):
-    sound, worker = runs.rows.find_one(KEY), Worker(runs.store)
+    sound, worker = runs.rows.find_one(KEY), Worker(runs.connection)
 
     def damage(junk):
         runs.rows.replace_one(KEY, sound)
@@ -154,7 +158,7 @@ def test_no_damage_to_a_row_makes_mongodb_refuse_a_workers_writes(runs, fields, 
     for junk in JUNK:
         damage(junk)
         with suppress(KeyError), hold(worker, "job", length_ms=60_000) as run:
-            assert runs.store.leases.renew(
+            assert Leases(runs.connection).renew(
                 Attempt(runs.rows.find_one(KEY)["lease"]["holder"], "job", *[None] * 6), 1
             )
             raise KeyError
@@ -164,12 +168,12 @@ def test_no_damage_to_a_row_makes_mongodb_refuse_a_workers_writes(runs, fields, 
         for outcome in ("ok", "skipped", "retrying", "lost"):
             damage(junk)
             attempt = runs.start()
-            runs.store.outcomes.finish(attempt, 1, 2, Outcome(RunStatus(outcome), reserve_for_ms=5))
+            Outcomes(runs.connection).finish(attempt, 1, 2, Outcome(RunStatus(outcome), reserve_for_ms=5))
     assert "unavailable" not in caplog.text
 
 
 def test_a_row_that_mongodb_refuses_is_no_outage_and_holds_up_no_other(runs, client, caplog):
-    worker, lost = Worker(runs.store), runs.start()
+    worker, lost = Worker(runs.connection), runs.start()
     with hold(worker, "job", length_ms=60_000):
         runs.rows.database.command(
             "collMod", "cron_lock", validator={"$or": [{"_id": {"$ne": KEY["_id"]}}, {"ended": None}]}
@@ -177,7 +181,7 @@ def test_a_row_that_mongodb_refuses_is_no_outage_and_holds_up_no_other(runs, cli
     assert "MongoDB refused a request" in caplog.text
     assert "unavailable" not in caplog.text
     runs.lose(lost)
-    assert runs.store.history.lapsed(runs.store.connection.now(), 10) == []
+    assert History(runs.connection).lapsed(runs.connection.now(), 10) == []
     written = []
     worker.late_writes.add(lambda: written.append(True), 60)
     wait_for(lambda: written, what="the write behind the refused one")

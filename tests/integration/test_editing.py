@@ -14,8 +14,10 @@ from celery import Celery
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobChanged, JobExists, JobNotFound
 from celery_mongobeat.client.client import client_on
 from celery_mongobeat.control import editor
+from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.settings import load_settings
-from celery_mongobeat.store import open_store
+from celery_mongobeat.ticks.claims import Claims
+from celery_mongobeat.ticks.reading import Rows
 from harness import Link, wait_for
 from tests.stage import Stage
 
@@ -144,7 +146,7 @@ def test_concurrent_updates_of_different_fields_all_hold_and_leave_no_node_waiti
             twice = [*changes.items()] * 2
             list(pool.map(lambda change, name=name: client.update(name, **dict([change])), twice))
         assert {key: getattr(client.job(name), key) for key in changes} == changes
-        assert stage.store.rows.read([name])[name].edit_priority_until == 0
+        assert Rows(stage.connection).read([name])[name].edit_priority_until == 0
 
 
 def test_a_version_outlasts_runs_and_pauses_and_lets_one_editor_win(client, stage):
@@ -240,14 +242,14 @@ def test_an_operator_far_away_wins_against_a_node_that_never_stops_claiming(stag
 
     def claim_without_end():
         while not done.wait(0.005):
-            row, now = stage.store.rows.read(["job"])["job"], stage.store.connection.now()
+            row, now = Rows(stage.connection).read(["job"])["job"], stage.connection.now()
             if row.is_job and row.edit_priority_until <= now:
-                claims.append(stage.store.claims.swap([(row, row._replace(watermark=now))], now))
+                claims.append(Claims(stage.connection).swap([(row, row._replace(watermark=now))], now))
 
     with ThreadPoolExecutor(1) as pool, Link(mongo.port, rtt_seconds=0.03) as link:
         node = pool.submit(claim_without_end)
         try:
-            with client_on(open_store(load_settings(url=link.url(stage.url)), 10)) as far:
+            with client_on(Connection(load_settings(url=link.url(stage.url)), 10)) as far:
                 far.job("job")
                 for call in (far.pause, far.unregister):
                     claims.clear()
@@ -255,7 +257,7 @@ def test_an_operator_far_away_wins_against_a_node_that_never_stops_claiming(stag
                     began = time.monotonic()
                     call("job")
                     assert time.monotonic() - began < 4  # Two seconds are promised.
-                    assert stage.store.rows.read(["job"])["job"].edit_priority_until == 0
+                    assert Rows(stage.connection).read(["job"])["job"].edit_priority_until == 0
         finally:
             done.set()
         node.result()

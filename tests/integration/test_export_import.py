@@ -17,7 +17,7 @@ from pymongo import MongoClient
 
 from celery_mongobeat import StoreUnavailable
 from celery_mongobeat.cli import mongobeat
-from celery_mongobeat.client.reading import Reader
+from celery_mongobeat.client.reader import Reader
 from celery_mongobeat.transfer import records
 
 # Written by release 0.1. Never regenerate it: every later release must read these very bytes.

@@ -20,8 +20,10 @@ from celery_singleton import Singleton
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, current_tick, install, lease, signals
+from celery_mongobeat.runs.leases import Leases
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.ticks.headers import EARLIER
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.worker.apps import worker_for
 from celery_mongobeat.worker.holder import hold
 from harness import Mongo, drain, wait_for
@@ -50,7 +52,7 @@ class Worker:
             install(app)
         app.WorkController(pool_cls="threads")
         self.task = app.tasks["task"]
-        self.store, self.outage = worker_for(app).store, worker_for(app).outage
+        self.connection, self.outage = worker_for(app).db, worker_for(app).outage
 
     def receive(self, message):
         """Gives the task's state."""
@@ -117,7 +119,7 @@ def make(url, redis_url):
 
     yield make
     for worker in workers:
-        worker.store.connection.close()
+        worker.db.close()
         worker.app.close()
 
 
@@ -393,7 +395,7 @@ def test_a_message_put_off_in_the_body_leaves_the_jobs_lease_to_its_attempt(make
     earlier = Attempt(
         "a", "ledger", str(uuid5(NAMESPACE_OID, f"ledger:{message['task_id']}")), 0, "", None, 0, ""
     )
-    worker.store.leases.acquire(earlier, 60_000, 0, earlier=(), replaceable=False)
+    Leases(worker.db).acquire(earlier, 60_000, 0, earlier=(), replaceable=False)
     with worker.running(message, linger) as state:
         token = client.job("job").lease.token
         assert worker.receive(*worker.published()) == "IGNORED"
@@ -486,7 +488,7 @@ def test_a_replaced_run_is_skipped_if_queued_and_aborted_if_between_attempts(mak
     worker = make()
     worker.body = lambda task: task.retry(countdown=0)
     assert worker.receive(stamped("job", overlap="replace")) == "RETRY"
-    db.cron_lock.update_one({"_id": worker.store.connection.key("job")}, {"$set": {"cutoff": TICK + 2}})
+    db.cron_lock.update_one({"_id": worker.db.key("job")}, {"$set": {"cutoff": TICK + 2}})
     assert worker.receive(*worker.published()) == "IGNORED"
     assert worker.receive(stamped("job", overlap="replace", tick=TICK + 1)) == "IGNORED"
     job = client.job("job")
@@ -498,10 +500,10 @@ def test_a_run_that_is_put_off_behind_a_later_one_holds_back_further_ticks(make,
     worker, late = make(), stamped("job", overlap="wait", lease=60)
     with worker.running(stamped("job", overlap="wait", tick=TICK + 1)):
         assert worker.receive(late) == "IGNORED"
-    row = worker.store.rows.read(["job"])["job"]
+    row = Rows(worker.db).read(["job"])["job"]
     assert (row.lease, row.reservation.run_id) == (None, late["task_id"])
     assert worker.receive(*worker.published()) == "SUCCESS"
-    assert worker.store.rows.read(["job"])["job"].busy_until() == 0
+    assert Rows(worker.db).read(["job"])["job"].busy_until() == 0
 
 
 @pytest.mark.parametrize("how", ["retry", "redelivery"])
@@ -510,7 +512,7 @@ def test_under_skip_only_a_run_that_has_begun_holds_back_further_ticks(make, cli
         raise task.retry(countdown=0) if how == "retry" else SystemExit
 
     def reservation():
-        return worker.store.rows.read(["job"])["job"].reservation
+        return Rows(worker.db).read(["job"])["job"].reservation
 
     worker, message = make(acks_late=True), stamped("job", overlap="skip", lease=60)
     worker.body = stop
@@ -519,9 +521,7 @@ def test_under_skip_only_a_run_that_has_begun_holds_back_further_ticks(make, cli
     (message,) = worker.published() or [message]
     worker.body = lambda task: None
     # Its place has lapsed, and the next tick has had it.
-    worker.store.connection.locks.update_one(
-        {"_id": worker.store.connection.key("job")}, {"$unset": {"place": 1}}
-    )
+    worker.db.locks.update_one({"_id": worker.db.key("job")}, {"$unset": {"place": 1}})
     with worker.running(stamped("job", overlap="skip", tick=TICK + 1)):
         assert worker.receive(stamped("job", overlap="skip", tick=TICK + 2)) == "IGNORED"
         assert reservation() is None
@@ -534,14 +534,14 @@ def test_a_run_keeps_its_place_for_its_retrys_countdown(make, client):
     worker, message = make(), stamped("job", overlap="skip", lease=60)
     worker.body = lambda task: task.retry(countdown=3600, exc=KeyError("k"))
     assert worker.receive(message) == "RETRY"
-    row = worker.store.rows.read(["job"])["job"]
+    row = Rows(worker.db).read(["job"])["job"]
     assert (row.lease, row.reservation.run_id) == (None, message["task_id"])
-    assert 3_630_000 < row.reservation.until - worker.store.connection.now() <= 3_660_000
+    assert 3_630_000 < row.reservation.until - worker.db.now() <= 3_660_000
     (entry,) = history(client, "job")
     assert (entry.status, entry.error, client.job("job").fail_count) == ("retrying", "KeyError: 'k'", 0)
     worker.body = lambda task: None
     assert worker.receive(*worker.published()) == "SUCCESS"
-    assert worker.store.rows.read(["job"])["job"].busy_until() == 0
+    assert Rows(worker.db).read(["job"])["job"].busy_until() == 0
 
 
 def test_a_lease_inside_the_guard_gives_one_record(make, client):
@@ -623,7 +623,7 @@ def test_only_the_first_message_of_an_outage_waits_for_mongodb(make, server, cli
 
 def test_a_row_that_cannot_be_written_puts_off_no_other_job(make, db, caplog):
     worker = make()
-    db.cron_lock.insert_one({"_id": worker.store.connection.key("newer"), "v": 99, "rev": 1})
+    db.cron_lock.insert_one({"_id": worker.db.key("newer"), "v": 99, "rev": 1})
     assert [worker.receive(stamped(job, overlap="skip")) for job in ("newer", "job")] == [
         "IGNORED",
         "SUCCESS",
@@ -651,7 +651,7 @@ def test_a_message_of_another_namespace_is_guarded_there_with_one_warning(make, 
             message = stamped("job", overlap=overlap, namespace=namespace)
             assert [worker.receive(message), worker.receive(message)] == ["SUCCESS", "IGNORED"]
         assert (statuses(theirs, "job"), theirs.job("job").last_status) == (["ok", "ok"], "ok")
-    worker_for(worker.app, namespace).store.connection.close()
+    worker_for(worker.app, namespace).db.close()
     assert (statuses(client, "job"), client.job("job").last_status) == ([], None)
     assert caplog.text.count(namespace) == 1
 
@@ -667,7 +667,7 @@ def test_the_messages_of_a_fanned_out_tick_take_turns_and_each_starts_once(make,
     assert [worker.receive(each) for each in worker.published()] == ["SUCCESS"] * 2
     assert [worker.receive(each) for each in (first, *others)] == ["IGNORED"] * 3
     assert [(entry.status, entry.tick) for entry in history(client, "job")] == [("ok", AT)] * 3
-    assert worker.store.rows.read(["job"])["job"].busy_until() == 0
+    assert Rows(worker.db).read(["job"])["job"].busy_until() == 0
 
 
 async def never_awaited():

@@ -9,7 +9,8 @@ from celery.schedules import crontab
 
 from celery_mongobeat.control.remove_after import has_finished_jobs, remove_finished
 from celery_mongobeat.states import Source
-from celery_mongobeat.ticks.claims import Swap
+from celery_mongobeat.ticks.claims import Claims, Swap
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.ticks.rows import Row
 from tests.command_line import document, mongobeat, prose
 from tests.stage import HOUR, MINUTE, Stage
@@ -93,7 +94,7 @@ def test_a_run_that_ends_skipped_or_missed_is_given_back_once(stage, ending, run
     stage.store_job("job", max_runs=3)
     stage.change("job", counted_runs=3, due_at=None, wake_at=None, remove_at=1)
     ending(stage)
-    row = stage.store.rows.read(["job"])["job"]
+    row = Rows(stage.connection).read(["job"])["job"]
     assert (row.runs_left, row.wake_at is not None, row.remove_at is None) == (
         runs_left,
         runs_left,
@@ -104,7 +105,7 @@ def test_a_run_that_ends_skipped_or_missed_is_given_back_once(stage, ending, run
 
 def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
     def names_after_task(later_ms):
-        remove_finished(stage.store, "node", stage.now() + later_ms)
+        remove_finished(stage.connection, "node", stage.now() + later_ms)
         return {job.name for job in stage.client.jobs()}
 
     ended = {"end_at": "2020-01-01", "remove_after": "1h"}
@@ -114,9 +115,9 @@ def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
     stage.store_job("active", remove_after="1h")
     stage.declare("declared", **ended)
     stage.hold(stage.start(stage.send("running")), length=HOUR + 30 * MINUTE)
-    stale = stage.store.rows.read(["finished"])["finished"]
+    stale = Rows(stage.connection).read(["finished"])["finished"]
     everything = names_after_task(0)
-    assert not has_finished_jobs(stage.store, stage.now())
+    assert not has_finished_jobs(stage.connection, stage.now())
     stage.client.update("revived", end_at=None)
     stage.client.update("edited", remove_after="1d")
 
@@ -124,8 +125,8 @@ def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
     assert names_after_task(HOUR - MINUTE) == everything
     assert names_after_task(HOUR) == everything - {"finished"}
     assert names_after_task(2 * HOUR) == everything - {"finished", "running"}
-    assert stage.store.claims.swap([(stale, stale._replace(watermark=1))], stage.now()) == [Swap.LOST]
-    tombstone = stage.store.rows.read(["finished"])["finished"]
+    assert Claims(stage.connection).swap([(stale, stale._replace(watermark=1))], stage.now()) == [Swap.LOST]
+    tombstone = Rows(stage.connection).read(["finished"])["finished"]
     assert tombstone == Row("finished", tombstone.rev, Source.REMOVED, watermark=stale.watermark)
 
 
@@ -134,10 +135,10 @@ def test_looking_for_jobs_to_remove_reads_none_that_still_wait(stage):
     stage.client.register_many(
         {"name": f"{n}", "end_at": "2020-01-01" if n % 2 else None, **job} for n in range(500)
     )
-    while remove_finished(stage.store, "node", stage.now()):
+    while remove_finished(stage.connection, "node", stage.now()):
         pass
     stage.db.command("profile", 2)
-    assert not has_finished_jobs(stage.store, stage.now())
+    assert not has_finished_jobs(stage.connection, stage.now())
     stage.db.command("profile", 0)
     read = stage.db.system.profile.find_one({"command.find": "cron_lock"})
     assert read["docsExamined"] == 0

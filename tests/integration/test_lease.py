@@ -16,7 +16,10 @@ from celery.exceptions import Ignore
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, LeaseHeld, LeaseLost, StoreUnavailable, lease, signals
+from celery_mongobeat.runs.leases import Leases
+from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt, Outcome
+from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.worker import late
 from celery_mongobeat.worker.apps import worker_for
 from harness import Mongo, wait_for
@@ -51,7 +54,7 @@ def app(url, commands, monkeypatch):
     app.conf.mongobeat_client_options = {"appname": "holder", "event_listeners": [commands]}
     monkeypatch.setattr(_state._tls, "current_app", app)
     yield app
-    worker_for(app).store.connection.close()
+    worker_for(app).db.close()
 
 
 @pytest.fixture
@@ -66,7 +69,7 @@ def elsewhere(url):
 
     with ThreadPoolExecutor(8) as pool:
         yield lambda function: pool.submit(task, function)
-    worker_for(other).store.connection.close()
+    worker_for(other).db.close()
 
 
 @pytest.fixture
@@ -112,7 +115,7 @@ def late_writers():
 
 
 def row(rows, app, name="job"):
-    return rows.find_one({"_id": worker_for(app).store.connection.key(name)})
+    return rows.find_one({"_id": worker_for(app).db.key(name)})
 
 
 def test_one_of_many_gets_a_new_lease(elsewhere, client):
@@ -271,7 +274,7 @@ def test_only_a_row_that_is_no_job_is_swept(app, client, rows):
 
 
 def test_a_row_of_a_newer_format_is_left_alone(app, rows):
-    newer = {"_id": worker_for(app).store.connection.key("job"), "v": 3, "rev": 1}
+    newer = {"_id": worker_for(app).db.key("job"), "v": 3, "rev": 1}
     rows.insert_one(newer)
     with pytest.raises(StoreUnavailable, match="upgrade"):
         take()
@@ -495,7 +498,7 @@ def test_a_second_block_takes_over_what_the_first_could_not_release(app, server)
 
 
 def test_a_request_that_lands_late_does_not_shorten_the_lease(app, rows):
-    work, attempt = worker_for(app).store.leases, Attempt("a", "job", "run", None, "manual", None, 0, "w")
+    work, attempt = Leases(worker_for(app).db), Attempt("a", "job", "run", None, "manual", None, 0, "w")
     until = work.acquire(attempt, 60_000, 0, earlier=(), replaceable=False).lease.until
     work.acquire(attempt, 1000, 0, earlier=(), replaceable=False)
     assert work.renew(attempt, 1000)
@@ -503,19 +506,19 @@ def test_a_request_that_lands_late_does_not_shorten_the_lease(app, rows):
 
 
 def test_a_lost_run_that_ends_while_it_is_counted_is_no_failure(app, client, commands):
-    store, attempt = worker_for(app).store, Attempt("a", "job", "run", None, "manual", None, 0, "w")
+    connection, attempt = worker_for(app).db, Attempt("a", "job", "run", None, "manual", None, 0, "w")
     assert take()
-    record = store.starts.mark(attempt, 1).record
+    record = StartMarks(connection).mark(attempt, 1).record
 
     def end_it_and_another(command):
         if command.get("update") == "cron_lock":
             commands.before = lambda command: None
-            store.outcomes.finish(attempt, record.started, record.started + 1, Outcome("ok"))
-            wait_for(lambda: store.connection.now() > record.started)
+            Outcomes(connection).finish(attempt, record.started, record.started + 1, Outcome("ok"))
+            wait_for(lambda: connection.now() > record.started)
             take()
 
     commands.before = end_it_and_another
-    assert store.outcomes.lose(record) is False
+    assert Outcomes(connection).lose(record) is False
     assert (statuses(client, "job"), client.job("job").fail_count) == (["ok"] * 3, 0)
 
 
@@ -535,7 +538,7 @@ def test_a_lease_outlives_an_election(replica_set):
         client.register("job", "t", "1d")
         assert task()
         wait_for(lambda: (client.job("job").last_status, client.job("job").lease) == ("ok", None))
-    worker_for(app).store.connection.close()
+    worker_for(app).db.close()
 
 
 def test_the_examples_in_the_manual_work(app, rows, capsys):

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from celery_mongobeat import LeaseHeld
+from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.settings import load_settings
-from celery_mongobeat.store import open_store
 from celery_mongobeat.worker.holder import hold
 from celery_mongobeat.worker.worker import Worker
 from harness import wait_for
@@ -19,7 +19,7 @@ SKEW_SECONDS = 120
 def test_routers_with_different_clocks_agree_on_who_holds_a_lease():
     with ShardedCluster(SKEW_SECONDS) as cluster:
         right, ahead = (
-            open_store(load_settings(url=each.database_url("app")), 30) for each in cluster.routers
+            Connection(load_settings(url=each.database_url("app")), 30) for each in cluster.routers
         )
         with closing(right.connection), closing(ahead.connection):
             assert ahead.connection.now() - right.connection.now() > (SKEW_SECONDS - 30) * 1000

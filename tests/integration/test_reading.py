@@ -7,9 +7,11 @@ from decimal import Decimal
 import pytest
 
 from celery_mongobeat import Client, InvalidJob, JobNotFound
-from celery_mongobeat.client import reading
+from celery_mongobeat.client import reader as reading
 from celery_mongobeat.client.status import to_json
 from celery_mongobeat.monitoring import listing
+from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.schedules import from_ms
 from tests.stage import HOUR, MINUTE, Stage
@@ -64,7 +66,7 @@ def test_a_job_its_filter_and_the_counts_agree_on_every_state(stage):
         assert job.state == job.name.split()[0]
         assert job == stage.client.job(job.name)
         assert (job.next_run is not None) == (job.state in ("active", "overdue")), job.name
-    counts = stage.admin.reader.counts()
+    counts = stage.reader.counts()
     for state in listing.STATES:
         expected = [job.name for job in jobs if job.state == state]
         assert names(stage.client.jobs(state=f" {state.upper()} ")) == expected
@@ -116,7 +118,7 @@ def test_the_result_follows_a_run_from_send_to_end(stage):
     assert news(stage) == ("ok", None)
     job = stage.client.job("job")
     assert (job.last_run, job.last_duration_ms) == (from_ms(attempt.tick), 18_342)
-    assert job.last_run < job.last_success <= stage.admin.reader.now()
+    assert job.last_run < job.last_success <= stage.reader.now()
     assert (job.run_count, job.fail_count) == (1, 0)
 
 
@@ -130,11 +132,11 @@ def test_a_failure_shows_until_a_later_run_ends_well(stage, status):
     attempt = stage.send("job")
     assert news(stage) == ("sent", "Boom")
     assert stage.client.job("job").last_success == success
-    assert stage.admin.reader.counts()["failing"] == 1
+    assert stage.reader.counts()["failing"] == 1
     assert names(stage.status(troubled=True).jobs) == ["job"]
     stage.end(stage.start(attempt))
     assert news(stage) == ("ok", None)
-    assert (stage.admin.reader.counts()["failing"], stage.status(troubled=True).jobs) == (0, [])
+    assert (stage.reader.counts()["failing"], stage.status(troubled=True).jobs) == (0, [])
     job = stage.client.job("job")
     assert (job.run_count, job.fail_count) == (3, 1)
 
@@ -145,7 +147,7 @@ def test_a_send_that_went_wrong_is_a_failure(stage, kind):
     stage.run("job")
     stage.send("job", kind, reason="why")
     assert news(stage) == (kind, "why")
-    assert (stage.client.job("job").fail_count, stage.admin.reader.counts()["failing"]) == (1, 1)
+    assert (stage.client.job("job").fail_count, stage.reader.counts()["failing"]) == (1, 1)
 
 
 def test_a_run_whose_heartbeat_lapsed_is_lost_before_any_node_has_counted_it(stage):
@@ -156,8 +158,8 @@ def test_a_run_whose_heartbeat_lapsed_is_lost_before_any_node_has_counted_it(sta
     assert news(stage) == lost
     entry = stage.client.history("job")[0]
     assert (entry.status, entry.error) == lost
-    (record,) = stage.store.history.lapsed(stage.now(), 10)
-    stage.store.outcomes.lose(record)
+    (record,) = History(stage.connection).lapsed(stage.now(), 10)
+    Outcomes(stage.connection).lose(record)
     assert news(stage) == lost
     assert stage.client.job("job").fail_count == 2
 
@@ -339,8 +341,8 @@ def test_filters_and_counts_are_the_same_in_windows_of_any_size(stage, monkeypat
     )
     assert names(stage.client.jobs(state="paused")) == ["01", "04", "07", "10", "13", "16", "19"]
     assert names(stage.client.jobs(state="paused", after="04", limit=3)) == ["07", "10", "13"]
-    counts = stage.admin.reader.counts()
-    assert (counts["active"], counts["paused"], stage.admin.reader.counts(prefix="1")["paused"]) == (13, 7, 4)
+    counts = stage.reader.counts()
+    assert (counts["active"], counts["paused"], stage.reader.counts(prefix="1")["paused"]) == (13, 7, 4)
 
 
 def test_a_page_and_a_history_read_only_what_they_return(stage):

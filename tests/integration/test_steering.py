@@ -7,8 +7,13 @@ import pytest
 from celery_mongobeat import Client, ConfigError, InvalidJob, JobNotFound
 from celery_mongobeat.control.pause_expiry import lift_ended_pauses
 from celery_mongobeat.control.pauses import pause
+from celery_mongobeat.control.queries import ControlQueries
+from celery_mongobeat.runs.history import History
 from celery_mongobeat.schedules import from_ms, iso, to_ms
+from celery_mongobeat.ticks.claims import Claims
+from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.plan import decide
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.ticks.rows import ClaimedSend
 from tests.command_line import document, mongobeat, prose
 from tests.planning import DAY, context
@@ -35,13 +40,13 @@ def ann(stage):
 
 def serve(stage, name, now=None):
     """Do what a node would, with a broker that takes everything."""
-    row, now = stage.store.rows.read([name])[name], now or stage.now()
+    row, now = Rows(stage.connection).read([name])[name], now or stage.now()
     planned = decide(row, context(now), max_sends=99).row
-    stage.store.claims.swap([(row, planned)], now)
+    Claims(stage.connection).swap([(row, planned)], now)
     done = [send.published() if send.is_pending else send for send in planned.pending]
     batch = tuple(ClaimedSend(planned, "mine", send) for send in done)
-    stage.store.history.write(batch, "node")
-    stage.store.confirmations.write(batch)
+    History(stage.connection).write(batch, "node")
+    Confirmations(stage.connection).write(batch)
     return done
 
 
@@ -63,7 +68,7 @@ class TestPauses:
     def test_they_stack_and_history_says_who_acted(self, stage, ann):
         ann.register("job", "shop.work", "1h", timezone="Asia/Tokyo")
         ann.pause("job", reason="  not   paid ")
-        stage.admin.acting_as("web").steering.pause("job", "maintenance", "2999-01-01 09:00")
+        stage.client.acting_as("web").pause("job", "maintenance", "2999-01-01 09:00")
         ann.register("job", "shop.work", "2h", replace=True)
         unpaid, maintenance = ann.job("job").pauses
         assert (unpaid.reason, unpaid.by, unpaid.until) == ("not paid", "ann", None)
@@ -113,7 +118,7 @@ class TestPauses:
         stage.db.cron_lock.update_one({}, {"$unset": {"paused": 1, "hold": 1}})
         if pauses_again:
             stage.db.cron_lock.update_one({}, {"$set": {"paused": True}})
-        lift_ended_pauses(stage.store, "node", stage.now() + DAY)
+        lift_ended_pauses(stage.connection, "node", stage.now() + DAY)
         job = stage.client.job("job")
         assert (job.paused, [each.reason for each in job.pauses]) == (pauses_again, [None] * pauses_again)
 
@@ -124,10 +129,10 @@ class TestPauses:
         stage.declare("job/declared", "1m")
         until = (stage.now() // MINUTE + 4) * MINUTE
         assert stage.client.pause_many("job/", "deploy", from_ms(until)) == 2
-        assert examined(stage, lambda: lift_ended_pauses(stage.store, "node", until - 1)) < 3
+        assert examined(stage, lambda: lift_ended_pauses(stage.connection, "node", until - 1)) < 3
         assert stage.client.job("job/stored").paused
-        lift_ended_pauses(stage.store, "node", until + 400)
-        assert len(stage.store.rows.waking(until + 400, 9)) == 2
+        lift_ended_pauses(stage.connection, "node", until + 400)
+        assert len(Rows(stage.connection).waking(until + 400, 9)) == 2
         for name in ("job/stored", "job/declared"):
             skipped, sent = serve(stage, name, until + 500)
             assert (skipped.status, skipped.tick) == ("skipped", until - MINUTE)
@@ -154,9 +159,12 @@ class TestPauses:
     def test_a_shared_write_leaves_out_the_row_that_has_changed_since_it_was_read(self, stage):
         for name in "abc":
             stage.store_job(name)
-        (rows,), now = stage.store.controls.jobs_under(""), stage.now()
+        (rows,), now = ControlQueries(stage.connection).jobs_under(""), stage.now()
         stage.db.cron_lock.update_one({"_id": "default:b"}, {"$set": {"rev": rows[0].rev}})
-        assert stage.store.controls.swap_alike([(row, pause(row, now)) for row in rows]) == {"a", "c"}
+        assert ControlQueries(stage.connection).swap_alike([(row, pause(row, now)) for row in rows]) == {
+            "a",
+            "c",
+        }
         assert [job.paused for job in stage.client.jobs()] == [True, False, True]
 
     def test_the_commands(self, stage):
@@ -218,7 +226,7 @@ class TestHistory:
             stage.client.rerun("job", f"{year}-01-01")
         serve(stage, "job", now)
         for time in (now - 1, now, now + 1):
-            stage.store.history.record_changes([("job", "paused", None)] * 3, time)
+            History(stage.connection).record_changes([("job", "paused", None)] * 3, time)
         whole = stage.client.history("job", 99)
         assert len(whole) == 15
         assert paged(lambda **page: stage.client.history("job", **page), size) == whole
@@ -234,7 +242,7 @@ class TestHistory:
         stage.run("a/2", "lost")
         stage.send("a/2", "unconfirmed")
         stage.db.cron_run.insert_one({"job": "other:b", "at": stage.now(), "status": "error"})
-        stage.store.history.record_changes([("b", "paused", None)] * 100, stage.now())
+        History(stage.connection).record_changes([("b", "paused", None)] * 100, stage.now())
         client, found = stage.client, stage.client.failures()
         expected = [("a/2", "unconfirmed"), ("a/2", "lost"), ("b", "error"), ("a/1", "error")]
         assert [(each.job, each.status) for each in found] == expected
@@ -327,7 +335,7 @@ class TestReset:
         stage.declare("job")
         stage.db.cron_lock.update_one({}, {"$set": {"def.schedule": "junk"}})
         stage.client.reset("job")
-        assert [each.name for each in stage.store.rows.waking(stage.now(), 9)] == ["job"]
+        assert [each.name for each in Rows(stage.connection).waking(stage.now(), 9)] == ["job"]
         stage.declare("job", "1h")
         assert stage.client.job("job").schedule == stage.store_job("like", "1h").schedule
 

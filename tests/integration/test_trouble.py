@@ -11,6 +11,9 @@ from celery_mongobeat.monitoring import listing, monitor_queries, trouble_querie
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Monitor
 from celery_mongobeat.monitoring.trouble import FAILURE_PAUSE
+from celery_mongobeat.nodes.registry import Nodes
+from celery_mongobeat.nodes.schedule_hashes import ScheduleHashes
+from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.transfer.jsonl import write_line
 from celery_mongobeat.web import create_app
 from tests.stage import HOUR, MINUTE, Stage
@@ -30,10 +33,12 @@ def stage(shared_stage):
 
 def look(stage, later=0, monitor=None, suspects=()):
     """One turn of the maintenance task. Returns the alerts that it has added to the outbox."""
-    store, now = stage.store, stage.now()
-    before = set(store.outbox.posted())
-    (monitor or Monitor(store, "web-1", lambda: ["hook"])).look(store.nodes.live(now), now + later, suspects)
-    return [alert for alert in store.outbox.posted() if alert not in before]
+    connection, now = stage.connection, stage.now()
+    before = set(Outbox(connection).posted())
+    (monitor or Monitor(connection, "web-1", lambda: ["hook"])).look(
+        Nodes(connection).live(now), now + later, suspects
+    )
+    return [alert for alert in Outbox(connection).posted() if alert not in before]
 
 
 def events(stage, later=0):
@@ -45,13 +50,13 @@ def trouble(stage, name="job"):
     found = stage.client.job(name).trouble
     listed = {job.name: job.trouble for job in stage.client.jobs(troubled=True)}
     assert listed.get(name) == found
-    counts = stage.admin.reader.trouble_counts()
+    counts = stage.reader.trouble_counts()
     assert counts == {kind: list(listed.values()).count(kind) for kind in counts}
     return found
 
 
 def problems(stage, **options):
-    return " ".join(stage.admin.health.of_cluster(**options).problems)
+    return " ".join(stage.health.of_cluster(**options).problems)
 
 
 def row(stage, name="job"):
@@ -90,8 +95,8 @@ def test_a_task_that_the_worker_does_not_know_is_unhealthy(stage):
     stage.store_job("job")
     stage.run("job", "error", error="NotRegistered: 'shop.wrok'", unknown_task=True)
     assert "Check the task's name" in problems(stage)
-    assert stage.admin.health.of_job("job")
-    assert not stage.admin.health.of_host("web-1").problems
+    assert stage.health.of_job("job")
+    assert not stage.health.of_host("web-1").problems
 
 
 @pytest.mark.parametrize("failure", ["run", "send"])
@@ -137,7 +142,7 @@ def test_the_options_are_checked_and_exported(stage):
             stage.store_job("job", **{option: value})
     job = stage.store_job("job", stall_after="90s", alert_after=" 2 ", pause_after_failures=5)
     assert (job.stall_after, job.alert_after, job.pause_after_failures) == (timedelta(seconds=90), 2, 5)
-    line = write_line(stage.store.rows.read(["job"])["job"])
+    line = write_line(Rows(stage.connection).read(["job"])["job"])
     assert '"stall_after": "1m30s", "alert_after": 2, "pause_after_failures": 5' in line
     assert row(stage)["v"] == 1
 
@@ -165,7 +170,7 @@ def test_a_run_that_nobody_starts_stalls_its_job_until_one_starts(stage):
     assert (job.state, trouble(stage)) == ("active", "stalled")
     assert job.trouble_since == job.last_sent_at + timedelta(minutes=2)
     assert "has not started within 2m" in problems(stage)
-    assert not stage.admin.health.of_host("web-1").problems
+    assert not stage.health.of_host("web-1").problems
     assert events(stage, 4 * MINUTE) == []
     stage.start(run)
     assert events(stage, 5 * MINUTE) == [("recovered", "stalled")]
@@ -315,7 +320,7 @@ def test_a_node_that_cannot_send_fails_health_its_probe_and_the_route(stage):
     stage.node("web-2:7:bbbb", problem="The broker is unavailable")
     assert problems(stage) == "Node web-2:7:bbbb sends nothing. The broker is unavailable"
     assert stage.status().warnings == [problems(stage)]
-    assert [bool(stage.admin.health.of_host(host).problems) for host in ("web-1", "web-2")] == [False, True]
+    assert [bool(stage.health.of_host(host).problems) for host in ("web-1", "web-2")] == [False, True]
     assert route() == (503, {"healthy": False})
 
 
@@ -324,7 +329,7 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
     all_have_read, first_is_done = threading.Barrier(4), threading.Event()
-    write = watching.MonitorQueries.write_alert_states
+    write = monitor_queries.MonitorQueries.write_alert_states
 
     def write_late(self, changes):
         all_have_read.wait(30)
@@ -332,17 +337,19 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
             first_is_done.wait(30)
         write(self, changes)
 
-    monkeypatch.setattr(watching.MonitorQueries, "write_watches", write_late)
+    monkeypatch.setattr(monitor_queries.MonitorQueries, "write_watches", write_late)
     threads = [threading.Thread(target=look, args=(stage,)) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
         first_is_done.set()
-    assert sorted(alert.job_name for alert in stage.store.outbox.posted()) == [f"job{n}" for n in range(10)]
+    assert sorted(alert.job_name for alert in Outbox(stage.connection).posted()) == [
+        f"job{n}" for n in range(10)
+    ]
 
 
-@pytest.mark.parametrize("step", [(Outbox, "post"), (watching.MonitorQueries, "drop_news")])
+@pytest.mark.parametrize("step", [(Outbox, "post"), (monitor_queries.MonitorQueries, "drop_news")])
 def test_a_node_that_dies_after_its_claim_neither_loses_nor_repeats_the_alert(stage, monkeypatch, step):
     stage.store_job("job")
     stage.run("job", "error")
@@ -352,7 +359,7 @@ def test_a_node_that_dies_after_its_claim_neither_loses_nor_repeats_the_alert(st
             look(stage)
     stage.run("job")
     look(stage)
-    assert [alert.event for alert in stage.store.outbox.owed_to("hook", 9)] == ["trouble", "recovered"]
+    assert [alert.event for alert in Outbox(stage.connection).owed_to("hook", 9)] == ["trouble", "recovered"]
 
 
 def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monkeypatch):
@@ -360,7 +367,7 @@ def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monk
     for number in range(7):
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
-    monitor = Monitor(stage.store, "web-1", list)
+    monitor = Monitor(stage.connection, "web-1", list)
     assert [len(look(stage, monitor=monitor)) for _ in range(4)] == [3, 3, 1, 0]
     for number in range(4):
         stage.store_job(f"late{number}")
@@ -386,9 +393,9 @@ def test_health_the_list_the_counts_and_the_watch_read_no_row_that_is_well(stage
     stage.db.command("profile", 2)
     try:
         assert len(look(stage, 6 * MINUTE)) == 3
-        assert len(stage.admin.health.of_cluster(failing=True).problems) == 3
+        assert len(stage.health.of_cluster(failing=True).problems) == 3
         assert len(stage.status(troubled=True).jobs) == len(stage.status(troubled=True, after="0").jobs) == 3
-        assert sum(stage.admin.reader.trouble_counts().values()) == 3
+        assert sum(stage.reader.trouble_counts().values()) == 3
     finally:
         stage.db.command("profile", 0)
     costs = [
@@ -405,15 +412,15 @@ def test_before_the_indexes_are_built_status_answers_and_the_watch_waits(stage):
     try:
         assert (trouble(stage), events(stage)) == ("failing", [])
     finally:
-        stage.store.connection.ensure_indexes()
+        stage.connection.ensure_indexes()
     assert events(stage) == [("trouble", "failing")]
 
 
 def test_status_names_the_jobs_and_the_nodes_that_disagree(stage):
     stage.node("web-2:7:bbbb", schedule_hash="next", deploy=8)
     assert "web-1:7:aaaa against web-2:7:bbbb (deploy 8)" in stage.status().warnings[0]
-    stage.store.schedule_hashes.publish("current", {"same": "1", "changed": "2"}, stage.now())
-    stage.store.schedule_hashes.publish("next", {"same": "1", "changed": "3", "added": "4"}, stage.now())
+    ScheduleHashes(stage.connection).publish("current", {"same": "1", "changed": "2"}, stage.now())
+    ScheduleHashes(stage.connection).publish("next", {"same": "1", "changed": "3", "added": "4"}, stage.now())
     added, changed = stage.status().warnings
     assert "job 'added': declared by web-2:7:bbbb (deploy 8), and not by web-1:7:aaaa." in added
     assert "job 'changed': web-1:7:aaaa against web-2:7:bbbb (deploy 8)." in changed

@@ -3,7 +3,6 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -16,7 +15,8 @@ from pymongo import MongoClient
 from werkzeug.test import Client as Browser
 
 import celery_mongobeat as mongobeat
-from celery_mongobeat.client.admin import open_admin
+from celery_mongobeat.client.base import connection_of
+from celery_mongobeat.client.reader import Reader
 from celery_mongobeat.web import create_app, metrics, probe
 from celery_mongobeat.web.board import Paced
 from harness import wait_for
@@ -322,10 +322,10 @@ def test_strips_read_only_the_runs_that_they_show(mongo_url, client, run):
         run("busy", lambda: 1 / (number % 2))  # noqa: B023
     run("$odd", list)
     names = ["busy", "idle", "$odd"]
-    with closing(open_admin(None, mongo_url, None, 30)) as admin, MongoClient(mongo_url) as mongo:
+    with mongobeat.Client(url=mongo_url, timeout=30) as client, MongoClient(mongo_url) as mongo:
         database = mongo.get_default_database()
         database.command("profile", 2)
-        recent = admin.reader.recent(names, 3)
+        recent = Reader(connection_of(client)).recent(names, 3)
         database.command("profile", 0)
         examined = database.system.profile.find_one({"command.aggregate": "cron_lock"})["docsExamined"]
     assert recent == {name: client.history(name, 3) for name in names}

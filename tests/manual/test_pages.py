@@ -43,7 +43,7 @@ def test_the_readme_links_to_every_page():
         ("settings web", settings.NAMES),
         ("schedules", JobOptions.__annotations__),
         ("commands", mongobeat.list_commands(None)),
-        ("client", [name for name in vars(Client) if not name.startswith("_")]),
+        ("client", [name for name in dir(Client) if not name.startswith("_")]),
         ("client", [name for name in vars(celery_mongobeat.errors) if name in celery_mongobeat.__all__]),
         ("leases", signals.__all__),
         ("status", [_camel(name) for name in (*_SUMMARY, *_NODE, *HistoryEntry.__annotations__)]),

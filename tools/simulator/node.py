@@ -48,8 +48,8 @@ class Node(Member):
 
     def _beat(self) -> None:
         scheduler = Scheduler(self.app, lazy=True)
-        user_code = UserCode(scheduler, self.store.settings.namespace, self.process)
-        user_code.executor.host(lambda: self._run(Loop(self.store, self.broker, user_code)))
+        user_code = UserCode(scheduler, self.db.settings.namespace, self.process)
+        user_code.executor.host(lambda: self._run(Loop(self.db, self.broker, user_code)))
 
     def _run(self, loop: Loop) -> None:
         loop.declare(read_schedule(self._entries, "UTC", guarded=self.world.evidence.guarded))

@@ -8,8 +8,10 @@ from pymongo import UpdateOne
 
 from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.membership import Membership
+from celery_mongobeat.runs.history import History
 from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.ticks.claims import Claims
+from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.rows import Batch
 from celery_mongobeat.worker.run import Run
 
@@ -39,7 +41,7 @@ def _without_history_first() -> Any:
     def confirm(loop: Loop, batch: Batch) -> Any:
         if not batch:
             return {}
-        return loop._store.confirmations.write(batch) | loop._store.history.write(batch, loop._membership.id)
+        return Confirmations(loop._db).write(batch) | History(loop._db).write(batch, loop._membership.id)
 
     return patch.object(Loop, "_confirm", confirm)
 

@@ -14,9 +14,11 @@ from unittest.mock import patch
 
 from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.log import logger
+from celery_mongobeat.monitoring.alerts.outbox import Outbox
+from celery_mongobeat.runs.history import History
 from celery_mongobeat.runtime import SYSTEM
 from celery_mongobeat.settings import load_settings
-from celery_mongobeat.store import Store
+from celery_mongobeat.ticks.reading import Rows
 from simulator import jobs
 from simulator.broker import job_of, tick_of
 from simulator.checks import Verdict, judge
@@ -87,7 +89,7 @@ class _Director:
     def __init__(self, world: World) -> None:
         self._world, self._evidence, self._scheduler = world, world.evidence, world.scheduler
         self._process = world.new_process("director")
-        self._store = Store(world.database.direct)
+        self._db = world.database.direct
 
     def run(self) -> None:
         story = self._process.submit("round", self._direct)
@@ -159,21 +161,21 @@ class _Director:
                 and not evidence.lives[visit.worker].has_crashed
             ):
                 yield visit.job, f"{visit.worker} was still busy with {moment(visit.tick)}"
-        for record in self._store.history.lapsed(2**62, _ALL_RECORDS):
+        for record in History(self._db).lapsed(2**62, _ALL_RECORDS):
             if (record.tick or 0) <= cutoff:
                 yield record.job_name, f"history still had {moment(record.tick or 0)} as running"
-        for name, row in self._store.rows.read(evidence.jobs).items():
+        for name, row in Rows(self._db).read(evidence.jobs).items():
             if row.requests or any((send.first_tick or send.tick) <= cutoff for send in row.pending):
                 yield name, "its row still had a send or a request"
             elif row.due_at is None or row.due_at <= cutoff + evidence.jobs[name].delay_ms:
                 yield name, "its row still owed a tick"
 
     def _read_records(self) -> None:
-        self._evidence.alerts = self._store.outbox.posted()
+        self._evidence.alerts = Outbox(self._db).posted()
         for alert in self._evidence.alerts:
             self._world.trace.add("alerts", f"{alert.job_name}: {alert.event} at {moment(alert.at)}")
         for name in self._evidence.jobs:
-            records = self._store.history.of_job(name, _ALL_RECORDS)
+            records = History(self._db).of_job(name, _ALL_RECORDS)
             self._evidence.history += records
             statuses = " ".join(f"{moment(each.tick or each.at)}={each.status}" for each in reversed(records))
             self._world.trace.add("history", f"{name}: {statuses}")

@@ -5,8 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
-from celery_mongobeat import Client, JobNotFound, StoreUnavailable
-from celery_mongobeat.client.admin import TIMEOUT_SECONDS, Admin
+from celery_mongobeat import JobNotFound, StoreUnavailable
+from celery_mongobeat.client.base import TIMEOUT_SECONDS
+from celery_mongobeat.client.client import client_on
 from simulator.evidence import Act, Harm, Request
 from simulator.jobs import SHARED_LEASE, Job, Setting
 from simulator.scheduler import EPOCH_MS
@@ -18,8 +19,7 @@ _PAUSE_SECONDS = 0.3
 class Operator(Member):
     def __init__(self, world: World) -> None:
         super().__init__(world, "operator", TIMEOUT_SECONDS)
-        self.client = Client(url=world.database.settings.url)
-        self.client._opened = Admin(self.store)
+        self.client = client_on(self.db)
         #: The jobs that are in the middle of a story, such as a pause and its resume.
         self.busy: set[str] = set()
         self._backfilled_from = EPOCH_MS  # Each backfill has ticks of its own, before those of the last.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from celery_mongobeat import StoreUnavailable
-from celery_mongobeat.store import Store
+from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from simulator.checks.trouble import NOTICE_MS
 from simulator.evidence import DAMAGED_ROW, HUNG_JOB, Harm, Stoppage
 from simulator.steering import Operator
@@ -74,6 +74,6 @@ class Stopper:
         return math.inf
 
     def _last_alert_is_bad(self) -> bool:
-        alerts = Store(self._world.database.direct).outbox.posted()
+        alerts = Outbox(self._world.database.direct).posted()
         news = [alert.is_bad_news for alert in alerts if alert.job_name == self._job.name]
         return bool(news) and news[-1]

@@ -68,7 +68,7 @@ class Worker(Member):
         def work(task: Any, *args: object) -> None:
             self._body(task)
 
-        apps._workers[app] = {None: WorkerState(self.store)}
+        apps._workers[app] = {None: WorkerState(self.db)}
         self._tracers = {}
         for name, acks_late in (("work", False), ("work_acks_late", True)):
             app.task(work, name=name, bind=True, acks_late=acks_late, shared=False, max_retries=None)

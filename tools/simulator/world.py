@@ -8,7 +8,6 @@ from random import Random
 from celery import Celery
 
 import celery_mongobeat
-from celery_mongobeat.store import Store
 from simulator.broker import Queues
 from simulator.database import Database, SimulatedConnection
 from simulator.evidence import Evidence, Fault, Harm, Life
@@ -58,7 +57,7 @@ class Member:
         self.name = self.process.name
         self.mongodb_link = Link(world.network, self.process, world.network.mongodb)
         self.broker_link = Link(world.network, self.process, world.network.broker)
-        self.store = Store(SimulatedConnection(world.database, self.mongodb_link, timeout_seconds))
+        self.db = SimulatedConnection(world.database, self.mongodb_link, timeout_seconds)
         self.life = world.evidence.lives[self.name] = Life(role, world.scheduler.now_ms)
         world.members.append(self)
         world.trace.add(self.name, "starts", EVERY_JOB)

@@ -2,26 +2,27 @@
 
 from contextlib import suppress
 
+from ...db.connection import Connection
 from ...errors import StoreUnavailable
 from ...jobs.declared import schedule_hash_of
 from ...monitoring.alerts.notifiers import Notifiers
 from ...monitoring.monitor import Monitor
-from ...store import Store
+from ...nodes.schedule_hashes import ScheduleHashes
 from ...timing import HOUR_MS
 from ..membership import Membership
 from ..pacing import Every
 
 
 class NodeMonitoring:
-    def __init__(self, store: Store, membership: Membership) -> None:
-        self._store, self._membership = store, membership
-        self._notifiers = Notifiers(store, membership.id)
-        self._monitor = Monitor(store, membership.id, self._notifiers.receivers)
+    def __init__(self, db: Connection, membership: Membership) -> None:
+        self._db, self._membership = db, membership
+        self._notifiers = Notifiers(db, membership.id)
+        self._monitor = Monitor(db, membership.id, self._notifiers.receivers)
         self._published_schedule_hash = ""
-        self._republish = Every(store.runtime, HOUR_MS)
+        self._republish = Every(db.runtime, HOUR_MS)
         self._notifiers.start(lambda: membership.trusts_silence and membership.problem is None)
 
-    def look(self, store: Store, node: str, now: int) -> bool:
+    def look(self, db: Connection, node: str, now: int) -> bool:
         """The step of a maintenance task."""
         damaged = self._membership.damaged_jobs
         suspects = [damaged.pop() for _ in range(len(damaged))]
@@ -37,7 +38,7 @@ class NodeMonitoring:
             self._published_schedule_hash = ""
             digests = {name: schedule_hash_of({name: job}) for name, job in declared.items()}
             with suppress(StoreUnavailable):
-                self._store.schedule_hashes.publish(
+                ScheduleHashes(self._db).publish(
                     schedule_hash := schedule_hash_of(declared), digests, membership.clock.now()
                 )
                 self._published_schedule_hash = schedule_hash

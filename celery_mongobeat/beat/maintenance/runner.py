@@ -1,4 +1,4 @@
-"""The maintenance tasks that concern no tick. Each runs on a thread of its own, and on one node of the cluster."""
+"""A node's work besides ticks. Each task runs on a thread of its own, and on one node of the cluster."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from ...control.pause_expiry import has_ended_pauses, lift_ended_pauses
 from ...control.remove_after import has_finished_jobs, remove_finished
+from ...db.connection import Connection
 from ...db.errors import StoreRefuses
 from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
+from ...nodes.registry import Nodes
+from ...runs.history import History
+from ...runs.outcomes import Outcomes
 from ...runtime import Future
-from ...store import Store
 from ...timing import ANNOUNCE_MS, MONITOR_MS, POLL_MS, SECOND_MS
 from ..membership import Membership
 from ..pacing import Every
@@ -29,20 +32,20 @@ class MaintenanceTask(NamedTuple):
     every_ms: int
     #: Takes the store, the node's id and the time. It does a second or two of work at most, and returns
     #: whether there is more. Two nodes may overlap in it when one was frozen, so it must bear a repeat.
-    step: Callable[[Store, str, int], bool]
-    #: Takes the store and the time. For a frequent maintenance task that is mostly idle, this read spares the claim.
-    has_work: Callable[[Store, int], bool] = lambda store, now: True
+    step: Callable[[Connection, str, int], bool]
+    #: Takes the store and the time. For a frequent task that is mostly idle, this read spares the claim.
+    has_work: Callable[[Connection, int], bool] = lambda db, now: True
 
 
-def _record_lost_runs(store: Store, node: str, now: int) -> bool:
+def _record_lost_runs(db: Connection, node: str, now: int) -> bool:
     # Over a slow link, a whole step would outlast this node's claim on the maintenance task.
-    end = store.runtime.uptime() + _STEP_SECONDS
-    runs, has_lost_any = store.history.lapsed(now, _LOST_RUNS_PER_STEP), False
+    end = db.runtime.uptime() + _STEP_SECONDS
+    runs, has_lost_any = History(db).lapsed(now, _LOST_RUNS_PER_STEP), False
     for run in runs:
-        if store.outcomes.lose(run):
+        if Outcomes(db).lose(run):
             has_lost_any = True
             report_lost(run, node)
-            if store.runtime.uptime() > end:
+            if db.runtime.uptime() > end:
                 return True
     return has_lost_any and len(runs) == _LOST_RUNS_PER_STEP
 
@@ -55,15 +58,15 @@ TASKS = [
 
 
 class Maintenance:
-    def __init__(self, store: Store, membership: Membership) -> None:
-        self._store, self._membership = store, membership
+    def __init__(self, db: Connection, membership: Membership) -> None:
+        self._db, self._membership = db, membership
         self._monitoring, self._schedule_hash_timer = (
-            NodeMonitoring(store, membership),
-            Every(store.runtime, ANNOUNCE_MS),
+            NodeMonitoring(db, membership),
+            Every(db.runtime, ANNOUNCE_MS),
         )
         tasks = [*TASKS, MaintenanceTask("watch", MONITOR_MS, self._monitoring.look)]
-        self._timers = {task: Every(store.runtime, task.every_ms) for task in tasks}
-        self._index_timer = Every(store.runtime, _INDEX_CHECK_MS)
+        self._timers = {task: Every(db.runtime, task.every_ms) for task in tasks}
+        self._index_timer = Every(db.runtime, _INDEX_CHECK_MS)
         self._running: dict[str, Future[None]] = {}
         self._complaints: set[str] = set()
 
@@ -85,17 +88,17 @@ class Maintenance:
     def _start(self, name: str, timer: Every, work: Callable[[], None]) -> None:
         last = self._running.get(name)
         if (last is None or last.done.is_set()) and timer.is_due():
-            self._running[name] = self._store.runtime.submit(name, work)
+            self._running[name] = self._db.runtime.submit(name, work)
 
     def _do(self, task: MaintenanceTask) -> None:
-        store, node, clock = self._store, self._membership.id, self._membership.clock
+        db, node, clock = self._db, self._membership.id, self._membership.clock
         hold_ms = max(2 * task.every_ms, _SHORTEST_HOLD_MS)
         try:
-            if not task.has_work(store, clock.now()):
+            if not task.has_work(db, clock.now()):
                 return
-            while store.nodes.claim_task(task.name, node, clock.now(), hold_ms):
+            while Nodes(db).claim_task(task.name, node, clock.now(), hold_ms):
                 now = clock.now()
-                if not (self._membership.trusts_silence and task.step(store, node, now)):
+                if not (self._membership.trusts_silence and task.step(db, node, now)):
                     return
         except Exception as error:
             # The loop logs an outage.
@@ -103,7 +106,7 @@ class Maintenance:
                 self._complain(f"The maintenance task {task.name} failed", error)
 
     def _build_indexes(self) -> None:
-        connection = self._store.connection
+        connection = self._db
         with suppress(MongobeatError):
             return connection.ensure_indexes()
         # The loop logs an outage. Only a server that answers, and refuses again, is news.
@@ -117,7 +120,7 @@ class Maintenance:
 
     def _complain(self, what: str, error: Exception) -> None:
         if isinstance(error, StoreRefuses) and self._membership.problem:
-            return  # The loop has named a graver cause. If this one outlasts it, the maintenance task meets it again.
+            return  # The loop has named a graver cause. If this one outlasts it, the task meets it again.
         if what not in self._complaints:
             self._complaints.add(what)
             is_a_bug = not isinstance(error, MongobeatError)

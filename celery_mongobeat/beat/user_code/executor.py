@@ -112,7 +112,7 @@ class Executor:
         return future.result()
 
     def run(self, calls: Sequence[UserCall[Any]], seconds: float, wait_seconds: float = math.inf) -> None:
-        """Make the calls in order, and begin none after `seconds`, nor one of a job that has an abandoned call.
+        """Make the calls in order. Begin none after `seconds`, nor one of a job with an abandoned call.
 
         A call that is running after `wait_seconds` is left behind, however recently it began.
         """

@@ -67,10 +67,7 @@ def _digest(news: str, group: Sequence[Alert], room: int) -> str:
 
 
 def _line(alert: Alert) -> str:
-    if alert.event == AlertKind.TROUBLE:
-        return f"Job {_name(alert)} is {alert.trouble}. {_inert(alert.message)}"
-    verb = {AlertKind.PAUSED: "is failing", AlertKind.RECOVERED: "has recovered"}.get(alert.event)
-    return f"Job {_name(alert)} {verb or f'was {alert.trouble}'}. {_inert(alert.message)}"
+    return f"Job {_name(alert)} {alert.predicate}. {_inert(alert.message)}"
 
 
 def _news(alert: Alert) -> str:

@@ -1,10 +1,12 @@
-"""Delivers the outbox to one receiver. Each has a notifier of its own, so one that is down delays no other."""
+"""Delivers the outbox to one receiver. Each has its own notifier, so one that is down delays no other."""
 
+from ...db.connection import Connection
 from ...errors import StoreUnavailable
 from ...log import fields, logger
+from ...nodes.registry import Nodes
 from ...runtime import Event
-from ...store import Store
 from ...timing import MESSAGE_GAP_MS, MONITOR_MS, SECOND_MS
+from .outbox import Outbox
 from .receivers import Receiver, Undelivered
 from .rules import Alert
 
@@ -17,8 +19,8 @@ _LONGEST_RETRY_MS = 30 * SECOND_MS
 class Notifier:
     """An alert leaves the outbox after its receiver has it. A node that dies in between causes a repeat."""
 
-    def __init__(self, store: Store, node: str, receiver: Receiver, stop: Event) -> None:
-        self._store, self._node, self._receiver, self._stop = store, node, receiver, stop
+    def __init__(self, db: Connection, node: str, receiver: Receiver, stop: Event) -> None:
+        self._db, self._node, self._receiver, self._stop = db, node, receiver, stop
         self._delivered: list[Alert] = []  # And not yet taken out of the outbox.
         self._failures = 0
 
@@ -35,7 +37,7 @@ class Notifier:
 
     def step(self) -> int:
         """Deliver what is owed, if it is this node's turn. Returns how long to wait before the next step."""
-        outbox, receiver = self._store.outbox, self._receiver
+        outbox, receiver = Outbox(self._db), self._receiver
         self._cross_off()
         if not outbox.owed_to(receiver.id, 1) or not self._take_turn():
             return MONITOR_MS
@@ -53,7 +55,7 @@ class Notifier:
         return max(receiver.gap_ms - MONITOR_MS - SECOND_MS, 0)
 
     def _deliver(self, alerts: list[Alert]) -> BaseException | None:
-        delivery = self._store.runtime.submit("delivery", lambda: self._receiver.deliver(alerts))
+        delivery = self._db.runtime.submit("delivery", lambda: self._receiver.deliver(alerts))
         while not delivery.done.wait(_TURN_MS / 3000):
             try:
                 self._take_turn()
@@ -72,9 +74,9 @@ class Notifier:
 
     def _cross_off(self) -> None:
         if self._delivered:
-            self._store.outbox.delivered(self._delivered, self._receiver.id)
+            Outbox(self._db).delivered(self._delivered, self._receiver.id)
             self._delivered = []
 
     def _take_turn(self) -> bool:
-        now = self._store.connection.now()
-        return self._store.nodes.claim_task(f"notify-{self._receiver.id}", self._node, now, _TURN_MS)
+        now = self._db.now()
+        return Nodes(self._db).claim_task(f"notify-{self._receiver.id}", self._node, now, _TURN_MS)

@@ -3,26 +3,26 @@
 from collections.abc import Callable
 
 from ... import signals
-from ...store import Store
+from ...db.connection import Connection
 from .notifier import Notifier
 from .ping import Pinger
 from .receivers import Receiver, SignalReceiver, url_receivers
 
 
 class Notifiers:
-    def __init__(self, store: Store, node: str) -> None:
+    def __init__(self, db: Connection, node: str) -> None:
         """Raises `ConfigError` for a bad setting, and does no I/O."""
-        self._store, self._node = store, node
-        self._settings = store.settings
-        self._receivers: list[Receiver] = [*url_receivers(self._settings.notify, store.settings.namespace)]
+        self._db, self._node = db, node
+        self._settings = db.settings
+        self._receivers: list[Receiver] = [*url_receivers(self._settings.notify, db.settings.namespace)]
         self._started: set[str] = set()
-        self._stop = store.runtime.event()
+        self._stop = db.runtime.event()
 
     def start(self, can_send: Callable[[], bool]) -> None:
         """`can_send` says whether this node is able to claim and send."""
         self.receivers()
         if url := self._settings.ping_url:
-            self._store.runtime.spawn("ping", Pinger(self._store, self._node, url, can_send, self._stop).run)
+            self._db.runtime.spawn("ping", Pinger(self._db, self._node, url, can_send, self._stop).run)
 
     def receivers(self) -> list[str]:
         """The ids of those to whom an alert is owed. The app may connect to the signal at any time."""
@@ -30,9 +30,7 @@ class Notifiers:
         for receiver in receivers:
             if receiver.id not in self._started:
                 self._started.add(receiver.id)
-                self._store.runtime.spawn(
-                    "alerts", Notifier(self._store, self._node, receiver, self._stop).run
-                )
+                self._db.runtime.spawn("alerts", Notifier(self._db, self._node, receiver, self._stop).run)
         return [receiver.id for receiver in receivers]
 
     def stop(self) -> None:

@@ -7,10 +7,11 @@ from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
 
+from ...db.connection import Connection
 from ...errors import StoreUnavailable
 from ...log import fields, logger
+from ...nodes.registry import Nodes
 from ...runtime import Event
-from ...store import Store
 from ...timing import PING_MS, SECOND_MS
 from .receivers import Undelivered
 
@@ -19,8 +20,10 @@ _RETRY_MS = 5 * SECOND_MS
 
 
 class Pinger:
-    def __init__(self, store: Store, node: str, url: str, can_send: Callable[[], bool], stop: Event) -> None:
-        self._store, self._node, self._url, self._can_send, self._stop = store, node, url, can_send, stop
+    def __init__(
+        self, db: Connection, node: str, url: str, can_send: Callable[[], bool], stop: Event
+    ) -> None:
+        self._db, self._node, self._url, self._can_send, self._stop = db, node, url, can_send, stop
         self._is_failing = False
 
     def run(self) -> None:
@@ -32,8 +35,8 @@ class Pinger:
         """Returns how long to wait before the next step."""
         try:
             # The claim is a write that a majority must take, just as a tick's is.
-            now = self._store.connection.now()
-            if not (self._can_send() and self._store.nodes.claim_task("ping", self._node, now, PING_MS)):
+            now = self._db.now()
+            if not (self._can_send() and Nodes(self._db).claim_task("ping", self._node, now, PING_MS)):
                 return _RETRY_MS
             fetch(self._url)
         except StoreUnavailable:

@@ -11,7 +11,7 @@ from ...runs.records import Record
 from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trigger, Trouble
 from ...timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
 from ..summaries import AlertState, Summary
-from ..trouble import hint, troubled_since
+from ..trouble import hint, last_failure, troubled_since
 
 #: A job that gets into trouble this many times, with no calm hour between, is flapping.
 FLAPPING = 3
@@ -36,6 +36,13 @@ class Alert(NamedTuple):
     def is_bad_news(self) -> bool:
         return self.event in (AlertKind.TROUBLE, AlertKind.PAUSED)
 
+    @property
+    def predicate(self) -> str:
+        """What follows the job's name, in the log and in a message."""
+        if self.event == AlertKind.RECOVERED:
+            return "has recovered"
+        return f"{'is' if self.is_bad_news else 'was'} {self.trouble}"
+
 
 class Streak(NamedTuple):
     """A job's failures in a row."""
@@ -51,23 +58,28 @@ class Review(NamedTuple):
     message: str = ""
 
 
-def streak_of(newest_first: Sequence[Record], counted_on_row: int) -> Streak:
+def streak_of(newest_first: Sequence[Record], summary: Summary) -> Streak:
     """Count back to the last success or resume.
 
     History decides, since it also has failed sends, and the runs of workers that keep no count on the row.
     """
     failures, since, was_send = 0, None, False
+    resumed_at, last = summary.row.resumed_at, last_failure(summary.results)
+    if last is None or last.at <= resumed_at:
+        return Streak()
     for record in newest_first:
+        if record.at <= resumed_at:
+            return Streak(failures, since)
         if record.trigger == Trigger.BACKFILL:
             continue
         if record.status in (*FAILED_RUNS, *FAILED_SENDS):
             failures, since, was_send = failures + 1, record.ended or record.at, record.task_id is None
             was_send = was_send or record.status == SendStatus.UNCONFIRMED
-        elif record.status in ("resumed", "unregistered"):
+        elif record.status in ("resumed", "unregistered"):  # A resume by 0.1.0 leaves only this record.
             return Streak(failures, since)
         elif record.status == RunStatus.OK or (was_send and record.status == SendStatus.SENT):
             return Streak(max(failures, 1), since)
-    return Streak(max(failures, counted_on_row, 1), since)
+    return Streak(max(failures, summary.results.failures_in_a_row, 1), since)
 
 
 def failures_wanted(summary: Summary) -> int:

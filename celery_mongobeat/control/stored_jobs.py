@@ -1,0 +1,89 @@
+"""Stores and removes jobs in bulk, for the client and for imports."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ..errors import InvalidJob, MongobeatError, StoreUnavailable
+from ..nodes.registry import Nodes
+from ..runs.history import History
+from ..states import Source
+from ..ticks.rows import Row
+from .change import Change, Edit
+from .definitions import difference
+from .editor import Edited, Editor, changed
+from .removal import unregistered
+from .requests import describe_dropped
+
+#: Takes a row and the time, and gives the row with its new definition.
+Define = Callable[[Row, int], Row]
+
+
+def store_jobs(
+    editor: Editor, wanted: Sequence[tuple[str, Define]], *, dry_run: bool = False
+) -> list[str | MongobeatError]:
+    """Says of each job whether it was created, replaced or unchanged."""
+    results = editor.edit_each(
+        [(name, defining(define, editor.actor)) for name, define in wanted], dry_run=dry_run
+    )
+    outcomes = [each if isinstance(each, MongobeatError) else _outcome(each) for each in results]
+    if "created" in outcomes and not (dry_run or editor.db.has_tried_indexes):
+        editor.db.has_tried_indexes = True
+        with suppress(StoreUnavailable):  # A user without the privilege leaves the indexes to the nodes.
+            editor.db.ensure_indexes_if_quick()
+    return outcomes
+
+
+def defining(define: Define, actor: str | None) -> Edit:
+    """The edit that also tells history how the job changed."""
+
+    def edit(old: Row, now: int) -> Change:
+        new = define(old, now)
+        if not old.is_job:  # With no actor to name, the entry would only slow a bulk registration down.
+            return Change(new, "registered" if actor else None)
+        if (
+            old.definition
+            and new.definition
+            and (old.definition, old.arguments) != (new.definition, new.arguments)
+        ):
+            return Change(new, "changed", difference(old.definition, new.definition))
+        return Change(new)
+
+    return edit
+
+
+def remove_jobs(
+    editor: Editor, names: Sequence[str], *, purge: bool = False, stored_only: bool = False
+) -> list[str | MongobeatError]:
+    """Says of each name whether its job was removed, or was absent."""
+    remove = removing(editor, purge=purge)
+    results = editor.edit(
+        names,
+        lambda row, now: Change(row) if stored_only and row.source != Source.STORED else remove(row, now),
+    )
+    if purge:
+        History(editor.db).purge([each.old.name for each in changed(results)])
+    return [
+        each if isinstance(each, MongobeatError) else "removed" if each.has_changed else "absent"
+        for each in results
+    ]
+
+
+def removing(editor: Editor, *, purge: bool) -> Edit:
+    """The edit that removes a job, unless a live node declares it. Before a purge, history is not told."""
+
+    def edit(row: Row, now: int) -> Change:
+        if not row.is_job:
+            return Change(row)
+        if row.source == Source.DECLARED and any(
+            node.schedule_hash == row.schedule_hash for node in Nodes(editor.db).live(now)
+        ):
+            raise InvalidJob(
+                f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"
+            )
+        return Change(unregistered(row, now), None if purge else "unregistered", describe_dropped(row))
+
+    return edit
+
+
+def _outcome(edited: Edited) -> str:
+    return "unchanged" if not edited.has_changed else "replaced" if edited.old.is_job else "created"
