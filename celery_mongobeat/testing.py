@@ -10,8 +10,8 @@ from celery.exceptions import Retry
 
 from .client.previews import preview
 from .errors import InvalidJob, JobNotFound
+from .jobs.checks import check_name, checked, instant, invalid, suggestion
 from .jobs.declared import is_guarded, read_schedule
-from .jobs.definition import check_name, checked, instant, invalid, suggestion
 from .jobs.types import JobOptions, Time
 from .schedules import from_ms
 from .settings import load_settings

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ..control import definitions
 from ..db.connection import Connection
 from ..errors import StoreUnavailable
+from ..jobs.checks import invalid
 from ..jobs.declared import Declared
-from ..jobs.definition import NEEDS_INSTALL, Definition, invalid
+from ..jobs.definition import NEEDS_INSTALL, Definition
 from ..log import fields, logger
 from ..runs.history import History
 from ..states import Overlap, Source

@@ -16,8 +16,9 @@ from ..beat.unnamed import unsteady_names
 from ..celery_compat.frames import overrides
 from ..errors import ConfigError
 from ..jobs.arguments import TaskArguments
+from ..jobs.checks import invalid, suggestion
 from ..jobs.declared import Declared, is_guarded, read_schedule
-from ..jobs.definition import JOB_OPTIONS, invalid, suggestion
+from ..jobs.options import JOB_OPTIONS
 from ..monitoring.alerts.receivers import url_receivers
 from ..settings import load_settings, misspelled_settings
 from ..text import describe

@@ -7,7 +7,7 @@ import click
 from ..client.reports import JobInfo
 from ..control.requests import backfill_span
 from ..errors import JobNotFound
-from ..jobs.definition import checked, instant
+from ..jobs.checks import checked, instant
 from ..schedules import from_ms, to_ms
 from .common import CommandError, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from ..client.reports import HistoryEntry, JobInfo, NodeInfo, PendingSend
 from ..client.status import cluster_warnings, job_warnings, to_json
+from ..jobs.options import OPTIONS
 from . import terminal
 from .common import Target, plural, say
 from .pauses import describe_pause
@@ -95,30 +96,25 @@ def _facts(job: JobInfo, now: datetime) -> Iterator[tuple[str, str | None]]:
 
 
 def _options(job: JobInfo) -> Iterator[str]:
-    yield f"overlap {job.overlap}"
-    yield f"catchup {job.catchup}"
-    yield f"lease {exact(timedelta(seconds=job.lease_seconds))}"
-    for option, length in (
-        ("max_hold", job.max_hold),
-        ("deadline", job.deadline),
-        ("jitter", job.jitter),
-        ("stall_after", job.stall_after),
-    ):
-        if length:
-            yield f"{option} {exact(length)}"
-    if job.exclude:
-        yield f"exclude {' '.join(job.exclude)}, if_excluded {job.if_excluded}"
-    if job.max_runs:
-        yield f"max_runs {job.max_runs:,} ({job.runs_left:,} left)"
-    if job.remove_after:
-        yield f"remove_after {exact(job.remove_after)}"
-    if job.alert_after > 1:
-        yield f"alert_after {job.alert_after}"
-    if job.pause_after_failures:
-        yield f"pause_after_failures {job.pause_after_failures}"
-    for option, instant in (("start_at", job.start_at), ("end_at", job.end_at)):
-        if instant:
-            yield f"{option} {local(instant, job.timezone)}"
+    for option in sorted(OPTIONS, key=lambda option: not option.always_shown):
+        value = getattr(job, option.name)
+        match option.name:
+            case "description" | "timezone" | "if_excluded":
+                pass  # Each is shown with something else.
+            case "lease_seconds":
+                yield f"lease {exact(timedelta(seconds=value))}"
+            case "exclude" if value:
+                yield f"exclude {' '.join(value)}, if_excluded {job.if_excluded}"
+            case "max_runs" if value:
+                yield f"max_runs {value:,} ({job.runs_left:,} left)"
+            case _ if option.always_shown or (value and value != option.default):
+                yield f"{option.name} {_shown(value, job.timezone)}"
+
+
+def _shown(value: object, zone: str | None) -> str:
+    if isinstance(value, timedelta):
+        return exact(value)
+    return local(value, zone) if isinstance(value, datetime) else str(value)
 
 
 def _pending(send: PendingSend, zone: str | None) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 import click
 from kombu.utils import json
 
+from ..jobs.options import OPTIONS, Option
+
 Decorator = Callable[[Any], Any]
 
 
@@ -34,37 +36,17 @@ def _json_option(flag: str, kind: type, example: str, what: str) -> Decorator:
     return click.option(flag, metavar="JSON", callback=parse, help=f"{what}, such as '{example}'.")
 
 
+def _flag(option: Option) -> Decorator:
+    flag = "--" + option.name.replace("_", "-")
+    return click.option(flag, metavar=option.kind.metavar, multiple=option.kind.is_list, help=option.help)
+
+
 #: The job options that decide which ticks there are.
-tick_options = _together(
-    click.option("--start-at", metavar="TIME", help="No ticks before this ISO 8601 time."),
-    click.option("--end-at", metavar="TIME", help="No ticks after this one."),
-    click.option(
-        "--exclude",
-        metavar="DAYS",
-        multiple=True,
-        help="weekends, holidays:US, DATE or DATE/DATE. May be repeated.",
-    ),
-    click.option("--if-excluded", metavar="POLICY", help="skip (the default), earlier or later."),
-    click.option("--max-runs", metavar="N", help="Finish after this many scheduled runs."),
-)
+tick_options = _together(*(_flag(option) for option in OPTIONS if option.decides_ticks))
 #: All that `register` and `update` share.
 definition_options = _together(
     _json_option("--args", list, "[42]", "Positional arguments"),
     _json_option("--kwargs", dict, '{"tenant": 42}', "Keyword arguments"),
     _json_option("--options", dict, '{"queue": "mail"}', "Celery's options"),
-    click.option("--description", metavar="TEXT", help="What the job is for."),
-    click.option("--timezone", metavar="ZONE", help="An IANA name. Default: the app's, or UTC without -A."),
-    tick_options,
-    click.option("--remove-after", metavar="DURATION", help="Remove it this long after it has finished."),
-    click.option("--overlap", metavar="POLICY", help="allow (the default), skip, wait or replace."),
-    click.option(
-        "--catchup", metavar="POLICY", help="Which owed ticks to send: latest (the default) or all."
-    ),
-    click.option("--lease-seconds", metavar="SECONDS", help="How long a lease outlives its last heartbeat."),
-    click.option("--max-hold", metavar="DURATION", help="Abort a run that holds the lease for this long."),
-    click.option("--deadline", metavar="DURATION", help="Miss a tick that is not sent within this time."),
-    click.option("--jitter", metavar="DURATION", help="Send up to this much later."),
-    click.option("--stall-after", metavar="DURATION", help="It is stalled if a run has not started by then."),
-    click.option("--alert-after", metavar="N", help="Alert after this many failures in a row. Default: 1."),
-    click.option("--pause-after-failures", metavar="N", help="Pause it after this many failures in a row."),
+    *map(_flag, OPTIONS),
 )

@@ -10,7 +10,7 @@ import click
 from ..client.inputs import MAX_NEXT_RUNS
 from ..client.previews import preview
 from ..errors import ConfigError, InvalidJob, JobNotFound
-from ..jobs.definition import checked, instant
+from ..jobs.checks import checked, instant
 from ..jobs.types import JobOptions
 from ..schedules import from_ms, iso, parse_zone, to_ms
 from ..settings import load_settings

@@ -9,7 +9,7 @@ from ..client.base import editor_of
 from ..control.editor import BULK
 from ..control.stored_jobs import remove_jobs
 from ..errors import JobExists, MongobeatError
-from ..jobs.definition import checked
+from ..jobs.checks import checked
 from ..jobs.types import JobChanges
 from ..schedules import parse_zone
 from .common import (

@@ -14,7 +14,7 @@ import click
 
 from ..control.imports import DeclaredArrival, StoredArrival
 from ..errors import StoreUnavailable
-from ..jobs.definition import suggestion
+from ..jobs.checks import suggestion
 from ..schedules import iso
 from ..transfer import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
 from ..transfer.loading import ImportResult, Item, load

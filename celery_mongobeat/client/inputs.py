@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from ..errors import InvalidJob
-from ..jobs.definition import choice, instant
+from ..jobs.checks import choice, instant
 from ..runs.records import Position
 from ..schedules import parse_duration
 from ..states import Catchup

@@ -6,7 +6,8 @@ from typing import Unpack
 
 from ..control.definitions import redefine
 from ..errors import InvalidJob
-from ..jobs.definition import checked, define, instant, invalid
+from ..jobs.checks import checked, instant, invalid
+from ..jobs.definition import define
 from ..jobs.types import JobOptions, Time
 from ..schedules import from_ms, to_ms
 from ..states import Source

@@ -10,7 +10,7 @@ from typing import Any
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..errors import InvalidJob
-from ..jobs.definition import MAX_NAME, check_name
+from ..jobs.checks import MAX_NAME, check_name
 from ..monitoring.cluster import Cluster
 from ..monitoring.listing import DAMAGE, STATES, Filter, Listing, damaged
 from ..monitoring.snapshot import ClusterSnapshot

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from ..control.queries import ControlQueries
 from ..errors import InvalidJob, JobNotFound
-from ..jobs.definition import check_name, checked, instant
+from ..jobs.checks import check_name, checked, instant
 from ..monitoring.listing import Listing
 from ..runs.history import History
 from ..schedules import from_ms, parse_duration

@@ -11,7 +11,7 @@ from ..control.editor import BULK, batches
 from ..control.registration import Registration, read_registration
 from ..control.stored_jobs import defining, remove_jobs, removing, store_jobs
 from ..errors import InvalidJob, MongobeatError
-from ..jobs.definition import invalid
+from ..jobs.checks import invalid
 from ..jobs.types import JobChanges, JobOptions
 from ..monitoring.listing import Listing
 from ..runs.history import History

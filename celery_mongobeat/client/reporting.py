@@ -1,12 +1,13 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from ..control.definitions import version_of
 from ..control.pauses import pauses_of
 from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
+from ..jobs.options import FIELD_OPTIONS
 from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
@@ -62,17 +63,7 @@ def job_info(
         args=list(call.args) if call else None,
         kwargs=dict(call.kwargs) if call else None,
         options=dict(call.options) if call else None,
-        overlap=str(job.overlap),
-        catchup=str(job.catchup),
-        lease_seconds=_seconds(job.lease_ms or default_lease_ms),
-        max_hold=_length(job.max_hold_ms),
-        deadline=_length(job.deadline_ms),
-        jitter=_length(job.jitter_ms),
-        start_at=_time(job.start_at),
-        end_at=_time(job.end_at),
-        stall_after=_length(job.stall_after_ms),
-        alert_after=job.alert_after,
-        pause_after_failures=job.pause_after_failures,
+        **_option_values(job._replace(lease_ms=job.lease_ms or default_lease_ms)),
         definer=definers[-1] if definers else None,
         next_run=from_ms((row.due_at or 0) - job.jitter_delay_ms(row.name)) if has_next else None,
         last_run=_time(last.tick),
@@ -89,15 +80,12 @@ def job_info(
         missed_count=summary.results.missed_count,
         lease=_lease(summary, snapshot.now),
         pending=_pending(row),
-        description=job.description,
         words=schedule.words if schedule else None,
         warnings=schedule.warnings if schedule else (),
         exclude=schedule.exclude if schedule else (),
         if_excluded=(schedule and schedule.if_excluded) or "skip",
         version=version_of(row),
-        max_runs=job.max_runs,
         runs_left=row.runs_left,
-        remove_after=_length(job.remove_after_ms),
         pauses=tuple(
             PauseInfo(reason=pause.reason, by=pause.by, at=_time(pause.at), until=_time(pause.until))
             for pause in pauses_of(row)
@@ -146,6 +134,11 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
         by=record.by,
         cursor=cursor_of(Position.of(record)),
     )
+
+
+def _option_values(job: Definition) -> dict[str, Any]:
+    values = ((option, getattr(job, option.field)) for option in FIELD_OPTIONS.values())
+    return {option.name: None if value is None else option.kind.report(value) for option, value in values}
 
 
 def _call(text: str) -> TaskArguments:
@@ -230,11 +223,3 @@ def _pending(row: Row) -> tuple[PendingSend, ...]:
 
 def _time(instant: int | None) -> datetime | None:
     return None if instant is None else from_ms(instant)
-
-
-def _length(length: int | None) -> timedelta | None:
-    return timedelta(milliseconds=length) if length else None
-
-
-def _seconds(length: int) -> float:
-    return length / 1000 if length % 1000 else length // 1000

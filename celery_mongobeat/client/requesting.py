@@ -4,7 +4,7 @@ from datetime import datetime
 
 from ..control import requests
 from ..control.change import Change
-from ..jobs.definition import checked, instant
+from ..jobs.checks import checked, instant
 from ..ticks.rows import Row
 from ..ticks.sends import run_id, send_id
 from ..ticks.spans import FOREVER

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..errors import InvalidJob, JobChanged, JobExists
 from ..jobs.arguments import TaskArguments, revise_call, same_call
-from ..jobs.definition import Definition, invalid
+from ..jobs.checks import invalid
+from ..jobs.definition import Definition
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
 from ..states import SendStatus, Source, Trigger

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from ..db.connection import Connection
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
-from ..jobs.definition import check_name
+from ..jobs.checks import check_name
 from ..runs.history import History
 from ..ticks.claims import Claims, Refused, Swap
 from ..ticks.reading import Rows

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ..errors import JobExists
 from ..jobs.arguments import same_call
-from ..jobs.definition import Definition, invalid
+from ..jobs.checks import invalid
+from ..jobs.definition import Definition
 from ..schedules import iso
 from ..ticks.owed import Owed
 from ..ticks.rows import Pause, Row

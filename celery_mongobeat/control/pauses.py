@@ -5,7 +5,7 @@ all of them at once: it records them as skipped, or turns them into a backfill.
 """
 
 from ..errors import InvalidJob
-from ..jobs.definition import invalid
+from ..jobs.checks import invalid
 from ..states import Catchup, SendStatus, Source, Trigger
 from ..ticks.owed import Owed
 from ..ticks.rows import MAX_BACKFILL, MAX_PAUSES, MAX_REQUESTS, Pause, Row

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ..db.connection import Connection
 from ..db.layout import IS_JOB, READABLE, Doc, successor
 from ..errors import JobNotFound
-from ..jobs.definition import suggestion
+from ..jobs.checks import suggestion
 from ..states import Source
 from ..ticks.rows import Row
 from ..ticks.schema import PAUSES_STAND, read_row

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
-from ..jobs.definition import Definition, check_name, checked, define, instant, invalid
+from ..jobs.checks import check_name, checked, instant, invalid
+from ..jobs.definition import Definition, define
 from ..ticks.rows import Row
 from . import definitions
 

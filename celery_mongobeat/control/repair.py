@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from ..db.codec import Damaged
 from ..db.connection import Connection
-from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
+from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.arguments import plain_call
 from ..jobs.schema import DEFINITION
 from ..states import Source
@@ -44,7 +44,7 @@ class _DamagedDocument:
 
     def readable_row(self, name: str, namespace: str) -> Row:
         doc = self._doc
-        if doc.get("v") not in (FORMAT, NEWEST_FORMAT) or doc["v"] is True:
+        if doc.get("v") not in ROW_FORMATS or doc["v"] is True:
             self._notes.append("Its field v was not a format number, and is set again.")
         if doc.get("ns") != namespace:
             self._notes.append("Its field ns was not its namespace, and is set again.")

@@ -1,7 +1,8 @@
 """The extra runs that operators request, as functions from row to row. No I/O."""
 
 from ..errors import InvalidJob
-from ..jobs.definition import Definition, invalid
+from ..jobs.checks import invalid
+from ..jobs.definition import Definition
 from ..schedules import iso
 from ..states import Trigger
 from ..ticks.rows import MAX_BACKFILL, MAX_REQUESTS, Row

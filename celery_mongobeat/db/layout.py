@@ -10,8 +10,9 @@ Doc = dict[str, Any]
 
 #: The format of every document, but for the rows of jobs that use something which needs a later one.
 FORMAT = 1
-NEWEST_FORMAT = 2
-READABLE = {"$in": [FORMAT, NEWEST_FORMAT]}  # In a filter, on a row's `v`.
+NEWEST_FORMAT = 3
+ROW_FORMATS = list(range(FORMAT, NEWEST_FORMAT + 1))
+READABLE = {"$in": ROW_FORMATS}  # In a filter, on a row's `v`.
 LOCKS, RUNS, NODES = "cron_lock", "cron_run", "cron_node"
 
 
@@ -24,7 +25,7 @@ class PartialIndex(NamedTuple):
 
 _STOPPED: list[Doc] = [
     {"error": {"$exists": True}},
-    {"v": {"$gt": NEWEST_FORMAT}},
+    {"v": {"$gt": 2}},  # An index keeps its definition, which nodes of 0.1.0 build too.
     {"stall": {"$exists": True}},
     {"ended.unknownTask": True},
 ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kombu.utils import json as kombu_json
 
-from .definition import checked, invalid
+from .checks import checked, invalid
 
 MAX_CALL_BYTES = 256 * 1024
 MAX_NESTING = 32

@@ -14,7 +14,8 @@ from ..schedules import to_ms
 from ..states import Overlap
 from ..text import bounded, describe
 from .arguments import TaskArguments
-from .definition import MAX_NAME, NEEDS_INSTALL, Definition, check_name, define, invalid
+from .checks import MAX_NAME, check_name, invalid
+from .definition import NEEDS_INSTALL, Definition, define
 
 ENTRY_KEYS = frozenset(
     {

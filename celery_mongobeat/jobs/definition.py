@@ -1,38 +1,22 @@
-"""A job's definition, and the checks that a name and the job options go through."""
+"""A job's definition, and how one is made from what a user gives."""
 
-import difflib
-import reprlib
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime
-from enum import StrEnum
+from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from ..errors import InvalidJob
 from ..schedules import (
-    OptionError,
     Schedule,
     load_schedule,
-    parse_duration,
-    parse_instant,
     parse_schedule,
     parse_zone,
-    to_ms,
 )
 from ..schedules.excluding import Excluding
-from ..settings import lease_length, stall_length
 from ..states import Catchup, Overlap
-from ..text import MAX_ERROR, printable
 from ..timing import HOUR_MS
+from .checks import MAX_NAME, checked, invalid, suggestion
+from .options import FIELD_OPTIONS, JOB_OPTIONS, OPTION_OF_FIELD, Option
 
-T = TypeVar("T")
-E = TypeVar("E", bound=StrEnum)
-
-MAX_NAME = 1000
-MAX_DESCRIPTION = 1000
-MAX_RUNS = 10**12
-MAX_FAILURES = 1000
 NEEDS_INSTALL = "it needs the worker guard: add celery_mongobeat.install(app) where the app is created"
 
 
@@ -70,8 +54,14 @@ class Definition(NamedTuple):
 
     @property
     def format(self) -> int:
-        """2 if a release that knows only format 1 would send the wrong ticks."""
-        return 2 if self.max_runs is not None or self.parsed_schedule.is_new_format else 1
+        """The oldest format whose readers would send this job's ticks as they should."""
+        return _format_of(self)
+
+    def options_set(self) -> list[tuple[Option, Any]]:
+        """The options that are not at their default, each with its field's value, in the fields' order."""
+        fields = zip(self._fields, self, strict=True)
+        known = ((OPTION_OF_FIELD[field], value) for field, value in fields if field in OPTION_OF_FIELD)
+        return [(option, value) for option, value in known if value != option.default]
 
     def jitter_delay_ms(self, name: str) -> int:
         """How long after its tick this job is sent. Every node and release must give the same answer."""
@@ -104,113 +94,16 @@ class Definition(NamedTuple):
         return *of_format_1, *(pair for pair in later if pair[1] != self._field_defaults[pair[0]])
 
 
+@lru_cache(maxsize=4096)  # Each claim asks.
+def _format_of(definition: Definition) -> int:
+    of_schedule = 2 if definition.parsed_schedule.is_new_format else 1
+    return max([of_schedule, *(option.row_format for option, _ in definition.options_set())])
+
+
 @lru_cache(maxsize=4096)
 def shared(definition: Definition) -> Definition:
     """One object for equal definitions, of which there may be very many."""
     return definition
-
-
-def choice(choices: type[E], value: object) -> E:
-    """One of a few words, in any letter case."""
-    word = value[:100].strip().lower() if isinstance(value, str) else None
-    if word is None or word not in list(choices):
-        raise ValueError(f"use {' or '.join(repr(str(each)) for each in choices)}, not {reprlib.repr(value)}")
-    return choices(word)
-
-
-def positive_duration(value: object) -> int:
-    if (length := parse_duration(value)) <= 0:
-        raise ValueError("use a duration above zero, or None for no limit")
-    return length
-
-
-def instant(value: object, zone: str) -> int:
-    """An aware datetime, the start of a date in `zone`, or ISO 8601 text, in `zone` if it has no offset."""
-    if isinstance(value, str):
-        return parse_instant(value, zone)
-    if isinstance(value, datetime):
-        return to_ms(value)
-    if isinstance(value, date):
-        return parse_instant(value.isoformat(), zone)
-    raise ValueError(f"use an aware datetime, a date or an ISO 8601 string, not {type(value).__name__}")
-
-
-def whole_number(value: object, least: int, most: int) -> int:
-    """Also as a form or a command line gives it, in text."""
-    if isinstance(value, str) and len(value) < 100 and value.strip().isdecimal():
-        value = int(value)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not least <= value <= most
-        or value % 1
-    ):
-        raise ValueError(f"use a whole number from {least} to {most:,}")
-    return int(value)
-
-
-def _description(value: object) -> str | None:
-    if not isinstance(value, str) or len(value) > MAX_DESCRIPTION:
-        raise ValueError(f"use text of up to {MAX_DESCRIPTION:,} characters")
-    value.encode()  # MongoDB cannot hold a lone surrogate.
-    return value.replace("\r\n", "\n").strip() or None
-
-
-#: Each option's field in Definition, and its parser. The zone and the exclusions go into the schedule.
-_PARSERS: dict[str, tuple[str, Callable[[object, str], object]]] = {
-    "overlap": ("overlap", lambda value, zone: choice(Overlap, value)),
-    "lease_seconds": ("lease_ms", lambda value, zone: lease_length(value)),
-    "max_hold": ("max_hold_ms", lambda value, zone: positive_duration(value)),
-    "catchup": ("catchup", lambda value, zone: choice(Catchup, value)),
-    "deadline": ("deadline_ms", lambda value, zone: positive_duration(value)),
-    "jitter": ("jitter_ms", lambda value, zone: parse_duration(value)),
-    "start_at": ("start_at", instant),
-    "end_at": ("end_at", instant),
-    "description": ("description", lambda value, zone: _description(value)),
-    "max_runs": ("max_runs", lambda value, zone: whole_number(value, 1, MAX_RUNS)),
-    "remove_after": ("remove_after_ms", lambda value, zone: positive_duration(value)),
-    "stall_after": ("stall_after_ms", lambda value, zone: stall_length(value)),
-    "alert_after": ("alert_after", lambda value, zone: whole_number(value, 1, MAX_FAILURES)),
-    "pause_after_failures": (
-        "pause_after_failures",
-        lambda value, zone: whole_number(value, 1, MAX_FAILURES),
-    ),
-}
-OPTION_FIELDS = {option: field for option, (field, _) in _PARSERS.items()}
-_EXCLUSION = ("exclude", "if_excluded")
-JOB_OPTIONS = frozenset({"timezone", *_EXCLUSION, *_PARSERS})
-
-
-def invalid(name: str, field: str, problem: object) -> InvalidJob:
-    shown = name if len(name) <= 200 else name[:200] + "…"
-    field, problem = printable(field[:200]), printable(str(problem)[:MAX_ERROR])
-    return InvalidJob(f"job {shown!r}: {field}: {problem}", field=field, problem=problem)
-
-
-def checked(name: str, field: str, parse: Callable[..., T], *args: object) -> T:
-    """Call a parser, and turn its complaint into one that names the job and the field."""
-    try:
-        return parse(*args)
-    except OptionError as error:
-        raise invalid(name, error.field, error) from None
-    except (ValueError, TypeError, OverflowError) as error:
-        raise invalid(name, field, error) from None
-
-
-def check_name(name: object) -> str:
-    if not isinstance(name, str):
-        raise InvalidJob(f"a job's name is a string, not {type(name).__name__}", field="name")
-    if not 0 < len(name) <= MAX_NAME or name.isspace():
-        raise invalid(name, "name", f"use 1 to {MAX_NAME} characters, not all of them blank")
-    checked(name, "name", name.encode)
-    return name
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word."""
-    by_fold = {other.casefold(): other for other in known}
-    close = difflib.get_close_matches(word[: 2 * MAX_NAME].strip().casefold(), by_fold, n=1)
-    return f"; did you mean {by_fold[close[0]]!r}?" if close else ""
 
 
 def define(
@@ -230,18 +123,18 @@ def define(
     zone = (
         checked(name, "timezone", parse_zone, given.pop("timezone")) if "timezone" in given else default_zone
     )
-    exclusion = {option: given.pop(option, None) for option in _EXCLUSION}
+    for_schedule = {key: value for key, value in given.items() if key not in FIELD_OPTIONS}
     values: dict[str, Any] = {}
-    for option, value in given.items():
-        field, parse = _PARSERS[option]
-        values[field] = checked(name, option, parse, value, zone)
+    for key, value in given.items():
+        if option := FIELD_OPTIONS.get(key):
+            values[option.field] = checked(name, key, option.kind.parse, value, zone)
     if task_id := celery_options.get("task_id"):
         if isinstance(task_id, list | tuple | dict):
             raise invalid(name, "options", "its task_id must be a string")
         values["task_id"] = str(task_id)
     if schedule is None:
         raise invalid(name, "schedule", 'it is missing: give one, such as "0 2 * * *" or "5m"')
-    parse_in_job = partial(parse_schedule, relative=relative, start_at=values.get("start_at"), **exclusion)
+    parse_in_job = partial(parse_schedule, relative=relative, start_at=values.get("start_at"), **for_schedule)
     schedule = checked(name, "schedule", parse_in_job, schedule, zone)
     definition = Definition(task, schedule.spec, zone, **values)
     if None not in (definition.start_at, definition.end_at) and values["end_at"] < values["start_at"]:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..schedules import Schedule, format_duration, iso
+from ..schedules import Schedule
 from ..schedules.combined import Several
 from ..schedules.rule import Rule
 from ..schedules.rule_text import with_start
 from ..schedules.simple import StartedInterval
-from .definition import JOB_OPTIONS, OPTION_FIELDS, Definition, define
+from .definition import Definition, define
+from .options import JOB_OPTIONS
 
 
 def revise(
@@ -30,16 +31,7 @@ def revise(
 
 def written_options(definition: Definition) -> dict[str, object]:
     """The job options that are set, but for the zone, as JSON values that `define` reads back exactly."""
-    written: dict[str, object] = {}
-    for option, field in OPTION_FIELDS.items():
-        if (value := getattr(definition, field)) == Definition._field_defaults[field]:
-            continue
-        if field.endswith("_ms"):
-            written[option] = format_duration(value)
-        elif field.endswith("_at"):
-            written[option] = iso(value)
-        else:
-            written[option] = str(value) if isinstance(value, str) else value
+    written = {option.name: option.kind.write(value) for option, value in definition.options_set()}
     if (schedule := definition.parsed_schedule).exclude:
         written |= {"exclude": list(schedule.exclude), "if_excluded": schedule.if_excluded}
     return written

@@ -1,35 +1,30 @@
 """The stored form of a job's definition. A key may be added. None may be renamed, or change its default."""
 
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from ..db.codec import NUMBER, TEXT, TIME, Codec, Damaged, Key, one_of
+from ..db.codec import TEXT, Codec, Damaged, Key
 from ..schedules import load_schedule
-from ..states import Catchup, Overlap
 from .definition import Definition
+from .options import FIELD_OPTIONS
 
+_OWN_KEYS = {
+    "task": Key("task", TEXT),
+    "schedule": Key("schedule", TEXT),
+    "timezone": Key("timezone", TEXT),
+    "taskId": Key("task_id", TEXT, None),
+}
+_OPTION_KEYS = {
+    # A policy that is null could stop a job without a word, so that is damage.
+    each.key: Key(each.field, each.kind.stored, each.default, nullable=not isinstance(each.default, StrEnum))
+    for each in FIELD_OPTIONS.values()
+}
 DEFINITION = Codec(
     Definition,
-    {
-        "task": Key("task", TEXT),
-        "schedule": Key("schedule", TEXT),
-        "timezone": Key("timezone", TEXT),
-        "overlap": Key("overlap", one_of(Overlap), Overlap.ALLOW, nullable=False),
-        "lease": Key("lease_ms", TIME, None),
-        "maxHold": Key("max_hold_ms", TIME, None),
-        "catchup": Key("catchup", one_of(Catchup), Catchup.LATEST, nullable=False),
-        "deadline": Key("deadline_ms", TIME, None),
-        "jitter": Key("jitter_ms", TIME, 0),
-        "startAt": Key("start_at", TIME, None),
-        "endAt": Key("end_at", TIME, None),
-        "taskId": Key("task_id", TEXT, None),
-        "description": Key("description", TEXT, None),
-        "maxRuns": Key("max_runs", NUMBER, None),
-        "removeAfter": Key("remove_after_ms", TIME, None),
-        "stallAfter": Key("stall_after_ms", TIME, None),
-        "alertAfter": Key("alert_after", NUMBER, 1),
-        "pauseAfter": Key("pause_after_failures", NUMBER, None),
-    },
+    dict(
+        sorted((_OWN_KEYS | _OPTION_KEYS).items(), key=lambda item: Definition._fields.index(item[1].field))
+    ),
 )
 
 

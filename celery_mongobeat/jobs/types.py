@@ -1,4 +1,4 @@
-"""The job options as types, for editors and type checkers. `jobs.py` has their parsers."""
+"""The job options as types, for editors and type checkers. `options.py` has their table."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta, tzinfo

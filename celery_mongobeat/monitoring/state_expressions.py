@@ -5,7 +5,7 @@ They are worked out on each read. So an edit shows at once, and so does a tick t
 
 from collections.abc import Sequence
 
-from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
+from ..db.layout import NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
 from ..timing import OVERDUE_MS
 from .snapshot import ClusterSnapshot
@@ -65,7 +65,7 @@ def _first(cases: Sequence[tuple[object, object]], default: object) -> Doc:
 def _is_invalid(snapshot: ClusterSnapshot) -> Doc:
     # Taking a bad entry out of the app must end the alarm, though its row keeps the error.
     has_error = {"$and": ["$error", {"$not": [_is_orphaned(snapshot)]}]}
-    return {"$or": [has_error, {"$not": [{"$in": ["$v", [FORMAT, NEWEST_FORMAT]]}]}]}
+    return {"$or": [has_error, {"$not": [{"$in": ["$v", ROW_FORMATS]}]}]}
 
 
 def _is_orphaned(snapshot: ClusterSnapshot) -> Doc:

@@ -6,7 +6,7 @@ These tables are the format. A key may be added. None may be renamed, or change 
 from typing import Any
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Damaged, FieldType, Key, list_of, one_of
-from ..db.layout import FORMAT, NEWEST_FORMAT, Doc
+from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..states import RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
@@ -215,7 +215,7 @@ def unreadable_row(name: str, doc: Doc, problem: str) -> Row:
 
 
 def _read_row(name: str, doc: Doc) -> Row:
-    if (version := doc.get("v", FORMAT)) not in (FORMAT, NEWEST_FORMAT) or version is True:
+    if (version := doc.get("v", FORMAT)) not in ROW_FORMATS or version is True:
         raise Damaged("is not a format number", "v")
     if not isinstance(doc.get("ns", ""), str):
         raise Damaged("is not text", "ns")

@@ -9,8 +9,8 @@ from celery import beat
 from ..control.imports import DeclaredArrival, StoredArrival
 from ..control.registration import Registration, read_registration
 from ..errors import InvalidJob, MongobeatError
+from ..jobs.checks import invalid
 from ..jobs.declared import Declared, entry_name, is_guarded, read_schedule
-from ..jobs.definition import invalid
 from ..schedules import Schedule, from_ms, parse_zone, to_ms
 from ..schedules.simple import Interval
 from ..text import describe

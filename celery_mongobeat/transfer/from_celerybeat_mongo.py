@@ -11,7 +11,7 @@ from pymongo.collection import Collection
 from pymongo.errors import PyMongoError
 
 from ..errors import ConfigError
-from ..jobs.definition import checked, invalid
+from ..jobs.checks import checked, invalid
 from ..text import describe
 from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
 from .loading import Item

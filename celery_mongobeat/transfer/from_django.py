@@ -13,7 +13,7 @@ from kombu.utils import json
 
 from ..control.editor import BULK
 from ..errors import ConfigError
-from ..jobs.definition import checked, invalid
+from ..jobs.checks import checked, invalid
 from ..text import describe
 from .entries import Details, ForeignEntry, ImportSource, SourceError
 

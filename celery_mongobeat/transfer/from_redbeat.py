@@ -9,7 +9,7 @@ from kombu.utils.encoding import bytes_to_str
 
 from ..control.editor import BULK
 from ..errors import ConfigError
-from ..jobs.definition import checked, invalid
+from ..jobs.checks import checked, invalid
 from ..text import describe
 from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
 from .loading import Item

@@ -15,18 +15,11 @@ from kombu.utils.json import object_hook
 from ..client.inputs import label
 from ..control.imports import StoredArrival
 from ..control.registration import read_registration
+from ..db.layout import ROW_FORMATS
 from ..errors import InvalidJob
 from ..jobs.arguments import MAX_NESTING
-from ..jobs.definition import (
-    JOB_OPTIONS,
-    MAX_RUNS,
-    check_name,
-    checked,
-    instant,
-    invalid,
-    suggestion,
-    whole_number,
-)
+from ..jobs.checks import check_name, checked, instant, invalid, suggestion, whole_number
+from ..jobs.options import JOB_OPTIONS, MAX_RUNS, OPTIONS
 from ..jobs.revising import written_options
 from ..schedules import iso, load_schedule
 from ..schedules.combined import Several
@@ -35,16 +28,12 @@ from ..ticks.rows import MAX_PAUSES, Pause, Row
 from .loading import Item
 from .records import MAX_RECORD, read_records
 
-FORMATS = ("1", "2")
+FORMATS = tuple(map(str, ROW_FORMATS))
 
 _STORED_KINDS = ("crontab", "grid", "interval", "once", "custom")
 _REGISTERED = frozenset({"name", "task", "schedule", "args", "kwargs", "options", "paused", *JOB_OPTIONS})
 _ELSEWHERE = ': take it out, or move it into "options" if it is one of Celery\'s'
 _KEYS = _REGISTERED | {"format", "anchor", "last_tick", "counted_runs", "pauses"}
-#: The options that the first release's import knows. It tells a user to upgrade only for a line's format.
-_FORMAT_1_OPTIONS = frozenset(
-    {"overlap", "lease_seconds", "max_hold", "catchup", "deadline", "jitter", "start_at", "end_at"}
-)
 _PAUSE_KEYS = ("reason", "by", "at", "until")
 
 
@@ -57,10 +46,11 @@ def write_line(job: Row) -> str:
     args, kwargs, options = json.loads(job.arguments)
     base, job_options = definition.base_schedule, written_options(definition)
     has_details = any(pause.reason or pause.until for pause in job.pauses)
-    needs_format_2 = has_details or not job_options.keys() <= _FORMAT_1_OPTIONS
+    # An older import refuses a key that it does not know. Only the format tells its user to upgrade.
+    formats = [option.export_format for option in OPTIONS if option.name in job_options]
     return json.dumps(
         {
-            "format": 2 if needs_format_2 else definition.format,
+            "format": max(definition.format, 2 if has_details else 1, *formats),
             "name": job.name,
             "task": definition.task,
             "schedule": [part.spec for part in base.parts] if isinstance(base, Several) else base.spec,

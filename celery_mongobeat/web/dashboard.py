@@ -10,7 +10,7 @@ from ..client.previews import preview
 from ..client.reports import JobInfo
 from ..client.status import cluster_warnings, job_warnings, to_json
 from ..errors import InvalidJob
-from ..jobs.definition import JOB_OPTIONS
+from ..jobs.options import JOB_OPTIONS
 from ..schedules import parse_zone, zone
 from .access import Access
 from .api import history_page
@@ -20,7 +20,7 @@ from .controls import act
 from .documents import entry_json, job_json, node_json
 from .editable import Editable
 from .editing import edit, where_declared
-from .forms import as_typed
+from .forms import as_typed, option_groups
 from .inputs import Json, query_limit, read_body
 from .timeline import RANGES
 
@@ -56,6 +56,7 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
             "now": board.reader.now().isoformat(),
             "namespace": board.settings.namespace,
             "timezone": board.settings.timezone,
+            "optionGroups": option_groups(),
             "nodes": list(map(node_json, nodes)),
             "warnings": cluster_warnings(nodes) if nodes else [],
             "canSignOut": access.uses_cookie(),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from ..client.reports import JobInfo
-from ..jobs.definition import JOB_OPTIONS
+from ..jobs.options import JOB_OPTIONS
 
 #: Celery's own tasks that take the tasks to run as arguments.
 _RUN_OTHER_TASKS = frozenset(

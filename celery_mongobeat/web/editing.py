@@ -10,7 +10,7 @@ from werkzeug.exceptions import BadRequest, Conflict, Forbidden, PreconditionFai
 
 from ..client.reports import JobInfo
 from ..errors import InvalidJob, JobChanged, JobExists, JobNotFound
-from ..jobs.definition import invalid
+from ..jobs.checks import invalid
 from .board import Board
 from .callers import caller
 from .controls import conflicts

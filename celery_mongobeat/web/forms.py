@@ -7,6 +7,7 @@ from ..client.reader import Reader
 from ..control.definitions import version_of
 from ..errors import InvalidJob
 from ..jobs.arguments import plain_call
+from ..jobs.options import OPTIONS, Option
 from ..jobs.revising import written_options
 
 
@@ -16,6 +17,27 @@ class Typed(NamedTuple):
     version: str | None
     #: The schedule itself, as the text of some, such as a `crontab`, cannot be read back.
     schedule: object
+
+
+def option_groups() -> list[dict[str, object]]:
+    """The fields of the job options, for the editor to draw."""
+    titles = dict.fromkeys(option.group for option in OPTIONS if option.group)
+    return [
+        {"title": title, "fields": [_field(option) for option in OPTIONS if option.group == title]}
+        for title in titles
+    ]
+
+
+def _field(option: Option) -> dict[str, object]:
+    field = {
+        "name": option.name,
+        "label": option.label,
+        "example": option.example,
+        "help": option.hint,
+        "kind": option.kind.is_list and "lines",
+        "choices": list(option.choices.items()),
+    }
+    return {key: value for key, value in field.items() if value}
 
 
 def as_typed(reader: Reader, name: str) -> Typed:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import ConfigError
-from ..jobs.definition import MAX_NAME
+from ..jobs.checks import MAX_NAME
 from ..settings import setting
 
 ALGORITHMS = ("HS256", "RS256", "ES256")

@@ -10,8 +10,9 @@ from celery import current_app
 
 from ..celery_compat.tasks import innermost_task, worker_request, worker_task
 from ..errors import InvalidJob, LeaseHeld
+from ..jobs.checks import check_name, checked, positive_duration
 from ..jobs.declared import read_schedule
-from ..jobs.definition import Definition, check_name, checked, positive_duration
+from ..jobs.definition import Definition
 from ..schedules import to_ms
 from ..settings import lease_length
 from . import context

@@ -101,7 +101,7 @@ def test_bad_jobs_are_reported_and_the_others_run(cluster, mongo_url, redis_url)
     )
     client = Client(url=mongo_url)
     client.register("both", "ping", "100ms", args=["stored"])
-    future = {"_id": "default:future", "ns": "default", "v": 3, "rev": 1, "source": "declared", "wake": 1}
+    future = {"_id": "default:future", "ns": "default", "v": 99, "rev": 1, "source": "declared", "wake": 1}
     with MongoClient(mongo_url) as mongo:
         locks = mongo.get_default_database().cron_lock
         locks.insert_one(future)

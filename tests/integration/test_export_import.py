@@ -139,7 +139,7 @@ def test_each_bad_line_is_named_and_the_others_are_taken(run, client):
         '{"args": ' + "9" * 5000: "cannot be read",
         '{"__type__": "decimal", "__value__": "1"}': "not a job",
         "x" * (records.MAX_RECORD + 5000): "characters, which no job is",
-        line(format=3): "upgrade mongobeat",
+        line(format=99): "upgrade mongobeat",
         line(format=None): 'lacks "format": 1',
         line(format=True): "write 1",
         line().replace("}", ",}"): "take out the comma",
@@ -276,7 +276,7 @@ def test_export_takes_stored_jobs_alone_and_names_those_it_cannot_read(run, clie
     run("import", "-", input="".join(map(line, ("a:1", "a:declared", "a:gone", "a:newer", "b:1"))))
     client.unregister("a:gone")
     rows.update_one({"_id": "default:a:declared"}, {"$set": {"source": "declared"}})
-    rows.update_one({"_id": "default:a:newer"}, {"$set": {"v": 3}})
+    rows.update_one({"_id": "default:a:newer"}, {"$set": {"v": 99}})
 
     result = run("export", "--prefix", "a:")
 

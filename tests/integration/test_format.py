@@ -124,7 +124,7 @@ def test_a_node_and_a_holder_carry_on_from_it(client, cluster, mongo_url, redis_
 
 
 def test_a_row_of_a_newer_format_is_shown_and_never_written(client, database):
-    database.cron_lock.update_one({"_id": "default:once"}, {"$set": {"v": 3, "def": "new"}})
+    database.cron_lock.update_one({"_id": "default:once"}, {"$set": {"v": 99, "def": "new"}})
     before = database.cron_lock.find_one("default:once")
     assert client.job("once").state == "invalid"
     for call in (client.pause, client.unregister, client.run_now):

@@ -52,7 +52,7 @@ class Worker:
             install(app)
         app.WorkController(pool_cls="threads")
         self.task = app.tasks["task"]
-        self.connection, self.outage = worker_for(app).db, worker_for(app).outage
+        self.db, self.outage = worker_for(app).db, worker_for(app).outage
 
     def receive(self, message):
         """Gives the task's state."""

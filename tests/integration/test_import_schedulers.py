@@ -54,9 +54,8 @@ class Move:
 
     def next(self, name):
         """The tick that a node would consider first, owed or still to come."""
-        due = self.client._admin.reader.row(
-            name
-        ).due_at  # Status shows none for a declared job until a node is live.
+        # Status shows none for a declared job until a node is live.
+        due = self.client._reader.row(name).due_at
         return None if due is None else from_ms(due)
 
     def paused(self):

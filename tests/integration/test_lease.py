@@ -274,7 +274,7 @@ def test_only_a_row_that_is_no_job_is_swept(app, client, rows):
 
 
 def test_a_row_of_a_newer_format_is_left_alone(app, rows):
-    newer = {"_id": worker_for(app).db.key("job"), "v": 3, "rev": 1}
+    newer = {"_id": worker_for(app).db.key("job"), "v": 99, "rev": 1}
     rows.insert_one(newer)
     with pytest.raises(StoreUnavailable, match="upgrade"):
         take()

@@ -21,8 +21,8 @@ def test_routers_with_different_clocks_agree_on_who_holds_a_lease():
         right, ahead = (
             Connection(load_settings(url=each.database_url("app")), 30) for each in cluster.routers
         )
-        with closing(right.connection), closing(ahead.connection):
-            assert ahead.connection.now() - right.connection.now() > (SKEW_SECONDS - 30) * 1000
+        with closing(right), closing(ahead):
+            assert ahead.now() - right.now() > (SKEW_SECONDS - 30) * 1000
 
             with hold(Worker(right), "job", length_ms=60_000) as run:
                 with pytest.raises(LeaseHeld), hold(Worker(ahead), "job"):

@@ -10,7 +10,7 @@ from celery_mongobeat.control.pauses import pause
 from celery_mongobeat.control.queries import ControlQueries
 from celery_mongobeat.runs.history import History
 from celery_mongobeat.schedules import from_ms, iso, to_ms
-from celery_mongobeat.ticks.claims import Claims
+from celery_mongobeat.ticks.claims import Claims, Swap
 from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.plan import decide
 from celery_mongobeat.ticks.reading import Rows
@@ -161,10 +161,9 @@ class TestPauses:
             stage.store_job(name)
         (rows,), now = ControlQueries(stage.connection).jobs_under(""), stage.now()
         stage.db.cron_lock.update_one({"_id": "default:b"}, {"$set": {"rev": rows[0].rev}})
-        assert ControlQueries(stage.connection).swap_alike([(row, pause(row, now)) for row in rows]) == {
-            "a",
-            "c",
-        }
+        pairs = [(row, pause(row, now)) for row in rows]
+        results = Claims(stage.connection).swap(pairs, now, together=True)
+        assert results == [Swap.WON, Swap.UNKNOWN, Swap.WON]
         assert [job.paused for job in stage.client.jobs()] == [True, False, True]
 
     def test_the_commands(self, stage):

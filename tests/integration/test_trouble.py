@@ -337,7 +337,7 @@ def test_of_many_nodes_that_look_at_once_one_claims_each_alert(stage, monkeypatc
             first_is_done.wait(30)
         write(self, changes)
 
-    monkeypatch.setattr(monitor_queries.MonitorQueries, "write_watches", write_late)
+    monkeypatch.setattr(monitor_queries.MonitorQueries, "write_alert_states", write_late)
     threads = [threading.Thread(target=look, args=(stage,)) for _ in range(4)]
     for thread in threads:
         thread.start()
@@ -424,3 +424,41 @@ def test_status_names_the_jobs_and_the_nodes_that_disagree(stage):
     added, changed = stage.status().warnings
     assert "job 'added': declared by web-2:7:bbbb (deploy 8), and not by web-1:7:aaaa." in added
     assert "job 'changed': web-1:7:aaaa against web-2:7:bbbb (deploy 8)." in changed
+
+
+@pytest.mark.parametrize("later_ticks", [0, 30])
+def test_a_resume_stands_though_history_does_not_show_it(stage, later_ticks):
+    stage.node()
+    stage.store_job("job", pause_after_failures=2)
+    for _ in range(2):
+        stage.run("job", "error", error="boom")
+    look(stage)
+    assert stage.client.job("job").paused
+    stage.client.resume("job")
+    stage.db.cron_run.delete_many({"sendStatus": "resumed"})  # It is written after the row, or never.
+    for _ in range(later_ticks):
+        stage.send("job")
+    look(stage)
+    assert not stage.client.job("job").paused
+    for is_paused in (False, True):
+        stage.run("job", "error", error="boom")
+        look(stage)
+        assert stage.client.job("job").paused == is_paused
+
+
+def test_the_log_does_not_call_a_paused_job_recovered(stage, caplog):
+    caplog.set_level("INFO")
+    stage.node()
+    stage.store_job("job")
+    stage.run("job", "error", error="boom")
+    look(stage)
+    stage.client.pause("job")
+    look(stage)
+    assert caplog.messages[-1].startswith("Job 'job' was failing. It was paused")
+
+
+def test_pause_many_clears_a_stall_as_pause_does(stage):
+    stage.store_job("job")
+    stage.db.cron_lock.update_one({}, {"$set": {"stall": {"since": 1, "hint": "No worker."}}})
+    assert stage.client.pause_many("") == 1
+    assert "stall" not in stage.db.cron_lock.find_one()

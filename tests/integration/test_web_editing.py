@@ -8,7 +8,7 @@ from celery import Celery
 from pymongo import MongoClient
 from werkzeug.test import Client as Browser
 
-from celery_mongobeat.client.registering import Registrar
+from celery_mongobeat import Client
 from celery_mongobeat.web import create_app
 
 JOB = {"task": "shop.report", "schedule": "0 8 * * *"}
@@ -116,14 +116,14 @@ def test_task_that_changes_between_check_and_write_is_judged_again(web, client, 
     if method != "create":
         client.register("a", **JOB)
     call = {"PATCH": "update", "DELETE": "unregister"}.get(method, "register")
-    write = getattr(Registrar, call)
+    write = getattr(Client, call)
 
-    def write_too_late(*args):
+    def write_too_late(*args, **options):
         monkeypatch.undo()
         client.register("a", "admin.wipe", "@yearly", replace=True)
-        return write(*args)
+        return write(*args, **options)
 
-    monkeypatch.setattr(Registrar, call, write_too_late)
+    monkeypatch.setattr(Client, call, write_too_late)
     assert web.open("/api/cron/a", method=method.replace("create", "PUT"), json=JOB).status_code == 403
     assert client.job("a").task == "admin.wipe"
 

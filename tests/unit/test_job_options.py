@@ -10,7 +10,7 @@ from celery_mongobeat.control import definitions
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.control.requests import run_now
 from celery_mongobeat.jobs.declared import read_schedule, schedule_hash_of
-from celery_mongobeat.jobs.definition import JOB_OPTIONS
+from celery_mongobeat.jobs.options import JOB_OPTIONS
 from celery_mongobeat.schedules import iso, to_ms
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.spans import span_of

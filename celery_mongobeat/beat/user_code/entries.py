@@ -9,7 +9,7 @@ from celery.schedules import maybe_schedule
 
 from ...jobs.arguments import decode_call
 from ...jobs.declared import ENTRY_KEYS, Declared
-from ...jobs.definition import JOB_OPTIONS
+from ...jobs.options import JOB_OPTIONS
 from ...schedules import parse_schedule, parse_zone
 from ...states import Source
 from ...ticks.rows import Row

@@ -18,30 +18,6 @@ const CALL = [
   { name: "kwargs", label: "Keyword arguments", kind: "json", example: '{"format": "pdf"}' },
   { name: "options", label: "Celery options", kind: "json", example: '{"queue": "mail"}' },
 ];
-const MORE = {
-  "Start, end and days off": [
-    { name: "start_at", label: "Starts", example: "2030-01-07 09:00" },
-    { name: "end_at", label: "Ends", example: "2030-12-31" },
-    { name: "max_runs", label: "Most runs", example: "No limit" },
-    { name: "remove_after", label: "Remove when finished for", example: "7d" },
-    { name: "exclude", label: "Excluded days", kind: "lines", example: "weekends\n2030-12-25", help: "One on each line." },
-    { name: "if_excluded", label: "A tick on such a day", choices: [["", "Is skipped"], ["earlier", "Moves earlier"], ["later", "Moves later"]] },
-  ],
-  "Overlap and lateness": [
-    { name: "overlap", label: "While the last run goes on", choices: [["", "Run anyway"], ["skip", "Skip the tick"], ["wait", "Wait for it"], ["replace", "Replace it"]] },
-    { name: "catchup", label: "After an outage", choices: [["", "Send the latest tick"], ["all", "Send every tick"]] },
-    { name: "deadline", label: "Deadline", example: "10m", help: "A tick that is later than this is missed." },
-    { name: "jitter", label: "Jitter", example: "30s", help: "Spreads jobs that share a tick." },
-    { name: "lease_seconds", label: "Lease", example: "5m" },
-    { name: "max_hold", label: "Longest hold of the lease", example: "1h" },
-  ],
-  "Trouble and alerts": [
-    { name: "stall_after", label: "Stalled after", example: "5m" },
-    { name: "alert_after", label: "Alert after failures in a row", example: "1" },
-    { name: "pause_after_failures", label: "Pause after failures in a row", example: "Never" },
-  ],
-};
-const ALL = [NAME, TASK, ...WHEN, ...CALL, ...Object.values(MORE).flat()];
 
 export function editorPage({ editor, cluster, listAddress }) {
   const { job, values, stored, problem, preview } = editor;
@@ -56,13 +32,14 @@ export function editorPage({ editor, cluster, listAddress }) {
     return [top, h("section", { class: "panel" }, why ? blank("This cannot be edited", visible(why)) : blank("Loading…"))];
   }
   const draw = (spec) => field("editor", spec, values[spec.name], errorOf(problem, spec.name) ?? errorOf(preview?.problem, spec.name));
-  const group = ([title, specs]) =>
+  const group = ({ title, fields: specs }) =>
     h(
       "details",
       { class: "panel", "data-key": title, open: specs.some((spec) => stored[spec.name]) && "" },
       h("summary", null, title),
       h("div", { class: "pairs" }, specs.map(draw)),
     );
+  const all = [NAME, TASK, ...WHEN, ...CALL, ...cluster.optionGroups.flatMap((each) => each.fields)];
   const task = { ...TASK, help: `It must match ${visible(cluster.editableTasks.join(", "))}` };
   return [
     top,
@@ -72,12 +49,12 @@ export function editorPage({ editor, cluster, listAddress }) {
       h("div", { class: "panel padded", "data-key": "first" }, !job && draw(NAME), draw(task), h("div", { class: "pairs" }, WHEN.map(draw))),
       h("aside", { "aria-live": "polite" }, previewPanel(preview)),
       h("div", { class: "panel padded", "data-key": "call" }, CALL.map(draw)),
-      Object.entries(MORE).map(group),
+      cluster.optionGroups.map(group),
       h(
         "div",
         { "data-key": "end" },
-        conflict(editor),
-        generalError(problem?.status === 412 ? null : problem, ALL.map((spec) => spec.name)),
+        conflict(editor, all),
+        generalError(problem?.status === 412 ? null : problem, all.map((spec) => spec.name)),
         h(
           "div",
           { class: "buttons" },
@@ -102,13 +79,13 @@ function previewPanel(preview) {
   return panel("preview", "Preview", faint(preview?.timezone), body);
 }
 
-function conflict({ job, problem, theirs = [], stored }) {
+function conflict({ job, problem, theirs = [], stored }, all) {
   const cards = [];
   if (job && problem?.status === 412) {
     const button = h("button", { type: "button", "data-action": "reload-editor" }, "Load their changes, and keep mine");
     cards.push(alertCard("stale", "bad", "Not saved: someone else has changed this job since you opened it.", h("p", null, button)));
   } else if (theirs.length) {
-    const lines = theirs.map((key) => `${ALL.find((spec) => spec.name === key)?.label ?? key}: ${stored[key] || "empty"}`);
+    const lines = theirs.map((key) => `${all.find((spec) => spec.name === key)?.label ?? key}: ${stored[key] || "empty"}`);
     const title = "They stored this. Where you changed the same field, saving replaces theirs.";
     cards.push(alertCard("theirs", "warn", title, h("pre", null, lines.map(visible).join("\n"))));
   }
