@@ -6,6 +6,7 @@ import pytest
 
 from celery_mongobeat import LeaseHeld
 from celery_mongobeat.db.connection import Connection
+from celery_mongobeat.runs.leases import Leases
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.worker.holder import hold
@@ -35,6 +36,6 @@ def test_routers_with_different_clocks_agree_on_who_holds_a_lease():
             dead, heir = (
                 Attempt(name, "job", name, None, "manual", None, 0, name) for name in ("dead", "heir")
             )
-            assert ahead.leases.acquire(dead, 500, 0).is_held_by(dead)
-            assert ahead.leases.renew(dead, 500)
-            wait_for(lambda: right.leases.acquire(heir, 500, 0).is_held_by(heir), 30, "the lease to lapse")
+            assert Leases(ahead).acquire(dead, 500, 0).is_held_by(dead)
+            assert Leases(ahead).renew(dead, 500)
+            wait_for(lambda: Leases(right).acquire(heir, 500, 0).is_held_by(heir), 30, "the lease to lapse")
