@@ -1,112 +1,86 @@
-"""Cuts a file into the JSON of each job, in bounded memory: JSON Lines, an array, or indented objects."""
+"""Cuts a file into the JSON of each job. JSON Lines streams. An array, or indented objects, is read whole."""
 
 import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import TextIO
 
 from ..errors import InvalidJob
 from ..jobs.arguments import MAX_CALL_BYTES
 
+#: Both in characters: of one job, and of a file that is not JSON Lines.
 MAX_RECORD = 4 * MAX_CALL_BYTES
+MAX_DOCUMENT = 32 * 1024 * 1024
 
-#: Where it is in the file, and its text. Of one that is over `MAX_RECORD`, only the start.
+#: Where it is in the file, and its text. Of a line that is over `MAX_RECORD`, only the start.
 Record = tuple[str, str]
 
-_TOKEN = re.compile(r'\\.|[][{}",\n]', re.DOTALL)
 _BLANK = " \t\n\ufeff"  # Files that were joined have a byte order mark in the middle.
-_OTHER_FILES = {
-    b"\x1f\x8b": "is compressed with gzip: unpack it, as in `gunzip -c FILE | celery mongobeat import -`",
-    b"BZh": "is compressed with bzip2: unpack it first",
-    b"\xfd7zXZ": "is compressed with xz: unpack it first",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd: unpack it first",
-    b"PK\x03\x04": "is a zip archive or a spreadsheet: give a file of JSON, as `export` writes it",
-}
+_BETWEEN_VALUES = re.compile(f"[{_BLANK},]*")
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_DECODER = json.JSONDecoder()
 
 
 def read_records(file: io.BufferedReader) -> Iterator[Record]:
-    """Raises `InvalidJob` for a fault of the file as a whole."""
-    start = file.peek(8)
-    for magic, problem in _OTHER_FILES.items():
-        if start.startswith(magic):
-            raise InvalidJob(f"the file {problem}")
-    pieces = _pieces(io.TextIOWrapper(file, json.detect_encoding(start), errors="replace"))
-    line = 1
-    for piece in pieces:
-        first = piece.strip(_BLANK)
-        if first.startswith(("[", "{")) or len(piece) > MAX_RECORD:
-            is_spread = first.startswith("[") or first == "{"
-            yield from (_values if is_spread else _lines)(chain([piece], pieces), line)
-            return
-        if first:  # Such as a comment, which must not decide how the rest is read.
-            yield f"line {line}", first
-        line += 1
+    """Raises `InvalidJob` for a fault that keeps the rest of the file from being read."""
+    text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
+    number, has_begun = 0, False
+    while line := text.readline(MAX_RECORD + 1):
+        number, content = number + 1, line.strip().lstrip(_BLANK)
+        if not has_begun:  # A line that is no JSON, such as a comment, does not decide how the rest is read.
+            if content.startswith("[") or content == "{":
+                yield from _values(line + text.read(MAX_DOCUMENT + 1), number)
+                return
+            has_begun = content.startswith("{")
+            if not has_begun and _BINARY.search(content):
+                raise InvalidJob(
+                    "the file is not text: give a file of JSON, and unpack one that is compressed"
+                )
+        if len(line) > MAX_RECORD:
+            yield f"line {number}", line
+            _skip_rest_of(line, text)
+        elif content:
+            yield f"line {number}", content
 
 
-def _pieces(text: TextIO) -> Iterator[str]:
-    """Lines, and the parts of those that are too long. No piece ends in the middle of an escape."""
-    while piece := text.readline(MAX_RECORD + 1):
-        backslashes = len(piece) - len(piece.rstrip("\\"))
-        yield piece + text.read(backslashes % 2)
+def _skip_rest_of(line: str, text: TextIO) -> None:
+    while line and not line.endswith("\n"):
+        line = text.readline(MAX_RECORD)
 
 
-def _lines(pieces: Iterator[str], first_line: int) -> Iterator[Record]:
-    for line, piece in enumerate(pieces, first_line):
-        if text := piece if len(piece) > MAX_RECORD else piece.strip().lstrip(_BLANK):
-            yield f"line {line}", text
-        while not piece.endswith("\n"):
-            piece = next(pieces, "\n")
-
-
-def _values(pieces: Iterator[str], first_line: int) -> Iterator[Record]:
-    splitter = _Splitter()
-    line = first_line
-    for piece in pieces:
-        yield from splitter.feed(piece, line)
-        line += piece.endswith("\n")
-    yield from splitter.cut()
-    if splitter.is_in_array:
+def _values(document: str, first_line: int) -> Iterator[Record]:
+    """The items of arrays, and the values that stand outside any."""
+    if len(document) > MAX_DOCUMENT:
+        raise InvalidJob(
+            f"the file is over {MAX_DOCUMENT:,} characters, and only JSON Lines may be: "
+            "put one job on each line, as `jq -c '.[]'` does for an array"
+        )
+    end, count, is_in_array = 0, 0, False
+    line, counted_to = first_line, 0
+    while (start := _next_value(document, end)) < len(document):
+        if document[start] == ("]" if is_in_array else "["):
+            end, is_in_array = start + 1, not is_in_array
+            continue
+        count, line, counted_to = count + 1, line + document.count("\n", counted_to, start), start
+        place = f"item {count}, line {line}"
+        try:
+            end = _DECODER.raw_decode(document, start)[1]
+        except (ValueError, RecursionError) as error:
+            raise InvalidJob(
+                f"{place}: {_cause(error, first_line)}, so no job from there on was read"
+            ) from None
+        yield place, document[start:end]
+    if is_in_array:
         raise InvalidJob("the file ends before its array does, so jobs may be missing: see that it is whole")
 
 
-class _Splitter:
-    """Follows only brackets and quotes, so that a mistake inside one value costs no other."""
+def _next_value(document: str, position: int) -> int:
+    between = _BETWEEN_VALUES.match(document, position)
+    return between.end() if between else position
 
-    def __init__(self) -> None:
-        self.is_in_array = self._is_in_string = False
-        self._depth = self._count = self._line = self._size = 0
-        self._parts: list[str] = []
 
-    def feed(self, piece: str, line: int) -> Iterator[Record]:
-        start = 0
-        for match in _TOKEN.finditer(piece):
-            token = match[0]
-            if self._is_in_string:
-                self._is_in_string = token not in ('"', "\n")
-            elif token == '"':
-                self._is_in_string = True
-            elif self._depth == 0 and token in (",", "\n", "]", "" if self.is_in_array else "["):
-                self._keep(piece[start : match.start()], line)
-                yield from self.cut()
-                start = match.end()
-                self.is_in_array = token == "[" or (self.is_in_array and token != "]")
-            elif token in ("{", "["):
-                self._depth += 1
-            elif token in ("}", "]") and self._depth:
-                self._depth -= 1
-        self._keep(piece[start:], line)
-
-    def cut(self) -> Iterator[Record]:
-        if self._parts:
-            self._count += 1
-            yield f"item {self._count}, line {self._line}", "".join(self._parts)
-        self._parts, self._size = [], 0
-
-    def _keep(self, text: str, line: int) -> None:
-        if not self._parts:
-            text, self._line = text.lstrip(_BLANK), line
-        if text and self._size <= MAX_RECORD:
-            self._parts.append(text)
-            self._size += len(text)
+def _cause(error: Exception, first_line: int) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON ({error.msg}: line {first_line + error.lineno - 1}, column {error.colno})"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else f"it cannot be read ({error})"

@@ -177,24 +177,23 @@ def test_each_bad_line_is_named_and_the_others_are_taken(run, client):
     assert {job.name for job in client.jobs()} == {f"good {n}" for n in range(len(bad))}
 
 
-def test_a_bad_item_of_an_array_costs_no_other(run, client, monkeypatch):
-    # Pieces then end at every place of a job, such as between a backslash and the quote that it escapes.
-    monkeypatch.setattr(records, "MAX_RECORD", 151)
+def test_a_bad_item_of_an_array_costs_no_other(run, client):
     awkward = ['\\"],{\\', "\\" * 5]
-    good = [line(f"good {n:03}", args=awkward).strip() for n in range(160)]
-    bad = [
-        "7",
-        '["a", "list"]',
-        line(schedule="x").strip(),
-        '{"name": }',
-        line(args=["x" * 2_000_000]).strip(),
-    ]
-    result = run("import", "-", input=f"[{','.join([good[0], *bad, *good[1:]])}]")
-    assert result.stdout == "160 created, 5 failed.\n"
+    good = [line(f"good {n}", args=awkward).strip() for n in range(3)]
+    bad = ["7", '["a", "list"]', line(schedule="x").strip(), line(args=["x" * 2_000_000]).strip()]
+    result = run("import", "-", input="\n[" + ",\n".join([good[0], *bad, *good[1:]]) + "]")
+    assert result.stdout == "3 created, 4 failed.\n"
     assert [each.split(":")[0] for each in result.stderr.splitlines()] == [
-        f"item {n}, line 1" for n in range(2, 7)
+        f"item {n}, line {n + 1}" for n in range(2, 6)
     ]
-    assert [job.args for job in client.jobs()] == [awkward] * 160
+    assert [job.args for job in client.jobs()] == [awkward] * 3
+
+
+def test_only_json_lines_may_be_of_any_size(run, monkeypatch):
+    monkeypatch.setattr(records, "MAX_DOCUMENT", len(SAMPLE) // 2)
+    refused = run("import", "-", input=json.dumps(JOBS, indent=1))
+    assert (refused.stdout, "put one job on each line" in refused.stderr) == ("1 failed.\n", True)
+    assert run("import", "-", input=SAMPLE).stdout == "5 created.\n"
 
 
 @pytest.mark.parametrize(
@@ -202,7 +201,9 @@ def test_a_bad_item_of_an_array_costs_no_other(run, client, monkeypatch):
     [
         (b"", "0 jobs", "the source is empty"),
         (b"[ ]", "0 jobs", "the source is empty"),
-        (gzip.compress(SAMPLE.encode()), "1 failed", "gunzip -c"),
+        (gzip.compress(SAMPLE.encode()), "1 failed", "the file is not text"),
+        (f'[{line()}, {{"name": }}, {line("b")}]'.encode(), "1 created, 1 failed", "line 2, column 12"),
+        (b"[" * 100_000, "1 failed", "nested too deeply"),
         (f"[{line()},".encode(), "1 created, 1 failed", "ends before its array does"),
         (
             f"// jobs\n{json.dumps(JOBS, indent=1)}".encode(),
@@ -210,7 +211,7 @@ def test_a_bad_item_of_an_array_costs_no_other(run, client, monkeypatch):
             "line 1: it starts with '//",
         ),
     ],
-    ids=["empty", "empty-array", "gzip", "cut-short", "comment"],
+    ids=["empty", "empty-array", "gzip", "not-json", "deep", "cut-short", "comment"],
 )
 def test_a_fault_of_the_whole_file_gets_one_message(run, content, summary, message):
     result = run("import", "-", input=content)
