@@ -19,7 +19,7 @@ def serve(target: Target, host: str, port: int) -> None:
     """Serve the dashboard, the HTTP API and metrics.
 
     Every request needs a token signed with MONGOBEAT_JWT_KEY. Without that setting it makes up a key, and
-    prints a link that signs you in.
+    prints a link that signs you in. Signing out ends that link, and prints a new one.
 
     \b
     Example:
@@ -33,8 +33,17 @@ def serve(target: Target, host: str, port: int) -> None:
     # Celery gives the package's logger a null handler, which would swallow warnings and tracebacks.
     logging.basicConfig(format="[%(asctime)s: %(levelname)s] %(message)s")
     host = host.strip().strip("[]")
+
+    def show_link(token: str | None) -> None:
+        # After "#", so that the browser sends the token in no URL and no log gets it.
+        say(f"Dashboard: {server.origin}/" + (f"#token={token}" if token else ""))
+
+    def show_new_link(token: str) -> None:
+        note("Someone has signed out, which ends the last link. This is the new one.")
+        show_link(token)
+
     try:
-        server = Server(target.app, target.url, target.namespace, host, port)
+        server = Server(target.app, target.url, target.namespace, host, port, show_new_link)
     except (OSError, UnicodeError) as error:
         raise CommandError(
             f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port"
@@ -45,8 +54,7 @@ def serve(target: Target, host: str, port: int) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         path = server.settings.status_path
         if path:
-            # After "#", so that the browser sends the token in no URL and no log gets it.
-            say(f"Dashboard: {server.origin}/" + (f"#token={server.token}" if server.token else ""))
+            show_link(server.token)
             say(f"API:       {server.origin}{path}")
         elif server.token:
             say(f"Token:     {server.token}")
@@ -54,7 +62,7 @@ def serve(target: Target, host: str, port: int) -> None:
         if not path:
             note("mongobeat_status_path is empty, so the dashboard and the API are off.")
         if server.token:
-            note("That token is an admin's until this process ends, also after signing out.")
+            note("That token is an admin's until someone signs out, or this process ends.")
             note("For lasting tokens, and for viewers, set MONGOBEAT_JWT_KEY.")
         if not server.is_local:
             note(f"Listening on {host} without TLS. On a network that others share, put a proxy in front.")

@@ -1,8 +1,13 @@
 """Who may call a route: a token in a header or in the sign-in cookie, or the host app's own test."""
 
+import dataclasses
 import inspect
+import json
+import secrets
+import threading
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 
 from flask import Request, Response, request
 from werkzeug.datastructures import WWWAuthenticate
@@ -11,7 +16,7 @@ from werkzeug.exceptions import BadRequest, Forbidden, NotFound, Unauthorized
 from ..errors import ConfigError
 from .callers import ADMIN, ROLES, VIEWER, Caller
 from .settings import WebSettings
-from .tokens import BadToken, Tokens
+from .tokens import SECRET_BYTES, BadToken, Tokens, admin_token
 
 Authorize = Callable[[Request], bool | tuple[str, str]]
 
@@ -58,6 +63,39 @@ class TokenAccess:
         if caller is None or not caller.has(role):
             raise Forbidden(f"the token lacks the role {'admin or viewer' if role == VIEWER else role}")
         return caller
+
+
+class LinkAccess(TokenAccess):
+    """For `serve` with no key set: it makes one up, and an admin's token for the link that it prints.
+
+    That link stays in terminals and logs. So signing out ends it, by a new key.
+    """
+
+    def __init__(self, settings: WebSettings, show_token: Callable[[str], None]) -> None:
+        self._settings, self._show_token = settings, show_token
+        self._lock = threading.Lock()
+        self._make_key()
+
+    def sign_out(self, response: Response) -> None:
+        super().sign_out(response)
+        # Only someone who has the link may end it.
+        with self._lock, suppress(Unauthorized):
+            self.check(ADMIN)
+            self._make_key()
+            self._show_token(self.token)
+            response.set_data(json.dumps({"ok": True, "linkEnded": True}))
+
+    def _make_key(self) -> None:
+        settings = dataclasses.replace(self._settings, key=secrets.token_hex(SECRET_BYTES).encode())
+        self._tokens, self.token = Tokens(settings), admin_token(settings)
+
+    def _verify(self, token: str | None, role: str) -> Caller:
+        try:
+            return super()._verify(token, role)
+        except Unauthorized as refusal:
+            if token:
+                refusal.description = "the token is not that of the last link that serve printed"
+            raise
 
 
 class HostAccess:

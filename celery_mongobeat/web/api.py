@@ -2,10 +2,10 @@
 
 from flask import Blueprint, Response, jsonify, request
 
-from ..client.status import read_status, status_document
+from ..client.status import read_status, status_document, to_json
 from .board import Board
 from .controls import act
-from .documents import entry_json, job_for_caller, job_json
+from .documents import job_json
 from .editable import Editable
 from .editing import edit, with_version
 from .inputs import Json, query_flag, query_limit
@@ -19,14 +19,14 @@ def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
     def status() -> Json:
         filters = {key: request.args.get(key) or None for key in ("prefix", "state", "after", "search")}
         page = read_status(board.reader, limit=query_limit(100), troubled=query_flag("troubled"), **filters)
-        return status_document(page._replace(jobs=list(map(job_for_caller, page.jobs))))
+        return status_document(page)
 
     @routes.get(f"{path}/<anything:name>")
     def job(name: str) -> Response:
         limit = query_limit(20)
         found = board.client.job(name)
         document = job_json(found) | history_page(board, name, limit)
-        return with_version(jsonify(document), job_for_caller(found))
+        return with_version(jsonify(document), found)
 
     @routes.post(f"{path}/<anything:name>")
     def control(name: str) -> Json:
@@ -46,4 +46,4 @@ def history_page(board: Board, name: str, limit: int) -> Json:
     before = request.args.get("before") or None
     entries = board.client.history(name, limit + 1, before, failures_only=query_flag("failures"))
     more = {"nextBefore": entries[limit - 1].cursor} if len(entries) > limit else {}
-    return {"history": list(map(entry_json, entries[:limit])), **more}
+    return {"history": list(map(to_json, entries[:limit])), **more}

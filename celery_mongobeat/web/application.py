@@ -17,6 +17,7 @@ from .dashboard import job_routes, overview_routes, page_routes
 from .editable import Editable
 from .metrics import metrics_routes
 from .settings import WebSettings, load_web_settings
+from .viewers import filter_for_viewers
 
 _CODES = {InvalidJob: 400, JobNotFound: 404, JobExists: 409, StoreUnavailable: 503}
 _HEADERS = {
@@ -80,6 +81,7 @@ def build(board: Board, settings: WebSettings, access: Access) -> Flask:
             board.probe()
 
     site.after_request(_with_headers)
+    site.after_request(filter_for_viewers)
     site.register_error_handler(HTTPException, _http_error)
     for kind in _CODES:
         site.register_error_handler(kind, _our_error)

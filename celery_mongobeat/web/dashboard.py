@@ -17,7 +17,7 @@ from .api import history_page
 from .board import MAX_COUNTED_BY_STATE, MAX_TROUBLED, Board
 from .callers import ADMIN, caller
 from .controls import act
-from .documents import entry_json, job_json, node_json
+from .documents import job_json, node_json
 from .editable import Editable
 from .editing import edit, where_declared
 from .forms import as_typed, option_groups
@@ -81,7 +81,7 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
         limit, before = query_limit(PAGE), request.args.get("before") or None
         found = board.client.failures(request.args.get("prefix") or None, None, limit + 1, before)
         return {
-            "history": list(map(entry_json, found[:limit])),
+            "history": list(map(to_json, found[:limit])),
             "nextBefore": found[limit - 1].cursor if len(found) > limit else None,
         }
 

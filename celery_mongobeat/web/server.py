@@ -1,30 +1,34 @@
 """The web app on its own, for `celery mongobeat serve`."""
 
-import dataclasses
 import ipaddress
-import secrets
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from waitress.server import create_server
 
-from .access import TokenAccess
+from .access import LinkAccess, TokenAccess
 from .application import build
 from .board import Board
 from .inputs import MAX_BODY_BYTES
 from .settings import load_web_settings
-from .tokens import admin_token
 
 
 class Server:
-    def __init__(self, app: Any, url: str | None, namespace: str | None, host: str, port: int) -> None:
-        """Listens at once, or raises OSError."""
-        self.settings = load_web_settings(app)
-        self.token = None
-        if self.settings.key is None and self.settings.algorithm == "HS256":
-            self.settings = dataclasses.replace(self.settings, key=secrets.token_hex(32).encode())
-            self.token = admin_token(self.settings)
-        site = build(Board(app, url, namespace), self.settings, TokenAccess(self.settings))
+    def __init__(
+        self,
+        app: Any,
+        url: str | None,
+        namespace: str | None,
+        host: str,
+        port: int,
+        show_new_token: Callable[[str], None],
+    ) -> None:
+        """Listens at once, or raises OSError. With no key set, each sign-out brings a new token."""
+        self.settings = settings = load_web_settings(app)
+        has_no_key = settings.key is None and settings.algorithm == "HS256"
+        self._access = LinkAccess(settings, show_new_token) if has_no_key else TokenAccess(settings)
+        site = build(Board(app, url, namespace), settings, self._access)
 
         # A name such as localhost may have both kinds of address, and IPv4 is the one that always works.
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
@@ -36,6 +40,11 @@ class Server:
         self._server = create_server(
             site, sockets=[listener], threads=16, max_request_body_size=4 * MAX_BODY_BYTES
         )
+
+    @property
+    def token(self) -> str | None:
+        """An admin's, if no key is set."""
+        return self._access.token if isinstance(self._access, LinkAccess) else None
 
     @property
     def is_local(self) -> bool:

@@ -7,11 +7,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from ..errors import ConfigError
-from ..log import logger
 from .callers import ADMIN, ROLES, Caller
 from .settings import WebSettings
 
-_SOUND_SECRET = 32  # Bytes, the size of the hash.
+SECRET_BYTES = 32  # The size of the hash.
 
 # The first that fits. The library's own messages may quote the token.
 _CAUSES = {
@@ -83,6 +82,9 @@ def _load_key(settings: WebSettings) -> Any:
     }[settings.algorithm]
     if not fits:
         raise ConfigError(f"mongobeat_jwt_key is invalid: {settings.algorithm} needs {wanted}")
-    if isinstance(key, bytes) and len(key) < _SOUND_SECRET:
-        logger.warning("mongobeat_jwt_key is easy to guess: use at least %d random bytes", _SOUND_SECRET)
+    if isinstance(key, bytes) and len(key) < SECRET_BYTES:
+        raise ConfigError(
+            f"mongobeat_jwt_key is too easy to guess: HS256 needs {SECRET_BYTES} random bytes or more. "
+            f"Make a key with: python -c 'import secrets; print(secrets.token_hex({SECRET_BYTES}))'"
+        )
     return key

@@ -120,12 +120,13 @@ def run_now(page):
     page.get_by_role("button", name="Send the run").click()
 
 
-def test_sign_in_by_form_and_by_link_and_sign_out(page, link):
+def test_sign_in_by_form_and_by_link_and_sign_out(page, link, cluster):
+    server, link = serve(cluster, "--port", "0")  # Signing out would end the other tests' link.
     address, _, token = link.partition("#token=")
     page.goto(address)
     page.get_by_label("Token").fill(jwt.encode({"role": "admin"}, KEY))
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("not signed with mongobeat_jwt_key")
+    expect(page.get_by_role("alert")).to_contain_text("not that of the last link")
     page.get_by_label("Token").fill(f' "Bearer {token}" ')
     page.keyboard.press("Enter")
     expect(page.locator(".nodes tbody tr")).to_have_count(2)
@@ -133,16 +134,19 @@ def test_sign_in_by_form_and_by_link_and_sign_out(page, link):
     expect(page.get_by_role("region", name="Attention")).to_contain_text(re.compile("typo.*invalid.*minute"))
 
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("alert")).to_contain_text("still signs in")
+    expect(page.get_by_role("alert")).to_contain_text("link has ended")
     assert page.context.cookies() == []
     assert "poll" not in page.content()
 
     page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("not that of the last link")
+    page.goto(re.findall(r"Dashboard: (\S+)", server.log())[1])
     expect(page.locator(".jobs").get_by_role("link", name="poll")).to_be_visible()
     assert page.url == address
     page.reload()
     expect(page.locator(".jobs").get_by_role("link", name="poll")).to_be_visible()
     assert page.evaluate("document.cookie") == ""
+    server.kill()
 
 
 def test_search_pause_and_resume_by_keyboard(page, link, cluster, client):

@@ -142,7 +142,9 @@ def test_documented_recipe_works_under_its_prefix(cluster, mongo_url, framework)
     assert 'mongobeat_jobs{state="paused"} 1.0' in fetch(admin, f"{site}/cron/metrics")[1]
 
 
-def test_serve_prints_a_token_that_works_refuses_a_taken_port_and_ends_on_sigterm(cluster, mongo_url):
+def test_serve_prints_a_link_that_signing_out_ends_refuses_a_taken_port_and_ends_on_sigterm(
+    cluster, mongo_url
+):
     port = Port()
     cluster.env.update(MONGOBEAT_URL=mongo_url, MONGOBEAT_JWT_AUDIENCE="cron", MONGOBEAT_STATUS_PATH="/jobs")
     server = cluster.celery("mongobeat", "serve", "--port", str(port))
@@ -151,10 +153,23 @@ def test_serve_prints_a_token_that_works_refuses_a_taken_port_and_ends_on_sigter
     assert fetch(visitor(), f"http://127.0.0.1:{port}/jobs")[0] == 401
     assert fetch(visitor(), f"http://127.0.0.1:{port}/jobs", Authorization=f"Bearer {token}")[0] == 200
 
-    second = cluster.mongobeat("serve", "--port", str(port), env={"MONGOBEAT_JWT_KEY": "short"})
+    def sign_out(token):
+        return fetch(
+            visitor(), f"http://127.0.0.1:{port}/_session", "DELETE", Authorization=f"Bearer {token}"
+        )
+
+    assert "linkEnded" not in sign_out("a-stranger")[1]
+    assert "linkEnded" in sign_out(token)[1]
+    assert "linkEnded" not in sign_out(token)[1]
+    codes = [
+        fetch(visitor(), f"http://127.0.0.1:{port}/jobs", Authorization=f"Bearer {each}")[0]
+        for each in re.findall(r"Dashboard: \S+#token=(\S+)", server.log())
+    ]
+    assert codes == [401, 200]
+
+    second = cluster.mongobeat("serve", "--port", str(port))
     assert (second.returncode, second.stdout) == (1, "")
     assert "Try another --host or --port" in second.stderr
-    assert "easy to guess" in second.stderr  # The package's log reaches the terminal.
     assert server.terminate() == 0
     assert "Traceback" not in server.log()
 

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import hmac
 import json
-import logging
 
 import jwt
 import pytest
@@ -236,11 +235,11 @@ def test_key_that_cannot_work_is_refused_at_the_start(make, key, algorithm, mess
     assert KEY not in str(caught.value)
 
 
-def test_short_secret_gets_a_warning(make, caplog):
-    with caplog.at_level(logging.WARNING):
-        make(jwt_key="hunter2")
-    assert "easy to guess" in caplog.text
-    assert "hunter2" not in caplog.text
+def test_secret_of_under_32_bytes_is_refused(make):
+    with pytest.raises(ConfigError, match=r"32 random bytes.*token_hex") as caught:
+        make(jwt_key="hunter2".ljust(31, "!"))
+    assert "hunter2" not in str(caught.value)
+    assert sign_in(make(jwt_key="é" * 16), token("é" * 16)).status_code == 200
 
 
 def test_environment_wins_over_the_app(make, monkeypatch):

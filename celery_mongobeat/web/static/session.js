@@ -4,6 +4,7 @@ import { call } from "./server.js";
 import { feeds, redraw, refresh, state } from "./state.js";
 
 const SIGNED_OUT = "You are signed out in this browser. The token itself stays valid, so a link that holds it still signs in";
+const LINK_ENDED = "You are signed out, and the link has ended. serve has printed a new one";
 
 // People paste the whole link or the whole header, in quotes or wrapped over lines.
 export async function signIn(pasted) {
@@ -23,8 +24,9 @@ export async function signIn(pasted) {
 
 export async function signOut() {
   // If it fails, the feeds say why.
-  if (await call("DELETE", "_session").catch(() => null)) {
-    Object.assign(state, { signInNote: { tone: "quiet", text: SIGNED_OUT }, editor: null, notice: null });
+  const answer = await call("DELETE", "_session").catch(() => null);
+  if (answer) {
+    Object.assign(state, { signInNote: { tone: "quiet", text: answer.linkEnded ? LINK_ENDED : SIGNED_OUT }, editor: null, notice: null });
     for (const feed of Object.values(feeds)) feed.forget();
   }
   await refresh();
