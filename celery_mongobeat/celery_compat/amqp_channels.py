@@ -43,6 +43,13 @@ class Channel:
         arguments = (0, message.exchange, message.routing_key, mandatory, False)
         self.raw.send_method(spec.Basic.Publish, "Bssbb", arguments, content)
 
+    def _request(self, method: object, *arguments: object) -> None:
+        self._unanswered += 1
+        self.raw.send_method(method, *arguments)
+
+    def _on_answer(self, *details: object) -> None:
+        self._unanswered -= 1
+
     def _on_close(self, code: int, text: str, class_id: int, method_id: int) -> None:
         self.error = error_for_code(code, text, (class_id, method_id), ChannelError)
         self.raw.send_method(spec.Channel.CloseOk)
@@ -72,12 +79,32 @@ class TransactionChannel(Channel):
     def rollback(self) -> None:
         self._request(spec.Tx.Rollback)
 
-    def _request(self, method: object) -> None:
-        self._unanswered += 1
-        self.raw.send_method(method)
 
-    def _on_answer(self) -> None:
-        self._unanswered -= 1
+class QueueChannel(Channel):
+    """For the queues that mongobeat keeps for itself. Close it after use."""
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        for answer in (spec.Queue.DeclareOk, spec.Queue.DeleteOk):
+            self.raw._callbacks[answer] = self._on_answer
+
+    def declare(self, queue: str, *, life_ms: int) -> None:
+        """A durable queue, which the broker removes when nobody has used it for that long."""
+        self._declare(queue, durable=True, arguments={"x-expires": life_ms, "x-queue-type": "classic"})
+
+    def look_for(self, queue: str) -> None:
+        """The broker closes the channel if there is no such queue, or if it is another connection's."""
+        self._declare(queue, passive=True, arguments={})
+
+    def close(self) -> None:
+        if self.error is None:
+            self.raw.send_method(spec.Channel.Close, "BsBB", (200, "", 0, 0))
+
+    def _declare(
+        self, queue: str, *, arguments: dict[str, Any], passive: bool = False, durable: bool = False
+    ) -> None:
+        flags = (passive, durable, False, False, False)
+        self._request(spec.Queue.Declare, "BsbbbbbF", (0, queue, *flags, arguments))
 
 
 class ConfirmChannel(Channel):

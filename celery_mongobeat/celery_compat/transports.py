@@ -13,6 +13,21 @@ from kombu.common import Broadcast
 
 from .publishing import Message
 
+#: The classes of kombu's own that the publishers reach into.
+_TESTED_CLASSES = (
+    "kombu.transport.redis.Channel",
+    "kombu.transport.redis.SentinelChannel",
+    "kombu.transport.mongodb.Channel",
+    "kombu.transport.SQS.Channel",
+    "kombu.transport.pyamqp.Connection",
+)
+
+
+def has_tested_internals(transport: Any) -> bool:
+    """False for a subclass of kombu's channel too: it may publish at once where kombu's would be recorded."""
+    inner = getattr(transport, "Connection", None) or getattr(transport, "Channel", None)
+    return inner is not None and f"{inner.__module__}.{inner.__qualname__}" in _TESTED_CLASSES
+
 
 def failover_connection(app: Any, turn: int, **options: Any) -> Any:
     """An unopened connection to the one of the app's broker URLs whose turn it is."""
@@ -151,6 +166,9 @@ class RedisChannel(RecordingChannel):
         super().__init__(channel)
         #: It knows the app's `global_keyprefix`, and so do its pipelines.
         self.client = channel._create_client()
+        #: Kombu prefixes only the commands that it uses itself. This client prefixes none.
+        self.plain_client = _plain_redis_client(self.client)
+        self.key_prefix: str = channel.global_keyprefix or ""
         self._recorder = self._current = nullcontext[Any](_Recorder(self._calls))
         channel.conn_or_acquire = lambda client=None: nullcontext(client) if client else self._current
 
@@ -177,6 +195,12 @@ class RedisChannel(RecordingChannel):
             yield
         finally:
             self._current = self._recorder
+
+
+def _plain_redis_client(client: Any) -> Any:
+    import redis  # Only the apps that use Redis have it.
+
+    return redis.Redis(connection_pool=client.connection_pool)
 
 
 class MongoChannel(RecordingChannel):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...celery_compat.transports import has_tested_internals
 from ...runtime import Runtime
 from .base import Publisher, PublishResult, PublishStatus
 from .generic import GenericPublisher
@@ -13,15 +14,15 @@ __all__ = ["PublishResult", "PublishStatus", "Publisher", "open_publisher"]
 
 def open_publisher(app: Any, runtime: Runtime) -> Publisher:
     """The broker that the app publishes to. Nothing connects before `ready` or `deliver`."""
-    connection = app.connection_for_write()
-    driver = connection.transport.driver_type
+    transport = app.connection_for_write().transport
+    driver = transport.driver_type if has_tested_internals(transport) else None
     # Only the apps that use Redis or SQS have those client libraries, so their modules are imported late.
     if driver == "redis":
         from .redis import RedisPublisher, SentinelPublisher
 
-        has_sentinels = "sentinel_kwargs" in connection.transport.Channel.from_transport_options
+        has_sentinels = "sentinel_kwargs" in transport.Channel.from_transport_options
         return SentinelPublisher(app, runtime) if has_sentinels else RedisPublisher(app, runtime)
-    if driver == "amqp" and connection.transport.driver_name == "py-amqp":
+    if driver == "amqp":
         return RabbitPublisher(app, runtime)
     if driver == "mongodb":
         return MongoPublisher(app, runtime)

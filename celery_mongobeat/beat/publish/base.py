@@ -29,7 +29,7 @@ class PublishResult(NamedTuple):
 
 
 class Publisher(ABC):
-    """Beat's own way to the broker. One thread uses it at a time, though not always the same one."""
+    """Beat's own way to the broker. Any thread may call it, and waits until the last call has ended."""
 
     #: The broker's address, with no secret and no options.
     identity: str = ""
@@ -54,6 +54,21 @@ class Publisher(ABC):
 
         After `seconds` it starts no further exchange with the broker, and the rest are not tried. An
         exchange that has begun is finished, and waits `BROKER_CALL_MS` at most for each answer.
+        """
+
+    @abstractmethod
+    def put_marker(self, name: str, life_ms: int) -> bool:
+        """Put a marker into the broker, or renew it. False if that cannot be done. Never raises.
+
+        It vanishes after `life_ms`, which must be the same at each renewal, and when the broker loses its
+        data. The name is up to 100 letters, digits, dots and hyphens.
+        """
+
+    @abstractmethod
+    def has_marker(self, name: str) -> bool | None:
+        """Whether the marker is in the broker. On RabbitMQ, asking renews it. Never raises.
+
+        None if the transport or the user's rights allow no markers, or if there is a `problem`.
         """
 
     @abstractmethod

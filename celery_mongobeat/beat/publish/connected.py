@@ -4,13 +4,14 @@ Celery's own producer blocks for minutes on a dead or frozen broker, and retries
 within seconds, repeat nothing that the broker may have, and call a message accepted only on its answer.
 """
 
+import threading
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ... import timing
 from ...celery_compat import transports
@@ -32,6 +33,9 @@ _FIRST_EXCHANGE_BYTES = 2 * 1024 * 1024
 _MAX_EXCHANGE_BYTES = 8 * 1024 * 1024
 #: About what a task's headers and properties take.
 _ENVELOPE_BYTES = 1024
+_TURN_POLL_SECONDS = 0.002
+
+T = TypeVar("T")
 
 
 class Unavailable(Exception):
@@ -76,6 +80,7 @@ class ConnectedPublisher(Publisher):
         self._failures = 0
         self._paused_until = 0.0
         self._exchange_bytes = _FIRST_EXCHANGE_BYTES
+        self._in_use = threading.Lock()
 
     def _transport_options(self) -> dict[str, Any]:
         """What to use in place of the app's own `broker_transport_options`."""
@@ -97,7 +102,49 @@ class ConnectedPublisher(Publisher):
     def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
         """Publish, and keep each publish's result true at every step. Raise if nothing can be sent."""
 
+    def _put_marker(self, name: str, life_ms: int) -> bool:
+        """Raise only if the broker is down."""
+        return False
+
+    def _has_marker(self, name: str) -> bool | None:
+        """Raise only if the broker is down."""
+        return None
+
     def ready(self) -> bool:
+        with self._turn():
+            return self._ready()
+
+    def deliver(self, messages: Sequence[Message], seconds: float) -> list[PublishResult]:
+        until = self._runtime.uptime() + seconds
+        with self._turn():
+            return self._deliver([PendingPublish(message) for message in messages], until)
+
+    def put_marker(self, name: str, life_ms: int) -> bool:
+        return bool(self._ask(partial(self._put_marker, name, life_ms)))
+
+    def has_marker(self, name: str) -> bool | None:
+        return self._ask(partial(self._has_marker, name))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        # It waits through the runtime, so that the simulator can run the thread that holds the lock.
+        while not self._in_use.acquire(blocking=False):
+            self._runtime.sleep(_TURN_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            self._in_use.release()
+
+    def _ask(self, request: Callable[[], T]) -> T | None:
+        """Make a request that carries no message. None if the broker is down."""
+        with self._turn():
+            try:
+                return request() if self._ready() else None
+            except Exception as error:
+                self._fail(error)
+                return None
+
+    def _ready(self) -> bool:
         began = self._runtime.uptime()
         if began < self._paused_until:
             return False
@@ -116,13 +163,11 @@ class ConnectedPublisher(Publisher):
             self._fail(error)
             return False
 
-    def deliver(self, messages: Sequence[Message], seconds: float) -> list[PublishResult]:
-        until = self._runtime.uptime() + seconds
-        publishes = [PendingPublish(message) for message in messages]
+    def _deliver(self, publishes: list[PendingPublish], until: float) -> list[PublishResult]:
         waiting = deque(publishes)
         while waiting and self._runtime.uptime() < until:
             if self._connection is None or self.problem is not None:
-                if self.ready():
+                if self._ready():
                     continue
                 break
             began = self._runtime.uptime()

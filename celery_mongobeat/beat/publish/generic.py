@@ -19,9 +19,9 @@ class GenericPublisher(ConnectedPublisher):
         super().__init__(app, runtime)
         name = app.connection_for_write().transport.driver_type
         self.caveat = (
-            f"mongobeat is not tested with the {name} transport. `sent` means that kombu's publish returned, "
-            "which may be before the broker has the message. A message that is lost after that still shows "
-            "as sent, and an outage shows only when a publish fails."
+            f"mongobeat is not tested with this {name} transport. `sent` means that kombu's publish "
+            "returned, which may be before the broker has the message. A message that is lost after that "
+            "still shows as sent, and an outage shows only when a publish fails."
         )
         self._left_behind: list[Future[Any]] = []
 

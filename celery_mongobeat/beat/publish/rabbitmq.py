@@ -14,7 +14,13 @@ from typing import Any
 from amqp.exceptions import AMQPError, RecoverableConnectionError
 
 from ...celery_compat import transports
-from ...celery_compat.amqp_channels import Channel, ConfirmChannel, TransactionChannel, is_about_a_publish
+from ...celery_compat.amqp_channels import (
+    Channel,
+    ConfirmChannel,
+    QueueChannel,
+    TransactionChannel,
+    is_about_a_publish,
+)
 from ...celery_compat.publishing import Message
 from ...runtime import Runtime
 from .base import PublishResult, PublishStatus
@@ -98,6 +104,23 @@ class RabbitPublisher(ConnectedPublisher):
             self._probe_publishes = False
         else:
             raise channel.error
+
+    def _put_marker(self, name: str, life_ms: int) -> bool:
+        channel = QueueChannel(self._amqp)
+        channel.declare(f"mongobeat.marker.{name}", life_ms=life_ms)
+        self._wait([channel], unless_blocked=True)
+        channel.close()
+        return channel.error is None
+
+    def _has_marker(self, name: str) -> bool | None:
+        channel = QueueChannel(self._amqp)
+        channel.look_for(f"mongobeat.marker.{name}")
+        self._wait([channel], unless_blocked=True)
+        channel.close()
+        if channel.error is None:
+            return True
+        # A queue whose cluster member is down is not found either, in other words.
+        return False if "no queue" in channel.error.reply_text else None
 
     def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
         routes: dict[Hashable, list[PendingPublish]] = {}

@@ -13,8 +13,10 @@ from .base import PublishResult, PublishStatus
 from .connected import CALL_SECONDS, NOT_TRIED, PendingPublish
 from .recorded import Answers, RecordedPublisher
 
-#: Never created. Its name is one of the kind that kombu writes, so an ACL made for Celery allows it.
-_PROBE_KEY = "_kombu.binding.mongobeat.probe"
+#: Kombu writes keys with such names too, so an ACL made for Celery allows them.
+_OWN_KEYS = "_kombu.binding.mongobeat."
+#: Never created.
+_PROBE_KEY = f"{_OWN_KEYS}probe"
 _TIME_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_SECONDS}
 
 
@@ -31,6 +33,21 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
     def _probe(self) -> None:
         if error := self._execute(self._channel.client.pipeline(transaction=False))[1]:
             raise error
+
+    def _put_marker(self, name: str, life_ms: int) -> bool:
+        try:
+            return bool(self._channel.plain_client.set(self._key("marker", name), "", px=life_ms))
+        except exceptions.NoPermissionError:
+            return False
+
+    def _has_marker(self, name: str) -> bool | None:
+        try:
+            return bool(self._channel.plain_client.exists(self._key("marker", name)))
+        except exceptions.NoPermissionError:
+            return None
+
+    def _key(self, kind: str, name: str) -> str:
+        return f"{self._channel.key_prefix}{_OWN_KEYS}{kind}.{name}"
 
     def _blame(self, error: Exception) -> PublishStatus | None:
         if isinstance(error, exceptions.ResponseError):
