@@ -32,7 +32,7 @@ from .user_code.calls import UserCode
 #: With the size of a batch, this bounds how many ticks a crash can leave unconfirmed.
 BATCHES_IN_FLIGHT = 2
 _LONGEST_TURN_SECONDS = 5.0
-_SIGNALLING_SECONDS = 0.25
+_LAST_SIGNALS_SECONDS = 1.0
 _HEAD_START_SECONDS_PER_SEND = 0.00011
 _NEAR_MS = 10
 _RETRY_SECONDS = OUTAGE_RETRY_MS / SECOND_MS
@@ -74,7 +74,7 @@ class Loop:
             seconds = _RETRY_SECONDS
             self._outages.mongo_failed(error)
             self._maintenance.check_indexes_soon()
-        return 0 if self._signals.send_some(_SIGNALLING_SECONDS) else seconds
+        return seconds
 
     def close(self) -> None:
         membership = self._membership
@@ -83,7 +83,7 @@ class Loop:
             with suppress(StoreUnavailable):
                 self._confirm_leftovers()
                 Nodes(self._db).leave(membership.id)
-        self._signals.send_some(4 * _SIGNALLING_SECONDS)
+        self._signals.flush(_LAST_SIGNALS_SECONDS)
         self._sender.close()
         self._maintenance.close()
         counts = membership.id, self._claimer.won, self._claimer.lost
@@ -112,7 +112,6 @@ class Loop:
                 if is_over or not (can_send and self._sender.is_well):
                     return
                 self._keep_up()
-                self._signals.send_some(_SIGNALLING_SECONDS)
                 if not self._poller.has_work():
                     return
         finally:

@@ -19,7 +19,7 @@ from harness.beats import (
     write_app,
 )
 
-KINDS = ("is_due", "lazy", "router", "receiver", "apply_async", "tick_sent")
+KINDS = ("is_due", "lazy", "router", "receiver", "apply_async")
 
 APP = """
     import contextvars, ctypes
@@ -99,7 +99,7 @@ def test_each_kind_of_hang_is_an_error_with_its_place_and_ends_with_the_hang(clu
         ("north", "north")
     }
 
-    for kind in KINDS:
+    for kind in (*KINDS, "tick_sent"):
         (cluster.folder / kind).touch()
     for kind in KINDS:
         job = wait_for(lambda kind=kind: (job := client.job(kind)).last_status == "error" and job, what=kind)
@@ -108,7 +108,9 @@ def test_each_kind_of_hang_is_an_error_with_its_place_and_ends_with_the_hang(clu
         assert "in query" in job.last_error
     publishes(cluster, 6, job="good")
     assert longest_silence(cluster, "good") < 5 + SLACK
-    assert sorted(line["kind"] for line in cluster.records(event="hang")) == sorted(KINDS)
+    beat.wait_for_log("Job 'tick_sent': a receiver of its signal hangs at")
+    publishes(cluster, 2, job="tick_sent")  # A receiver holds up no tick, not even of its own job.
+    assert sorted(line["kind"] for line in cluster.records(event="hang")) == sorted((*KINDS, "tick_sent"))
     assert psutil.Process(beat.pid).num_threads() < len(KINDS) + 20
     assert {line["shop"] for line in cluster.records(event="context")} == {"north"}
 

@@ -16,7 +16,7 @@ from .executor import Executor, UserCall
 from .is_due import ask
 from .messages import MessageBuilder, TickMessages
 from .questions import Answer, Question
-from .signal_queue import Signals
+from .signal_queue import SignalQueue
 
 _BUILDING = "making its message"
 
@@ -29,7 +29,7 @@ class UserCode:
         self._scheduler, self._runtime = scheduler, runtime
         self.namespace, self.app_name = namespace, str(scheduler.app.main)
         self.executor = Executor(runtime, scheduler.app.set_current)
-        self.signals = Signals(self.executor)
+        self.signals = SignalQueue(runtime, scheduler.app.set_current)
         self.guarded = is_guarded(scheduler.app)
         self.can_hold_back = overrides(scheduler, beat.Scheduler, "is_due") or overrides(
             scheduler.Entry, (Entry, beat.ScheduleEntry), "is_due"

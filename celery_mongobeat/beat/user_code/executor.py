@@ -64,7 +64,7 @@ class Executor:
         self._host_is_idle = False
         self._host_runner: object | None = None
         self._wake_host = runtime.event()
-        self._context = contextvars.Context()
+        self._context = contextvars.copy_context()
         self._short_wait_until = 0.0
         self._abandoned_calls: tuple[UserCall[Any], ...] = ()
 
