@@ -15,6 +15,9 @@ from tests.release.golden import FOLDER
 
 def main():
     sys.path.insert(0, str(unpack_release()))
+    # The harness has imported today's package, to start servers with.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "celery_mongobeat"]:
+        del sys.modules[name]
     import celery_mongobeat
     from tests.release import stored, surface
     from tests.release.scenario import Scenario

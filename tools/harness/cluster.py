@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from harness import journal, warden
+from celery_mongobeat.dev import warden
+from harness import journal
 from harness.binaries import ROOT, TOOLS
 from harness.process import Process
 from harness.release import PACKAGE_VARIABLE

@@ -10,7 +10,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from celery_mongobeat import Client
-from harness import Cluster, Mongo, Port, Process, journal, wait_for
+from celery_mongobeat.dev import warden
+from celery_mongobeat.dev.mongodb import LocalMongoDB
+from harness import Cluster, Port, Process, binaries, journal, wait_for
 from harness.binaries import ROOT
 
 Line = dict[str, Any]
@@ -178,9 +180,9 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
     print("Starting MongoDB, which is the broker too")
-    with Mongo() as mongo, Cluster() as cluster:
+    with LocalMongoDB(binaries.mongod(), warden.temporary_folder("demo")) as mongo, Cluster() as cluster:
         try:
-            demo = Demo(cluster, mongo.database_url("shop"))
+            demo = Demo(cluster, mongo.url("shop"))
             passed = demo.run()
             print("Two of three beats died, and every tick ran once." if passed else "The demo FAILED.")
             if not passed:

@@ -10,7 +10,7 @@ import time
 from typing import Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from harness import warden
+from celery_mongobeat.dev import warden
 from harness.binaries import ROOT, TOOLS
 from harness.ports import Port
 from harness.process import Process

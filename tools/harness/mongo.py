@@ -8,6 +8,7 @@ from typing import Any, Self
 from pymongo import MongoClient
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
+from celery_mongobeat.dev.mongodb import mongod_command
 from harness import binaries
 from harness.process import Process
 from harness.server import Server
@@ -29,7 +30,8 @@ class Mongo(Server):
         self.address = f"127.0.0.1:{self.port}"
         self._auth = auth
         self._has_user = False
-        self._args = [f"--wiredTigerCacheSizeGB={cache_gb}", *(["--auth"] if auth else []), *args]
+        self._cache_gb = cache_gb
+        self._args = [*(["--auth"] if auth else []), *args]
 
     @property
     def url(self) -> str:
@@ -69,14 +71,8 @@ class Mongo(Server):
     def _launch(self) -> Process:
         (self.folder / "data").mkdir(exist_ok=True)
         command = [
-            binaries.mongod(),
-            "--dbpath=data",
-            "--bind_ip=127.0.0.1",
-            f"--port={self.port}",
-            "--nounixsocket",
-            "--quiet",
+            *mongod_command(binaries.mongod(), self.port, self._cache_gb),
             "--setParameter=enableTestCommands=1",
-            "--setParameter=diagnosticDataCollectionEnabled=false",
             # A member of a replica set would linger for 15 s after SIGTERM.
             "--setParameter=shutdownTimeoutMillisForSignaledShutdown=100",
             *self._args,

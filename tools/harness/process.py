@@ -1,14 +1,12 @@
 """A child process with its own process group and log file."""
 
-import contextlib
 import os
 import signal
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from harness import warden
+from celery_mongobeat.dev.process_group import ProcessGroup
 from harness.waiting import wait_for
 
 T = TypeVar("T")
@@ -22,41 +20,26 @@ class Process:
     ) -> None:
         self.name = name
         self.log_path = log_path
-        self._command = [str(part) for part in command]
+        self._command = command
         self._env = env
         self._start()
 
     def _start(self) -> None:
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            self._child = subprocess.Popen(
-                self._command,
-                cwd=self.log_path.parent,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        self._ended = False
-        warden.watch(self.pid)
+            self._group = ProcessGroup(self._command, log, cwd=self.log_path.parent, env=self._env)
 
     @property
     def pid(self) -> int:
-        return self._child.pid
+        return self._group.leader.pid
 
     @property
     def alive(self) -> bool:
-        if not self._ended and self._child.poll() is not None:
-            # Sweep up its children now. Later the id may be someone else's, so it is never used again.
-            self._signal_group(signal.SIGKILL)
-            self._ended = True
-            warden.forget(self.pid)
-        return not self._ended
+        return self._group.alive
 
     @property
     def returncode(self) -> int | None:
-        return None if self.alive else self._child.returncode
+        return None if self.alive else self._group.leader.returncode
 
     def log(self) -> str:
         """All that it wrote, before restarts too."""
@@ -92,11 +75,11 @@ class Process:
     def wait(self, timeout: float = 60) -> int:
         """Wait for its end and return its exit code."""
         wait_for(lambda: not self.alive, timeout, f"{self.name} to end", every=0.01)
-        return self._child.returncode
+        return self._group.leader.returncode
 
     def signal(self, number: int) -> None:
         """Signal the main process alone."""
-        self._child.send_signal(number)
+        self._group.leader.send_signal(number)
 
     def terminate(self, timeout: float = 60) -> int:
         """Send SIGTERM to the main process, as a service manager does, and return its exit code."""
@@ -105,12 +88,12 @@ class Process:
         return self.wait(timeout)
 
     def kill(self) -> None:
-        self._signal_group(signal.SIGKILL)
+        self._group.signal_all(signal.SIGKILL)
         self.wait()
 
     def freeze(self) -> None:
         """Returns when all threads of the main process have stopped: they run on briefly after a signal."""
-        self._signal_group(signal.SIGSTOP)
+        self._group.signal_all(signal.SIGSTOP)
         peek = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
         wait_for(
             lambda: not self.alive or os.waitid(os.P_PID, self.pid, peek),
@@ -119,15 +102,9 @@ class Process:
         )
 
     def thaw(self) -> None:
-        self._signal_group(signal.SIGCONT)
+        self._group.signal_all(signal.SIGCONT)
 
     def restart(self) -> None:
         """Kill it if it still runs, and start the same command again."""
         self.kill()
         self._start()
-
-    def _signal_group(self, number: int) -> None:
-        if not self._ended:
-            # macOS answers EPERM for a group of zombies.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)

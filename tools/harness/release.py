@@ -1,10 +1,11 @@
 """The last release, out of git's history, for running beside today's code."""
 
 import functools
+import shutil
 import subprocess
 from pathlib import Path
 
-from harness import warden
+from celery_mongobeat.dev import warden
 from harness.binaries import ROOT
 
 RELEASE = "7944066"
@@ -25,6 +26,9 @@ def unpack_release() -> Path:
         )
     folder = warden.temporary_folder("release")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    # The release's processes import the harness too, which needs today's `dev`. No node or worker uses it.
+    dev = Path("celery_mongobeat", "dev")
+    shutil.copytree(ROOT / dev, folder / dev, dirs_exist_ok=True)
     return folder
 
 

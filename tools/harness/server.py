@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Self
 
-from harness import warden
+from celery_mongobeat.dev import warden
 from harness.ports import Port
 from harness.process import Process
 
