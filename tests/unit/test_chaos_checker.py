@@ -12,6 +12,7 @@ from chaos.report import report
 
 WINDOW = Window(origin=0, start=1000, end=9000)
 TICK = 5000
+WITHDRAWN = "the job was paused or unregistered before the send was repeated"
 ONE, TWO = 101, 102  # Workers.
 
 
@@ -151,6 +152,14 @@ SOUND = {
     "missed by its deadline": (Story(catchup="all", deadline=500).says("missed", "late"), Fate.MISSED),
     "skipped during a pause": (Story().pause(4.5, 5.5).says("skipped", "paused", at=5500), Fate.PAUSED),
     "owed when a pause began": (Story().pause(5.3, 5.8).says("skipped", "paused", at=5350), Fate.PAUSED),
+    "claimed, and still unpublished when a pause began": (
+        Story().pause(7.2, 7.8).says("skipped", WITHDRAWN),
+        Fate.PAUSED,
+    ),
+    "claimed, and unpublished through an outage until a pause": (
+        Story().outage(6, 25).pause(30, 31).says("skipped", WITHDRAWN),
+        Fate.PAUSED,
+    ),
     "claimed while pause() was under way": (Story().pause(4.95, 5.5).run(5).says("ok"), Fate.STARTED),
     "never published": (Story().says("error", "refused"), Fate.UNSENT),
     "killed after the ack": (Story().publish(worker=ONE).fault("kill", 5).says("sent"), Fate.KILLED),
@@ -190,6 +199,13 @@ BROKEN = {
     "no trace of a paused tick": (Story().pause(4.5, 5.5), Rule.VANISHED),
     "skipped after the pause": (Story().pause(4.2, 4.8).says("skipped", "paused"), Rule.VANISHED),
     "skipped before the pause": (Story().pause(7.2, 7.8).says("skipped", "paused"), Rule.VANISHED),
+    "withdrawn with no pause": (Story().says("skipped", WITHDRAWN), Rule.VANISHED),
+    "withdrawn after the pause": (Story().pause(4.2, 4.8).says("skipped", WITHDRAWN), Rule.VANISHED),
+    "withdrawn long after its claim": (Story().pause(30, 31).says("skipped", WITHDRAWN), Rule.VANISHED),
+    "withdrawn, though the broker got it": (
+        Story().publish().pause(7.2, 7.8).says("skipped", WITHDRAWN),
+        Rule.VANISHED,
+    ),
     "skipped for another job's pause": (
         Story().pause(4.5, 5.5, job="other").says("skipped", "paused"),
         Rule.VANISHED,
