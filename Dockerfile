@@ -3,7 +3,7 @@ FROM python:3.11-slim
 
 ENV PYTHONUNBUFFERED=1
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md pytest_mongobeat.py /src/
 COPY celery_mongobeat /src/celery_mongobeat
 # kombu 5.7's Redis transport imports packaging without requiring it.
 RUN pip install --no-cache-dir "/src[web]" "celery[redis]" packaging \

@@ -1,4 +1,4 @@
-"""Test scheduled tasks with no MongoDB, broker or worker."""
+"""Run scheduled tasks in a test's own process, with no node, broker or worker."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,14 +8,19 @@ from typing import Any, Unpack
 from celery.beat import BeatLazyFunc
 from celery.exceptions import Retry
 
+from .client.base import connection_of
+from .client.client import Client
 from .client.previews import preview
+from .client.reader import Reader
 from .errors import InvalidJob, JobNotFound
+from .jobs.arguments import TaskArguments, decode_call
 from .jobs.checks import check_name, checked, instant, invalid, suggestion
 from .jobs.declared import is_guarded, read_schedule
+from .jobs.definition import Definition
 from .jobs.types import JobOptions, Time
 from .schedules import from_ms
-from .settings import load_settings
-from .states import SendStatus
+from .settings import Settings, load_settings
+from .states import SendStatus, Source
 from .ticks.headers import Tick, write_tick_headers
 from .ticks.rows import Row
 from .ticks.sends import Send, run_id, send_id
@@ -62,22 +67,17 @@ def ticks(
 
 
 def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
-    """Run a declared job's task here, as for the tick `at`. Returns its result, or raises its error.
+    """Run a job's task here, as for the tick `at`. Returns its result, or raises its error.
 
+    A name that `beat_schedule` lacks is looked up among the stored jobs, if there is a MongoDB to ask.
     Inside a `fake_run` of the same job, and without `at`, the task gets that run.
     """
     app.loader.import_default_modules()
     app.finalize()
     settings = load_settings(app, need_url=False)
-    jobs = read_schedule(app.conf.beat_schedule or {}, settings.timezone, guarded=is_guarded(app))
-    if name not in jobs:
-        raise JobNotFound(f"beat_schedule has no job {name!r}{suggestion(name, jobs)}")
-    job = jobs[name]
-    if job.definition is None:
-        raise InvalidJob(job.error)
-    if (task := app.tasks.get(job.definition.task)) is None:
-        raise invalid(name, "task", f"the app has no task {job.definition.task!r}")
-    args, kwargs, options = job.call
+    definition, (args, kwargs, options) = _find_job(app, settings, name)
+    if (task := app.tasks.get(definition.task)) is None:
+        raise invalid(name, "task", f"the app has no task {definition.task!r}")
     outer = context.pretended.get()
     faked_at = outer.scheduled_at if outer and outer.job == name and at is None else None
     tick = checked(name, "at", instant, faked_at or at or datetime.now(UTC), "UTC")
@@ -85,7 +85,7 @@ def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
     run_uuid = run_id(settings.namespace, name, send.id)
     # With this anchor, a Celery interval has a tick at `at`.
     headers = write_tick_headers(
-        settings.namespace, Row(name, definition=job.definition, anchor=tick), send, run_uuid
+        settings.namespace, Row(name, definition=definition, anchor=tick), send, run_uuid
     )
     previous = (
         datetime.fromisoformat(headers["mongobeat_previous"]) if "mongobeat_previous" in headers else None
@@ -94,13 +94,32 @@ def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
         call = task.signature(
             [_evaluated(value) for value in args],
             {key: _evaluated(value) for key, value in kwargs.items()},
-            task_id=job.definition.task_id or run_uuid,
+            task_id=definition.task_id or run_uuid,
             headers={**(options.get("headers") or {}), **headers},
         )
         result = _apply(call)
     if isinstance(result.result, BaseException) and not result.successful():
         raise result.result
     return result.result
+
+
+def _find_job(app: Any, settings: Settings, name: str) -> tuple[Definition, TaskArguments]:
+    declared = read_schedule(app.conf.beat_schedule or {}, settings.timezone, guarded=is_guarded(app))
+    if job := declared.get(name):
+        if job.definition is None:
+            raise InvalidJob(job.error)
+        return job.definition, job.call
+    missing = f"beat_schedule has no job {name!r}{suggestion(name, declared)}"
+    if not settings.url:
+        raise JobNotFound(missing)
+    try:
+        with Client(app) as client:
+            row = Reader(connection_of(client)).row(name)
+    except JobNotFound as error:
+        raise JobNotFound(f"{missing} (among the stored jobs: {error})") from None
+    if row.source != Source.STORED or row.definition is None or row.arguments is None:
+        raise JobNotFound(missing)  # Another version of the app declares it, and only that has its arguments.
+    return row.definition, decode_call(row.arguments)
 
 
 def _apply(call: Any) -> Any:

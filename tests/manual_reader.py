@@ -50,6 +50,8 @@ class Reader:
                 self._start_beat(words[1:])
             case ["celery", "-A", _, "worker"]:
                 self._start("worker", [*words[1:], "--concurrency", "1"]).wait_for_log("[queues]")
+            case ["celery", "-A", _, "mongobeat", "dev"]:
+                pass  # test_packaging.py runs this very command, from the wheel.
             case ["celery", "mongobeat", "serve"]:
                 self._start("serve", [*words[1:], "--port", "0"]).wait_for_log("Dashboard: ")
             case ["celery", *arguments]:

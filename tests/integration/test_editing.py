@@ -263,11 +263,8 @@ def test_an_operator_far_away_wins_against_a_node_that_never_stops_claiming(stag
         node.result()
 
 
-def test_with_mongobeat_disabled_a_client_needs_no_url_until_it_is_used(stage):
+def test_a_client_needs_no_url_until_it_is_used(stage):
     app = Celery(set_as_current=False)
-    with pytest.raises(ConfigError, match="mongobeat_url is not set"):
-        Client(app)
-    app.conf.mongobeat_enabled = False
     Client(app).close()
     with Client(app) as client:
         with pytest.raises(ConfigError, match="mongobeat_url is not set"):

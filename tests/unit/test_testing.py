@@ -1,9 +1,7 @@
 """`testing` and `current_tick()`. The apps here have no MongoDB URL, so any I/O would fail."""
 
 import logging
-import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from celery import Celery
@@ -182,20 +180,3 @@ def test_current_tick_reaches_what_a_task_calls_but_not_other_tasks(app):
     tick = mongobeat.Tick("job", AT, "schedule")
     assert outer.apply(**stamped("job")).result == (tick, tick, None)
     assert outer.apply().result == outer() == (None, None, None)
-
-
-def test_the_examples_in_the_manual_pass():
-    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
-    page = page.replace("@app.task(", "@app.task(shared=False, ")  # Or later apps would get the task.
-    scope = {"__name__": "shop"}
-    for source in re.findall(r"```python\n(.*?)```", page, re.S):
-        exec(
-            source.replace("from shop import", "#").replace(
-                'Celery("shop"', 'Celery("shop", set_as_current=False'
-            ),
-            scope,
-        )
-    examples = [value for name, value in scope.items() if name.startswith("test_")]
-    assert len(examples) == 3
-    for example in examples:
-        example()
