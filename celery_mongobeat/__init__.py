@@ -19,6 +19,7 @@ from .version import __version__
 
 if _TYPE_CHECKING:
     from . import signals, testing
+    from .async_client import AsyncClient
     from .beat.scheduler import Scheduler
     from .client.client import Client
     from .client.previews import Preview, preview
@@ -47,6 +48,7 @@ _hide_secret_settings()
 _HOMES = {
     "Scheduler": "beat.scheduler",
     "Client": "client.client",
+    "AsyncClient": "async_client",
     "Preview": "client.previews",
     "preview": "client.previews",
     "Tick": "ticks.headers",
@@ -63,6 +65,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "AsyncClient",
     "Client",
     "ConfigError",
     "HistoryEntry",

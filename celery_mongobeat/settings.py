@@ -4,10 +4,11 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from . import forced_settings
 from .celery_compat.configuration import backend_connection, keys_given, old_style_value
 from .errors import ConfigError
 from .schedules import parse_duration, parse_zone
@@ -52,12 +53,12 @@ def load_settings(
 ) -> Settings:
     """The arguments win over both the environment and the app, which may be None."""
     enabled = setting(app, "enabled", _flag, True)
-    url, database, client_options = _server(app, url)
+    url, database, client_options = _server(app, forced_settings.current().get("url", url))
     if need_url and not url:
         raise ConfigError(
             "mongobeat_url is not set: set it, or MONGOBEAT_URL, to a URL such as mongodb://localhost/myapp"
         )
-    return Settings(
+    settings = Settings(
         url=url,
         database=database,
         client_options=client_options,
@@ -75,6 +76,7 @@ def load_settings(
         notify=setting(app, "notify", _notify_urls, ()),
         ping_url=setting(app, "ping_url", _ping_url, None),
     )
+    return replace(settings, **forced_settings.current())
 
 
 def misspelled_settings(app: Any) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..celery_compat.command_line import leave_app_unloaded_for
 from ..text import mask, printable
 from ..version import __version__
 
@@ -32,7 +33,11 @@ _COMMANDS = {
     "export": "transfer:export",
     "import": "transfer:import_",
     "serve": "serve:serve",
+    "dev": "dev:dev",
 }
+
+# An app may reach its servers while it is imported, so only the isolated processes of `dev` import it.
+leave_app_unloaded_for("mongobeat", "dev")
 
 
 class _LazyGroup(click.Group):

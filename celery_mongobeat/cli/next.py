@@ -8,9 +8,11 @@ from typing import NamedTuple, cast
 import click
 
 from ..client.inputs import MAX_NEXT_RUNS
-from ..client.previews import preview
-from ..errors import ConfigError, InvalidJob, JobNotFound
+from ..client.previews import preview, preview_of
+from ..client.reports import JobInfo
+from ..errors import ConfigError, InvalidJob, JobNotFound, StoreUnavailable
 from ..jobs.checks import checked, instant
+from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.types import JobOptions
 from ..schedules import from_ms, iso, parse_zone, to_ms
 from ..settings import load_settings
@@ -59,7 +61,8 @@ def next_(
 ) -> None:
     """Show the coming ticks of a job or a schedule.
 
-    A SCHEDULE needs no server. Quote it, or the shell will expand its stars.
+    A SCHEDULE needs no server, nor with -A does a job in beat_schedule. Quote a SCHEDULE, or the shell will
+    expand its stars.
 
     \b
     Examples:
@@ -117,12 +120,36 @@ def _of_either(
 
 
 def _of_job(target: Target, name: str, count: int, after: str | None, options: JobOptions) -> _Ticks:
-    job = target.client.job(name)
+    job: JobInfo | Declared
+    try:
+        job = target.client.job(name)
+    except (ConfigError, JobNotFound, StoreUnavailable) as error:
+        if (declared := _declared(target).get(name)) is None:
+            raise
+        note(f"This is job {name!r} as beat_schedule has it, if it started afresh ({error}).")
+        job = declared
     for option in options:
         raise click.UsageError(f"--{option.replace('_', '-')} is for a SCHEDULE: a job has its own")
+    if isinstance(job, Declared):
+        if job.definition is None:
+            raise InvalidJob(job.error)
+        found = preview_of(name, job.definition, count, after)
+        return _Ticks(
+            found.schedule, found.words, found.warnings, found.timezone, found.ticks, datetime.now(UTC)
+        )
     zone_name = job.timezone or "UTC"
     start = None if after is None else from_ms(checked(name, "after", instant, after, zone_name))
     ticks = target.client.next_runs(name, count, start)
     if job.state in ("paused", "orphaned"):
         note(f"Job {name!r} is {job.state}: as long as it is, these are not sent.")
     return _Ticks(job.schedule or "", job.words or "", job.warnings, zone_name, ticks, target.reader.now())
+
+
+def _declared(target: Target) -> dict[str, Declared]:
+    if not target.ctx.find_root().params.get("app"):
+        return {}
+    app = target.app
+    app.loader.import_default_modules()  # As beat does: task modules and signal receivers add entries.
+    app.finalize()
+    zone = load_settings(app, need_url=False).timezone
+    return read_schedule(app.conf.beat_schedule or {}, zone, guarded=is_guarded(app))

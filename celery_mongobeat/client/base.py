@@ -4,6 +4,7 @@ from copy import copy
 from types import TracebackType
 from typing import Any, Self
 
+from .. import forced_settings
 from ..control.editor import Editor
 from ..db.connection import Connection
 from ..errors import ConfigError
@@ -20,8 +21,13 @@ class _LazyConnection:
     def __init__(self, app: Any, url: str | None, namespace: str | None, timeout_seconds: float) -> None:
         self._app, self._url, self._namespace, self._timeout_seconds = app, url, namespace, timeout_seconds
         self.opened: Connection | None = None
+        self._forced = forced_settings.current()
 
     def get(self) -> Connection:
+        if self._forced is not (forced := forced_settings.current()):  # A test's fixture has begun or ended.
+            stale, self.opened, self._forced = self.opened, None, forced
+            if stale is not None:
+                stale.close()
         if self.opened is None:
             settings = load_settings(self._app, url=self._url, namespace=self._namespace)
             self.opened = Connection(settings, self._timeout_seconds)
@@ -40,9 +46,9 @@ class ClientBase:
     ) -> None:
         """Take the settings from the app and the environment; `url` and `namespace` win over both.
 
-        `timeout` is the seconds after which a request to MongoDB raises `StoreUnavailable`. With
-        `mongobeat_enabled` false, no URL is needed until the first call. `actor` is the name that history
-        shows for this client's changes and requests.
+        `timeout` is the seconds after which a request to MongoDB raises `StoreUnavailable`. A missing URL
+        raises `ConfigError` only at the first call. `actor` is the name that history shows for this client's
+        changes and requests.
         """
         if isinstance(app, str):
             raise ConfigError("the first argument is the Celery app: pass a URL as url=...")
@@ -53,8 +59,7 @@ class ClientBase:
         except ValueError as error:
             raise ConfigError(f"actor is invalid: {error}") from None
         self._connection = _LazyConnection(app, url, namespace, timeout)
-        settings = load_settings(app, url=url, namespace=namespace, need_url=False)
-        if settings.enabled or settings.url:
+        if load_settings(app, url=url, namespace=namespace, need_url=False).url:
             self._connection.get()  # So that a bad setting raises here.
 
     def acting_as(self, name: str | None) -> Self:

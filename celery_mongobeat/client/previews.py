@@ -7,7 +7,7 @@ from typing import Unpack
 from ..control.definitions import redefine
 from ..errors import InvalidJob
 from ..jobs.checks import checked, instant, invalid
-from ..jobs.definition import define
+from ..jobs.definition import Definition, define
 from ..jobs.types import JobOptions, Time
 from ..schedules import from_ms, to_ms
 from ..states import Source
@@ -51,14 +51,19 @@ def _preview(schedule: object, count: int, after: Time | None, job_options: JobO
     if type(count) is not int or not 1 <= count <= MAX_NEXT_RUNS:
         raise invalid(_NAME, "count", f"use a whole number from 1 to {MAX_NEXT_RUNS}")
     definition, _ = define(_NAME, _NAME, schedule, None, job_options, "UTC")
+    return preview_of(_NAME, definition, count, after)
+
+
+def preview_of(name: str, definition: Definition, count: int, after: Time | None) -> Preview:
+    """The same for a job that is defined already."""
     parsed = definition.parsed_schedule
     if parsed.is_custom:
-        raise invalid(_NAME, "schedule", "the ticks of one with its own is_due are not known ahead")
+        raise invalid(name, "schedule", "the ticks of one with its own is_due are not known ahead")
     now = to_ms(datetime.now(UTC))
     if after is not None:
-        now = checked(_NAME, "after", instant, after, definition.timezone)
+        now = checked(name, "after", instant, after, definition.timezone)
     # The very steps of a registration, so that the two cannot differ.
-    owed = Owed(redefine(Row(_NAME, source=Source.STORED, watermark=now), definition, now), definition)
+    owed = Owed(redefine(Row(name, source=Source.STORED, watermark=now), definition, now), definition)
     if after is not None:
         owed.drop(now)  # A one-off that has just passed would run, but it is not after `after`.
     ticks: list[datetime] = []

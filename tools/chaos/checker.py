@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from chaos.evidence import Delivery, Entry, Evidence, Fault, Message
 from chaos.jobs import LEASE_SECONDS, Job, from_ms, series_name
-from chaos.silence import find_silences
+from chaos.silence import find_silences, may_wait
 
 _MAX_CATCHUP = 1000
 #: A write that took this long may have timed out.
@@ -23,6 +23,8 @@ _SLOW_WRITE_SECONDS = 2
 _RECOVERY_SECONDS = 10
 #: A client knows MongoDB's time only as well as its last round trip lets it.
 _CLOCK_SLACK_SECONDS = 0.25
+#: In history's reason for a claimed tick that a pause kept from being published.
+_WITHDRAWN = "paused or unregistered before the send"
 #: What history may say of a run, by the task's own word on it. A retry that cannot be published is an error.
 _STATUSES = {
     "done": {"ok"},
@@ -182,7 +184,11 @@ class _Checker:
         fate = None
         if entry and entry.status in ("sent", "lost"):
             fate = self._loss(tick, 0, marked=entry.status == "lost")
-        elif entry and entry.reason and self._is_skipped_for_a_pause(tick, entry):
+        elif (
+            entry
+            and entry.reason
+            and (self._is_skipped_for_a_pause(tick, entry) or self._is_withdrawn_by_a_pause(tick, entry))
+        ):
             fate = Fate.PAUSED
         elif entry and entry.reason:
             fate = _excuse(tick, entry)
@@ -196,6 +202,24 @@ class _Checker:
         due, recorded = self.evidence.monotonic(tick.at), self.evidence.monotonic(entry.at)
         return entry.status == "skipped" and any(
             due <= pause.healed and recorded >= pause.began - _CLOCK_SLACK_SECONDS
+            for pause in self.evidence.pauses(tick.job.name)
+        )
+
+    def _is_withdrawn_by_a_pause(self, tick: _Tick, entry: Entry) -> bool:
+        """A pause also skips a tick that was claimed earlier and still waits for its publish.
+
+        Such an entry has the time of the claim. A tick waits like that behind another job's hung code.
+        """
+        if (
+            entry.status != "skipped"
+            or _WITHDRAWN not in (entry.reason or "")
+            or tick.messages
+            or tick.deliveries
+        ):
+            return False
+        claimed = self.evidence.monotonic(entry.at)
+        return any(
+            claimed <= pause.healed and may_wait(self.evidence, (claimed, pause.began))
             for pause in self.evidence.pauses(tick.job.name)
         )
 

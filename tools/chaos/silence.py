@@ -39,7 +39,7 @@ def find_silences(evidence: Evidence) -> Iterator[Silence]:
         if (publish.job, publish.tick) in arrived:
             publishes[publish.job].append(publish.at)
     start, end = evidence.monotonic(evidence.window.start), evidence.monotonic(evidence.window.end)
-    outages = [(began, healed + RECOVERY_SECONDS) for began, healed in _outages(evidence.faults)]
+    outages = _outages_with_recovery(evidence)
     all_slow = [
         (fault.began, fault.healed)
         for fault in evidence.faults
@@ -56,6 +56,15 @@ def find_silences(evidence: Evidence) -> Iterator[Silence]:
             if (unexcused := _uncovered_seconds((before, after), excuses)) > _limit_seconds(job):
                 since = round((before + evidence.clock_offset) * 1000)
                 yield Silence(job.name, since, after - before, unexcused)
+
+
+def may_wait(evidence: Evidence, span: Span) -> bool:
+    """Whether a healthy job's claimed tick may stay unpublished for all of this span."""
+    return _uncovered_seconds(span, _outages_with_recovery(evidence)) <= MAX_SILENCE_SECONDS
+
+
+def _outages_with_recovery(evidence: Evidence) -> list[Span]:
+    return [(began, healed + RECOVERY_SECONDS) for began, healed in _outages(evidence.faults)]
 
 
 def _limit_seconds(job: Job) -> float:
