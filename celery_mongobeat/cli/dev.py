@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from ..celery_compat.command_line import UnloadedApp
 from ..dev.mongodb import ServerFailed
 from ..dev.programs import ProgramMissing
 from ..dev.supervisor import GRACE_SECONDS, DevFailed, Supervisor
@@ -43,8 +44,7 @@ def dev(ctx: click.Context, data: Path, port: int, worker_options: Sequence[str]
       celery -A proj mongobeat dev
       celery -A proj mongobeat dev --port 8080 -- --loglevel DEBUG
     """
-    app_name = ctx.find_root().params.get("app")
-    if not app_name or not isinstance(app_name, str):
+    if not isinstance(app := ctx.obj.app, UnloadedApp):
         raise CommandError("this command needs your app: celery -A proj mongobeat dev", USAGE)
     if find_spec("waitress") is None:
         raise CommandError("this command needs the extra [dev]: in mongobeat's clone, pip install '.[dev]'")
@@ -52,7 +52,7 @@ def dev(ctx: click.Context, data: Path, port: int, worker_options: Sequence[str]
     # A closed terminal and a plain `kill` end it as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    supervisor = Supervisor(app_name, data.expanduser(), emit)
+    supervisor = Supervisor(app.main, data.expanduser(), emit)
     try:
         with contextlib.suppress(KeyboardInterrupt), supervisor.running(port, worker_options):
             _say_where(supervisor)

@@ -3,6 +3,7 @@
 It runs that `celery` command on the app, with the guard, and with the server at URL for everything.
 """
 
+import re
 import sys
 from typing import Any
 
@@ -19,7 +20,7 @@ from .queues import take_every_queue
 from .supervisor import READY
 
 #: These are not even imported: a laptop may lack them, and RedBeat's import hooks into every beat's start.
-_OTHER_SCHEDULERS = ("redbeat", "django", "celerybeatmongo")
+_OTHER_SCHEDULERS = re.compile(r"(redbeat|django|django_celery_beat|celerybeatmongo)\b")
 
 
 def run(app_name: str, url: str, *command: str) -> None:
@@ -60,7 +61,7 @@ def _load(app_name: str) -> Any:
 def _scheduler_of(app: Any) -> str:
     """The app's own scheduler if that is built on mongobeat's. Any other would look for its own store."""
     name = app.conf.beat_scheduler
-    if not str(name).startswith(_OTHER_SCHEDULERS) and issubclass(named := symbol_by_name(name), Scheduler):
+    if not _OTHER_SCHEDULERS.match(str(name)) and issubclass(named := symbol_by_name(name), Scheduler):
         return f"{named.__module__}:{named.__qualname__}"
     return "celery_mongobeat.Scheduler"
 

@@ -36,6 +36,7 @@ class _Child:
     def __init__(self, name: str, arguments: Sequence[str], show: Callable[[str], None]) -> None:
         self.name, self._show = name, show
         self.ready_line = ""
+        self.is_muted = False
         command = [sys.executable, "-m", f"{__package__}.child", *arguments]
         self.process = ProcessGroup(command, subprocess.PIPE, env={**os.environ, "PYTHONUNBUFFERED": "1"})
         self._reader = threading.Thread(target=self._pass_output_on, daemon=True)
@@ -50,7 +51,9 @@ class _Child:
             line = written.decode(errors="replace").rstrip()
             if not self.ready_line and line.startswith((READY, _LINK)):
                 self.ready_line = line
-            elif line:
+                # After its link, `serve` gives advice on keys that does not apply here.
+                self.is_muted = line.startswith(_LINK)
+            elif line and not self.is_muted:
                 with suppress(OSError):  # The terminal is gone. Read on, or the process would block.
                     self._show(f"{self.name:<9} | {line}")
 
@@ -78,6 +81,7 @@ class Supervisor:
             self._start("worker", *_WORKER, *_WORKER_ALONE, *worker_options)
             self._start("node", "beat", "--loglevel=INFO", f"--schedule={self._folder / 'beat-schedule'}")
             self._wait_until_ready()
+            dashboard.is_muted = False
             yield
 
     def wait(self) -> NoReturn:
