@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 import secrets
 import threading
 import zlib
@@ -15,12 +16,14 @@ from werkzeug.exceptions import BadRequest, Forbidden, NotFound, Unauthorized
 
 from ..errors import ConfigError
 from .callers import ADMIN, ROLES, VIEWER, Caller
+from .refusals import Refusal
 from .settings import WebSettings
 from .tokens import SECRET_BYTES, BadToken, Tokens, admin_token
 
 Authorize = Callable[[Request], bool | tuple[str, str]]
 
 _MAX_COOKIE = 4000  # A browser drops a longer one without a word.
+_LINK = re.compile(r"(https?://|\.{0,2}/)\S*", re.IGNORECASE)
 
 
 class TokenAccess:
@@ -99,10 +102,12 @@ class LinkAccess(TokenAccess):
 
 
 class HostAccess:
-    def __init__(self, authorize: Authorize) -> None:
+    def __init__(self, authorize: Authorize, login_url: str | None) -> None:
         if not callable(authorize) or inspect.iscoroutinefunction(authorize):
             raise ConfigError("authorize is invalid: use a plain function that returns True or (name, role)")
-        self._authorize = authorize
+        if login_url is not None and not (isinstance(login_url, str) and _LINK.fullmatch(login_url)):
+            raise ConfigError("login_url is invalid: use a string such as /accounts/login/?next=/cron/")
+        self._authorize, self._login_url = authorize, login_url
 
     def check(self, role: str) -> Caller:
         # Only these two forms: a redirect to a login page, or a coroutine, is a true value too.
@@ -112,7 +117,8 @@ class HostAccess:
             case (str(name), str(given)) if isinstance(answer, tuple) and name.strip() and given in ROLES:
                 caller = Caller.named(name, given)
             case _:
-                raise Forbidden("the app that hosts this one refused the request: sign in there first")
+                refusal = "the app that hosts this one refused the request: sign in there first"
+                raise Refusal(403, refusal, loginUrl=self._login_url)
         if not caller.has(role):
             raise Forbidden(f"the role {caller.role} may not do this")
         _refuse_other_sites()

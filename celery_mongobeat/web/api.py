@@ -1,13 +1,16 @@
 """The public routes, under `status_path`."""
 
+from collections.abc import Callable
+
 from flask import Blueprint, Response, jsonify, request
 
+from ..client.reports import HistoryEntry
 from ..client.status import read_status, status_document, to_json
 from .board import Board
 from .controls import act
 from .documents import job_json
 from .editable import Editable
-from .editing import edit, with_version
+from .editing import edit, read_fields, with_version
 from .inputs import Json, query_flag, query_limit
 
 
@@ -36,14 +39,29 @@ def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
 
     @routes.route(f"{path}/<anything:name>", methods=["PUT", "PATCH", "DELETE"])
     def change(name: str) -> Response:
-        return edit(board, editable, name)
+        return edit(board, editable, name, read_fields(name))
 
     return routes
 
 
 def history_page(board: Board, name: str, limit: int) -> Json:
-    """As the query's `before` and `failures` ask. `nextBefore` is there only if older entries are."""
-    before = request.args.get("before") or None
-    entries = board.client.history(name, limit + 1, before, failures_only=query_flag("failures"))
-    more = {"nextBefore": entries[limit - 1].cursor} if len(entries) > limit else {}
-    return {"history": list(map(to_json, entries[:limit])), **more}
+    only = query_flag("failures")
+    return paged(lambda limit, before: board.client.history(name, limit, before, failures_only=only), limit)
+
+
+def paged(read: Callable[[int, str | None], list[HistoryEntry]], limit: int) -> Json:
+    """The entries after the query's `before`. `nextBefore` is there only if older ones are.
+
+    The dashboard holds a page still with `upto`, the cursor of its first entry.
+    """
+    before, upto = request.args.get("before") or None, request.args.get("upto")
+    # A cursor ends with its entry's id, so one with a longer id stands just before it.
+    entries = read(limit + 1, f"{upto}-" if upto else before)
+    page: Json = {"history": list(map(to_json, entries[:limit]))}
+    if len(entries) > limit:
+        page["nextBefore"] = entries[limit - 1].cursor
+    if upto and not before:
+        page["hasNewer"] = [entry.cursor for entry in read(1, None)] != [
+            entry.cursor for entry in entries[:1]
+        ]
+    return page

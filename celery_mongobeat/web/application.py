@@ -1,13 +1,14 @@
 """Puts the routes together behind one gate, with the headers and the errors that they share."""
 
 from typing import Any
+from urllib.parse import quote
 from wsgiref.types import WSGIApplication
 
-from flask import Flask, Response, g, jsonify, request
-from werkzeug.exceptions import HTTPException
+from flask import Flask, Response, g, redirect, request
+from flask.typing import ResponseReturnValue
 from werkzeug.routing import BaseConverter
 
-from ..errors import InvalidJob, JobExists, JobNotFound, MongobeatError, StoreUnavailable
+from ..errors import ConfigError
 from . import health
 from .access import Access, Authorize, HostAccess, TokenAccess
 from .api import api_routes
@@ -15,11 +16,12 @@ from .board import Board
 from .callers import ADMIN, METRICS, VIEWER
 from .dashboard import job_routes, overview_routes, page_routes
 from .editable import Editable
+from .editor_routes import editor_routes
 from .metrics import metrics_routes
+from .refusals import answer_errors_in_json
 from .settings import WebSettings, load_web_settings
 from .viewers import filter_for_viewers
 
-_CODES = {InvalidJob: 400, JobNotFound: 404, JobExists: 409, StoreUnavailable: 503}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -44,15 +46,19 @@ def create_app(
     url: str | None = None,
     namespace: str | None = None,
     authorize: Authorize | None = None,
+    login_url: str | None = None,
 ) -> WSGIApplication:
     """A WSGI app that works under any prefix. Building it does no I/O, and it is safe across `fork`.
 
     The settings come from the Celery `app` and the environment; `url` and `namespace` win over both.
     `authorize` takes the place of tokens: it gets each Werkzeug request, and returns True for an admin,
-    or `(name, role)`. With neither it nor `mongobeat_jwt_key`, this raises `ConfigError`.
+    or `(name, role)`. With neither it nor `mongobeat_jwt_key`, this raises `ConfigError`. The page for
+    someone whom `authorize` refuses links to `login_url`.
     """
+    if login_url is not None and authorize is None:
+        raise ConfigError("login_url needs authorize: with tokens, the dashboard has its own sign-in form")
     settings = load_web_settings(app)
-    access = TokenAccess(settings) if authorize is None else HostAccess(authorize)
+    access = TokenAccess(settings) if authorize is None else HostAccess(authorize, login_url)
     return build(Board(app, url, namespace), settings, access)
 
 
@@ -71,6 +77,14 @@ def build(board: Board, settings: WebSettings, access: Access) -> Flask:
         site.register_blueprint(page_routes(access))
         site.register_blueprint(overview_routes(board, access, editable))
         site.register_blueprint(job_routes(board, editable))
+        site.register_blueprint(editor_routes(board, editable))
+
+    @site.before_request
+    def add_slash() -> ResponseReturnValue | None:
+        # Werkzeug would answer with a whole URL, which lacks any prefix that a proxy has taken off.
+        if request.script_root and not request.environ.get("PATH_INFO") and settings.status_path:
+            return redirect(f"./{quote(request.script_root.rpartition('/')[2])}/", 308)
+        return None
 
     @site.before_request
     def gate() -> None:
@@ -82,32 +96,11 @@ def build(board: Board, settings: WebSettings, access: Access) -> Flask:
 
     site.after_request(_with_headers)
     site.after_request(filter_for_viewers)
-    site.register_error_handler(HTTPException, _http_error)
-    for kind in _CODES:
-        site.register_error_handler(kind, _our_error)
+    answer_errors_in_json(site)
     return site
 
 
 def _with_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
-    return response
-
-
-def _http_error(error: HTTPException) -> Response:
-    response = _failure(error.description or error.name, error.code or 500)
-    response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
-    return response
-
-
-def _our_error(error: MongobeatError) -> Response:
-    code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-    if isinstance(error, InvalidJob) and error.field:
-        return _failure(str(error), code, field=error.field, problem=error.problem)
-    return _failure(str(error), code)
-
-
-def _failure(message: str, code: int, **more: str) -> Response:
-    response = jsonify(ok=False, error=message, **more)
-    response.status_code = code
     return response

@@ -5,11 +5,17 @@ from contextlib import contextmanager
 
 from werkzeug.exceptions import Conflict, NotFound
 
+from ..client.base import editor_of
 from ..client.client import Client
-from ..errors import InvalidJob
+from ..control.change import Change
+from ..control.release import release
+from ..errors import InvalidJob, JobChanged
+from ..schedules import iso
+from ..ticks.rows import Row
 from .board import Board
 from .callers import caller
 from .inputs import Json, body_flag, read_body
+from .lifting import lift
 
 
 def _run_now(client: Client, name: str) -> Json:
@@ -45,6 +51,21 @@ def _release(client: Client, name: str) -> Json:
     return {"released": client.release(name, body_flag(read_body(("force",)), "force"))}
 
 
+def _release_shown(client: Client, name: str | None) -> Json:
+    body = read_body(("force", "acquired_at"), required=("acquired_at",))
+    force, shown = body_flag(body, "force"), body["acquired_at"]
+
+    def edit(row: Row, now: int) -> Change:
+        if row.lease is None or not row.is_leased(now):
+            return Change(row)
+        if iso(row.lease.since) != shown:
+            raise JobChanged("that run has ended, and a later one holds the lease now. Nothing was released")
+        return Change(release(row, now, force=force), "released")
+
+    edited = editor_of(client).edit_job(name or "", edit, leases_too=True)
+    return {"released": edited.old.is_leased(edited.at)}
+
+
 def _pause_many(client: Client) -> Json:
     body = read_body(("prefix", "reason", "until", "dry_run"), required=("prefix",))
     body["dry_run"] = body_flag(body, "dry_run")
@@ -67,13 +88,17 @@ _ON_ONE: dict[str, Callable[[Client, str], Json]] = {
     "release": _release,
 }
 _ON_MANY = {"pause": _pause_many, "resume": _resume_many}
+#: The dashboard's own, which do only what its dialog showed.
+_AS_SHOWN = {"lift": lift, "release": _release_shown}
 
 
-def act(board: Board, name: str | None, action: str) -> Json:
+def act(board: Board, name: str | None, action: str, *, for_dashboard: bool = False) -> Json:
     """Without a name, the body has a prefix."""
     client = board.client.acting_as(caller().name)
     with conflicts():
-        if name is None and action in _ON_MANY:
+        if for_dashboard and action in _AS_SHOWN:
+            answer = _AS_SHOWN[action](client, name)
+        elif name is None and action in _ON_MANY:
             answer = _ON_MANY[action](client)
         elif action in _ON_ONE:
             answer = _ON_ONE[action](client, name or "")

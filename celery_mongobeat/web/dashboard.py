@@ -1,32 +1,32 @@
 """The dashboard's page, and the private routes that feed it. They change with the files in static/."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 from flask import Blueprint, Response, jsonify, request
-from werkzeug.exceptions import BadRequest, Forbidden
+from werkzeug.exceptions import BadRequest
 
-from ..client.previews import preview
+from ..client.inputs import argument, position_of
 from ..client.reports import JobInfo
-from ..client.status import cluster_warnings, job_warnings, to_json
-from ..errors import InvalidJob
-from ..jobs.options import JOB_OPTIONS
-from ..schedules import parse_zone, zone
+from ..client.status import job_warnings, to_json
+from ..schedules import iso, to_ms, zone
 from .access import Access
-from .api import history_page
-from .board import MAX_COUNTED_BY_STATE, MAX_TROUBLED, Board
+from .api import history_page, paged
+from .board import Board
 from .callers import ADMIN, caller
+from .coming import coming_ticks, in_zone, next_runs_after_pauses
 from .controls import act
 from .documents import job_json, node_json
 from .editable import Editable
-from .editing import edit, where_declared
-from .forms import as_typed, option_groups
-from .inputs import Json, query_limit, read_body
+from .editing import where_declared
+from .forms import as_json
+from .history_queries import latest_failures, timed_runs
+from .inputs import Json, query_limit
 from .timeline import RANGES
 
 PAGE = 50
 STRIP = 20
 PLOT = 60
+COMING = 5
 
 
 def page_routes(access: Access) -> Blueprint:
@@ -51,14 +51,11 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
 
     @routes.get("/cluster")
     def cluster() -> Json:
-        nodes = board.client.nodes()
         return {
             "now": board.reader.now().isoformat(),
             "namespace": board.settings.namespace,
             "timezone": board.settings.timezone,
-            "optionGroups": option_groups(),
-            "nodes": list(map(node_json, nodes)),
-            "warnings": cluster_warnings(nodes) if nodes else [],
+            "nodes": list(map(node_json, board.client.nodes())),
             "canSignOut": access.uses_cookie(),
             "caller": caller()._asdict(),
             "editableTasks": editable.patterns if caller().has(ADMIN) else [],
@@ -66,30 +63,32 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
 
     @routes.get("/census")
     def census() -> Json:
-        found = board.census.get()
-        return {
-            "counts": found.counts,
-            "mostCounted": MAX_COUNTED_BY_STATE,
-            "troubled": list(map(job_json, found.troubled[:MAX_TROUBLED])),
-            "hasMore": len(found.troubled) > MAX_TROUBLED,
-            "troubleCounts": found.trouble_counts,
-            "warnings": found.warnings,
-        }
+        found, age_ms = board.census.get_with_age()
+        return found | {"ageMs": age_ms}
 
     @routes.get("/failures")
     def failures() -> Json:
-        limit, before = query_limit(PAGE), request.args.get("before") or None
-        found = board.client.failures(request.args.get("prefix") or None, None, limit + 1, before)
-        return {
-            "history": list(map(to_json, found[:limit])),
-            "nextBefore": found[limit - 1].cursor if len(found) > limit else None,
-        }
+        prefix = request.args.get("prefix") or None
+        return paged(
+            lambda limit, before: board.client.failures(prefix, None, limit, before), query_limit(PAGE)
+        )
+
+    @routes.get("/latest-failures")
+    def latest() -> Json:
+        found, age_ms = board.latest_failures.get_with_age()
+        has_newer = False
+        if held_at := argument("upto", position_of, request.args.get("upto") or None, "UTC"):
+            has_newer = any(to_ms(each.entry.at) > held_at.at for each in found)
+            found = latest_failures(board.db, held_at.at)
+        entries = [to_json(each.entry) | {"earlier": each.earlier, "isCut": each.is_cut} for each in found]
+        return {"history": entries, "hasNewer": has_newer, "ageMs": age_ms}
 
     @routes.get("/timeline")
     def timeline() -> Json:
         if (wanted := request.args.get("range") or None) not in board.timelines:
             raise BadRequest(f"range must be one of {', '.join(RANGES)}")
-        return board.timelines[wanted].get()
+        found, age_ms = board.timelines[wanted].get_with_age()
+        return found | {"ageMs": age_ms}
 
     @routes.get("/jobs")
     def jobs() -> Json:
@@ -106,10 +105,11 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
         )
         shown = found[:PAGE]
         recent = board.reader.recent([job.name for job in shown], STRIP)
+        after_pauses = next_runs_after_pauses(board.db, shown)
         fields = ("at", "status", "count", "duration_ms")
         return {
             "jobs": [
-                job_json(job) | {"recent": [to_json(run, fields) for run in recent[job.name]]}
+                _job_json(job, after_pauses) | {"recent": [to_json(run, fields) for run in recent[job.name]]}
                 for job in shown
             ],
             "warnings": job_warnings(shown, board.reader.now()),
@@ -127,64 +127,29 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
     def job() -> Json:
         found = board.client.job(request.args["name"])
         refusal = editable.refusal_of_job(found) if caller().has(ADMIN) else "only an admin may edit"
-        timed = ("at", "started_at", "status", "duration_ms")
+        durations = timed_runs(board.db, found.name, PLOT, is_timed=found.last_duration_ms is not None)
+        after_pauses, zone_name = next_runs_after_pauses(board.db, [found]), found.timezone or "UTC"
+        arguments = to_json(found, ("args", "kwargs", "options"))
         return {
-            **job_json(found),
+            **_job_json(found, after_pauses),
             **history_page(board, found.name, PAGE),
-            "durations": [to_json(entry, timed) for entry in board.client.history(found.name, PLOT)],
-            "coming": _coming(board, found),
+            "durations": [to_json(run, ("at", "started_at", "status", "duration_ms")) for run in durations],
+            "coming": in_zone(
+                coming_ticks(board.client, found, COMING, after_pauses.get(found.name)), zone_name
+            ),
+            "localNow": board.reader.now().astimezone(zone(zone_name)).isoformat(),
             "declaredIn": where_declared(board, found) if found.source == "declared" else None,
             "editRefusal": refusal,
-            "arguments": None if refusal else to_json(found, ("args", "kwargs", "options")),
+            "arguments": None if refusal else {part: as_json(value) for part, value in arguments.items()},
         }
-
-    @routes.get("/definition")
-    def definition() -> Json:
-        """It has the arguments as they are, so it is only for someone who may change them."""
-        if not caller().has(ADMIN):
-            raise Forbidden("only an admin may edit a job")
-        typed = as_typed(board.reader, request.args["name"])
-        found = board.client.job(request.args["name"])
-        if refusal := editable.refusal_of_job(found) or editable.refusal_of_task(typed.fields["task"]):
-            raise Forbidden(refusal)
-        return {"fields": typed.fields, "version": typed.version}
-
-    @routes.route("/job", methods=["PUT", "PATCH", "DELETE"])
-    def change() -> Response:
-        return edit(board, editable, request.args["name"])
-
-    @routes.post("/preview")
-    def preview_schedule() -> Json:
-        """Without a schedule in the body, it takes that of the job in the query."""
-        body = read_body(("schedule", *sorted(JOB_OPTIONS)))
-        if "name" in request.args and not body:
-            found = board.client.job(request.args["name"])
-            shown = {"words": found.words, "warnings": found.warnings, "timezone": found.timezone}
-            return shown | {"coming": _coming(board, found)}
-        if "name" in request.args and "schedule" not in body:
-            body["schedule"] = as_typed(board.reader, request.args["name"]).schedule
-        body["timezone"] = body.get("timezone") or board.settings.timezone
-        seen = preview(body.pop("schedule", None), **body)
-        zone_name = parse_zone(body["timezone"])
-        shown = {"words": seen.words, "warnings": tuple(seen.warnings), "timezone": zone_name}
-        return shown | {"coming": _in_zone(seen.ticks, zone_name)}
 
     @routes.post("/<action>")
     def control(action: str) -> Json:
-        return act(board, request.args.get("name"), action)
+        return act(board, request.args.get("name"), action, for_dashboard=True)
 
     return routes
 
 
-def _coming(board: Board, job: JobInfo) -> list[Json]:
-    if job.timezone is None:
-        return []
-    try:
-        return _in_zone(board.client.next_runs(job.name), job.timezone)
-    except InvalidJob:  # The page shows the job's error.
-        return []
-
-
-def _in_zone(ticks: Iterable[datetime], zone_name: str) -> list[Json]:
-    """With the wall-clock time worked out here: the browser's rules for the zone may be older."""
-    return [{"at": tick.isoformat(), "local": tick.astimezone(zone(zone_name)).isoformat()} for tick in ticks]
+def _job_json(job: JobInfo, after_pauses: dict[str, datetime]) -> Json:
+    tick = after_pauses.get(job.name)
+    return job_json(job) | {"nextRunAfterPause": tick and iso(to_ms(tick))}

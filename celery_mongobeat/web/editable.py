@@ -31,7 +31,7 @@ _RESERVED_HEADERS = frozenset(
 
 
 class Editable:
-    """Each method returns why the answer is no, or None."""
+    """Each `refusal_of` method returns why the answer is no, or None."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = patterns
@@ -49,8 +49,15 @@ class Editable:
         return None
 
     def refusal_of_job(self, job: JobInfo) -> str | None:
+        return self.refusal_of_call(job.task or "", job.options or {})
+
+    def refusal_of_call(self, task: str, options: Mapping[str, object]) -> str | None:
         """For a job as it is stored. Code may have given it options that no request could."""
-        return self.refusal_of_all() or self.refusal_of_task(job.task or "") or _naming(job.options or {})
+        return self.refusal_of_all() or self.refusal_of_task(task) or _naming(options)
+
+    def locked_options(self, options: Mapping[str, object]) -> dict[str, object]:
+        """Those of a stored job's options that no request could have set."""
+        return {key: value for key, value in options.items() if self.refusal_of_options({key: value})}
 
     def refusal_of_options(self, options: Mapping[str, object]) -> str | None:
         if refusal := _naming(options):

@@ -1,25 +1,28 @@
-"""A stored job as a person would type it, to fill a form with."""
+"""A stored job as a person would type it, and the way back. In a form, a time is read in the form's zone."""
 
 import json
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from ..client.reader import Reader
-from ..control.definitions import version_of
-from ..errors import InvalidJob
 from ..jobs.arguments import plain_call
+from ..jobs.checks import checked
+from ..jobs.option_kinds import TIME
 from ..jobs.options import OPTIONS, Option
 from ..jobs.revising import written_options
+from ..schedules import from_ms, iso, parse_instant, parse_zone, zone
+from ..ticks.rows import Row
+from .inputs import Json
+
+_TIMES = [option for option in OPTIONS if option.kind.metavar == TIME.metavar]
+_LISTS = [option.name for option in OPTIONS if option.kind.is_list]
+#: Within a schedule, as in "once at 2030-01-07 09:00".
+_TIME = r"\d{4}-\d\d-\d\d[Tt ] ?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_IN_UTC, _WITHOUT_OFFSET = re.compile(rf"{_TIME}Z"), re.compile(rf"{_TIME}(?=\s*(?:$|\|))")
+_SECONDS = re.compile(r"(0|[1-9]\d{0,6})(\.\d+)?")
 
 
-class Typed(NamedTuple):
-    #: `register`'s fields. The arguments are JSON text, since JavaScript would round a large number.
-    fields: dict[str, str]
-    version: str | None
-    #: The schedule itself, as the text of some, such as a `crontab`, cannot be read back.
-    schedule: object
-
-
-def option_groups() -> list[dict[str, object]]:
+def option_groups() -> list[Json]:
     """The fields of the job options, for the editor to draw."""
     titles = dict.fromkeys(option.group for option in OPTIONS if option.group)
     return [
@@ -28,7 +31,7 @@ def option_groups() -> list[dict[str, object]]:
     ]
 
 
-def _field(option: Option) -> dict[str, object]:
+def _field(option: Option) -> Json:
     field = {
         "name": option.name,
         "label": option.label,
@@ -40,16 +43,74 @@ def _field(option: Option) -> dict[str, object]:
     return {key: value for key, value in field.items() if value}
 
 
-def as_typed(reader: Reader, name: str) -> Typed:
-    """From one read, so that the fields and the version belong together."""
-    row = reader.row(name)
-    if row.definition is None or row.arguments is None:
-        raise InvalidJob(f"job {name!r} is declared in beat_schedule: change it there")
-    job, schedule = row.definition, row.definition.base_schedule
-    fields = {"task": job.task, "schedule": schedule.text, "timezone": job.timezone}
-    for option, value in written_options(job).items():
-        fields[option] = "\n".join(value) if isinstance(value, list) else str(value)
-    for part, value in plain_call(row.arguments)._asdict().items():
-        text = json.dumps(value, ensure_ascii=False, indent=2 if len(json.dumps(value)) > 60 else None)
-        fields[part] = text.encode(errors="backslashreplace").decode() if value else ""
-    return Typed(fields, version_of(row), schedule)
+def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
+    """`register`'s fields for a stored job."""
+    job = row.definition
+    assert job is not None
+    fields = {"task": job.task, "timezone": job.timezone}
+    for name, value in written_options(job).items():
+        fields[name] = "\n".join(value) if isinstance(value, list) else str(value)
+    for option in _TIMES:
+        if option.name in fields:
+            fields[option.name] = _shortest(getattr(job, option.field), job.timezone, option.kind.parse)
+    fields["schedule"] = _IN_UTC.sub(
+        lambda time: _shortest(parse_instant(time[0], "UTC"), job.timezone, parse_instant, may_be_date=False),
+        job.base_schedule.text,
+    )
+    call = plain_call(row.arguments or "")
+    call = call._replace(
+        options={key: each for key, each in call.options.items() if key not in hidden_options}
+    )
+    return fields | {part: as_json(value) for part, value in call._asdict().items()}
+
+
+def as_json(value: object) -> str:
+    """Arguments go to the page as text, since JavaScript would round a large number."""
+    text = json.dumps(value, ensure_ascii=False, indent=2 if len(json.dumps(value)) > 60 else None)
+    return text.encode(errors="backslashreplace").decode() if value else ""
+
+
+def _shortest(
+    instant: int, zone_name: str, parse: Callable[[str, str], object], *, may_be_date: bool = True
+) -> str:
+    """It has an offset only in the hour that comes twice."""
+    with suppress(OverflowError):
+        full = from_ms(instant).astimezone(zone(zone_name)).isoformat(" ", "milliseconds")
+        for text in (
+            *[full[:10]] * may_be_date,
+            full[:16],
+            full[:19],
+            full[:23],
+            full[:16] + full[23:],
+            full,
+        ):
+            with suppress(ValueError):
+                if parse(text, zone_name) == instant:
+                    return text
+    return iso(instant)
+
+
+def from_typed(name: str, typed: Json, stored: Row | None, default_zone: str) -> Json:
+    """What the API would take for these fields of a form: all of a new job's, or the changed ones."""
+    fields = dict(typed)
+    if stored and stored.definition and stored.arguments:
+        shown = as_typed(stored)
+        if "timezone" not in typed:
+            default_zone = stored.definition.timezone
+        else:  # The times that the form shows are now in another zone.
+            in_zone = [option.name for option in _TIMES if option.name in shown]
+            in_zone += ["schedule"] if _WITHOUT_OFFSET.search(shown["schedule"]) else []
+            fields = {key: shown[key] for key in in_zone} | fields
+    for key in _LISTS:
+        if isinstance(lines := fields.get(key), str):
+            fields[key] = [line.strip() for line in lines.splitlines() if line.strip()]
+    if isinstance(schedule := fields.get("schedule"), str):
+        zone_name = checked(name, "timezone", parse_zone, fields.get("timezone") or default_zone)
+        fields["schedule"] = checked(name, "schedule", _schedule, schedule, zone_name)
+    return fields
+
+
+def _schedule(text: str, zone_name: str) -> object:
+    if _SECONDS.fullmatch(text):  # A bare number is seconds, as in Celery.
+        return json.loads(text)
+    return _WITHOUT_OFFSET.sub(lambda time: iso(parse_instant(time[0], zone_name)), text)

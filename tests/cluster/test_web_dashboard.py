@@ -1,21 +1,22 @@
 """The dashboard in headless Chromium, against real nodes, a worker and `serve`."""
 
+# ruff: noqa: F811
+
 import json
 import re
-import shutil
 import time
 import urllib.request
 from urllib.parse import urlencode
 
 import jwt
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pymongo import MongoClient
 
 from celery_mongobeat import Client
 from harness import Cluster, Port, wait_for
+from tests.browsing import browser, page  # noqa: F401
 
-PATIENCE = 15_000
 KEY = "k" * 32
 HTML = '<img src="//127.0.0.1:1/x" onerror="document.title=1"><b>bold</b>'
 APP = f"""
@@ -82,33 +83,6 @@ def link(cluster, client):
     return link
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need chromium on PATH"
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script error, a breach of the content security policy or a request elsewhere."""
-    faults, origins = [], set()
-    with browser.new_context(locale="en-US") as context:
-        context.set_default_timeout(PATIENCE)
-        page = context.new_page()
-        page.expose_function("reportFault", lambda text: faults.append(text))
-        page.add_init_script(
-            "addEventListener('securitypolicyviolation', e => reportFault(e.violatedDirective))"
-        )
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: origins.add(request.url.split("/")[2]))
-        yield page
-        assert faults == []
-        assert origins == {page.url.split("/")[2]}
-
-
 def open_job(page, link, name):
     page.goto(link)
     page.get_by_role("region", name="Jobs").get_by_role("link", name=name, exact=True).click()
@@ -171,7 +145,7 @@ def test_search_pause_and_resume_by_keyboard(page, link, cluster, client):
     expect(page.get_by_role("status")).to_have_text("The job is paused.")
     assert [(pause.reason, bool(pause.until)) for pause in client.job("poll").pauses] == [(HTML, True)]
     expect(page.locator(".alert")).to_contain_text(f"Paused: {HTML}")
-    expect(page.locator(".ticks time")).to_have_count(0)
+    expect(page.locator(".ticks time").first).to_have_text(re.compile("in (1 h 59 min|2 h)"))
     expect(page.get_by_role("region", name="Definition")).to_contain_text("beat_schedule of the app app")
     expect(page.get_by_role("button", name="Resume")).to_be_focused()
     runs = len(cluster.records(job="poll"))

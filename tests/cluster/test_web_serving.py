@@ -1,19 +1,28 @@
 """`serve`, the recipes of docs/web.md under real servers, and the wheel."""
 
+# ruff: noqa: F811
+
 import json
 import re
 import subprocess
 import sys
+import threading
 import urllib.error
 import urllib.request
 import zipfile
+from contextlib import ExitStack
 
 import jwt
 import pytest
+from playwright.sync_api import expect
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.http_proxy import ProxyMiddleware
+from werkzeug.serving import make_server
 
 from celery_mongobeat import Client
 from harness import Port
 from harness.binaries import ROOT
+from tests.browsing import browser, page  # noqa: F401
 
 KEY = "k" * 32
 CELERY = """
@@ -43,7 +52,7 @@ import django
 from django.conf import settings
 from django.contrib import auth
 from django.core.management import call_command
-from django.http import JsonResponse
+from django.http import HttpResponseRedirect, JsonResponse
 from django.urls import path
 
 settings.configure(
@@ -67,9 +76,13 @@ def login(request, role):
     auth.login(request, user)
     return JsonResponse({})
 
-urlpatterns = [path("login/<role>", login)]
+def login_page(request):
+    login(request, "admin")
+    return HttpResponseRedirect(request.GET["next"])
+
+urlpatterns = [path("login/<role>", login), path("accounts/login/", login_page)]
 """,
-        "waitress --listen 127.0.0.1:{port} recipe:application",
+        "gunicorn --bind 127.0.0.1:{port} --threads 4 recipe:application",
     ),
     "FastAPI": (
         """
@@ -95,16 +108,25 @@ def visitor():
     return urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
 
 
-@pytest.mark.parametrize("framework", HOSTS)
-def test_documented_recipe_works_under_its_prefix(cluster, mongo_url, framework):
+def start_recipe(cluster, mongo_url, framework, prefix=""):
+    """Returns the site's address. `prefix` is what a proxy puts before its paths."""
     manual = (ROOT / "docs" / "web.md").read_text()
     service, command = HOSTS[framework]
     cluster.write_app(CELERY + service, "shop")
-    cluster.write_app(re.search(rf"### {framework}.*?```python\n(.*?)```", manual, re.S)[1], "recipe")
+    recipe = re.search(rf"### {framework}.*?```python\n(.*?)```", manual, re.S)[1]
+    cluster.write_app(
+        recipe.replace('"/accounts/login/?next=', f'"{prefix}/accounts/login/?next={prefix}'), "recipe"
+    )
     port = Port()
     env = {"MONGOBEAT_URL": mongo_url} | ({"MONGOBEAT_JWT_KEY": KEY} if framework == "FastAPI" else {})
     site = f"http://127.0.0.1:{port}"
-    cluster.python("-m", *command.format(port=port).split(), env=env).wait_for_log(f" on {site}")
+    cluster.python("-m", *command.format(port=port).split(), env=env).wait_for_log(site)
+    return site
+
+
+@pytest.mark.parametrize("framework", HOSTS)
+def test_documented_recipe_works_under_its_prefix(cluster, mongo_url, framework):
+    site = start_recipe(cluster, mongo_url, framework)
 
     def signed_in(role):
         opener = visitor()
@@ -140,6 +162,24 @@ def test_documented_recipe_works_under_its_prefix(cluster, mongo_url, framework)
             assert fetch(viewer, f"{job}/resume", "POST", **{"X-Mongobeat": "1"})[0] == 403
             assert client.job("a b/夜").pauses[0].by == "admin"
     assert 'mongobeat_jobs{state="paused"} 1.0' in fetch(admin, f"{site}/cron/metrics")[1]
+
+
+def test_django_behind_a_proxy_with_a_prefix_leads_to_its_login_and_back(page, cluster, mongo_url):
+    site, port = start_recipe(cluster, mongo_url, "Django", "/ops"), Port()
+    proxy = ProxyMiddleware(NotFound(), {"/ops/": {"target": site, "remove_prefix": True}}, timeout=60)
+    server = make_server("127.0.0.1", port.number, proxy, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with Client(url=mongo_url) as client, ExitStack() as stack:
+        stack.callback(server.shutdown)
+        client.register("a", "shop.task", "@yearly")
+        page.goto(f"http://127.0.0.1:{port}/ops/cron")
+        page.get_by_role("link", name="Sign in").click()
+        page.locator(".jobs").get_by_role("link", name="a", exact=True).click()
+        page.get_by_role("button", name="Pause", exact=True).click()
+        page.get_by_role("button", name="Pause the job").click()
+        expect(page.get_by_role("status")).to_have_text("The job is paused.")
+        assert page.url == f"http://127.0.0.1:{port}/ops/cron/#job=a"
+        assert client.job("a").pauses[0].by == "admin"
 
 
 def test_serve_prints_a_link_that_signing_out_ends_refuses_a_taken_port_and_ends_on_sigterm(

@@ -85,7 +85,7 @@ def test_nothing_is_editable_by_default(mongo_url, client):
 def test_task_must_be_listed_before_and_after(web, client):
     jobs = [client.register("ours", **JOB), client.register("theirs", "admin.wipe", "@yearly")]
     assert codes(web, "theirs") == [403] * 3
-    assert web.get("/_data/definition?name=theirs").status_code == 403
+    assert web.get("/_data/form?name=theirs").status_code == 403
     assert web.get("/_data/job?name=theirs").json["arguments"] is None
     for task in (
         "admin.wipe",
@@ -149,6 +149,20 @@ def test_stale_version_is_a_412_and_of_two_editors_one_wins(web, client):
     assert job.schedule == f"{answers.index(200) + 1}m"
     for good in (job.version, f'W/"{job.version}"', f'"x", "{job.version}"', "*"):
         assert web.patch("/api/cron/a", json={}, headers={"If-Match": good}).status_code == 200
+
+
+def test_option_that_only_code_may_set_stays_as_it_is_and_blocks_no_edit(web, client):
+    policy = {"retry_policy": {"max_retries": 3}}
+    client.register("a", "shop.task", "@daily", options=policy)
+    for options, kept in (
+        (policy | {"queue": "x"}, {"queue": "x"}),
+        ({"priority": 1}, {"priority": 1}),
+        (None, {}),
+    ):
+        assert web.patch("/api/cron/a", json={"options": options}).status_code == 200
+        assert client.job("a").options == policy | kept
+    refusal = web.patch("/api/cron/a", json={"options": {"retry_policy": {"max_retries": 9}}})
+    assert (refusal.status_code, refusal.json["field"]) == (403, "options")
 
 
 def test_bad_definition_is_a_400_that_names_the_field(web, client):

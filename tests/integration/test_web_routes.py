@@ -18,7 +18,7 @@ import celery_mongobeat as mongobeat
 from celery_mongobeat.client.base import connection_of
 from celery_mongobeat.client.reader import Reader
 from celery_mongobeat.web import create_app, metrics, probe
-from celery_mongobeat.web.board import Paced
+from celery_mongobeat.web.paced import Paced
 from harness import wait_for
 from harness.binaries import ROOT
 
@@ -302,13 +302,13 @@ def test_viewer_sees_no_argument_even_when_an_error_quotes_it(mongo_url, client,
     register(client, ["export"], args=["s3cret-old"], options={"headers": {"a": "s3cret"}})
     client.update("export", args=[], kwargs={"s3cret": "s3cret"})
     run("export", lambda: int("s3cret-old"))
-    data = ("jobs", "job?name=export", "census", "failures", "timeline")
+    data = ("jobs", "job?name=export", "census", "failures", "latest-failures", "timeline")
     for path in ("/api/cron", "/api/cron/export", "/metrics", *(f"/_data/{each}" for each in data)):
         response = viewer.get(path)
         assert "export" in response.text
         for secret in ("s3cret", client.job("export").version):
             assert secret not in response.text + str(response.headers), path
-    assert viewer.get("/_data/definition?name=export").status_code == 403
+    assert viewer.get("/_data/form?name=export").status_code == 403
     assert viewer.get("/_data/jobs?search=s3cret").json["jobs"] == []
     job = viewer.get("/api/cron/export").json
     assert job["lastError"] == job["history"][0]["error"] == "ValueError"
@@ -337,30 +337,31 @@ def test_attention_has_the_first_few_and_says_that_there_are_more(web, client, r
     register(client, ["fine", "broken"])
     run("broken", lambda: 1 / 0)
     late = {"schedule": "1h", "last_run_at": datetime.now(UTC) - timedelta(hours=3)}
-    register(client, [f"late{number}" for number in range(5)], **late)
+    register(client, [f"late{number}" for number in range(10)], **late)
     census = web.get("/_data/census").json
-    assert [job["name"] for job in census["troubled"]] == ["broken", "late0", "late1", "late2", "late3"]
-    assert (census["counts"]["failing"], census["counts"]["overdue"], census["hasMore"]) == (1, 5, True)
+    assert [job["name"] for job in census["troubled"]] == ["broken", *(f"late{n}" for n in range(9))]
+    assert (census["counts"]["failing"], census["counts"]["overdue"], census["hasMore"]) == (1, 10, True)
     web.post("/api/cron/late0/pause")
     assert web.get("/_data/census").json["hasMore"] is False
     listed = web.get("/_data/jobs?state=troubled").json["jobs"]
-    assert [job["trouble"] for job in listed] == ["failing", *["overdue"] * 4]
+    assert [job["trouble"] for job in listed] == ["failing", *["overdue"] * 9]
 
 
-def test_slow_read_is_shared_until_a_change():
+def test_read_that_is_slow_twice_is_shared_until_a_change():
     reads = []
 
     def read():
-        time.sleep(0.5)  # Which makes its result good for ten seconds.
+        time.sleep(0.25)  # Which makes its result good for five seconds.
         reads.append(1)
-        if len(reads) == 2:
+        if len(reads) == 3:
             paced.forget()  # A change lands while this read is under way.
         return len(reads)
 
-    paced = Paced(read)
-    assert [paced.get(), paced.get()] == [1, 1]
+    paced = Paced(read, 30)
+    assert [paced.get(), paced.get(), paced.get()] == [1, 2, 2]
+    assert paced.get_with_age()[1] >= 250
     paced.forget()
-    assert [paced.get(), paced.get(), paced.get()] == [2, 3, 3]
+    assert [paced.get(), paced.get(), paced.get()] == [3, 4, 4]
 
 
 def test_metrics_tell_what_happened(mongo_url, client, run):

@@ -35,7 +35,8 @@ ROUTES = [
     ("GET", "/metrics"),
     ("GET", "/_data/failures"),
     ("GET", "/_data/timeline"),
-    ("GET", "/_data/definition?name=job"),
+    ("GET", "/_data/latest-failures"),
+    ("GET", "/_data/form?name=job"),
     ("PUT", "/_data/job?name=job"),
     ("POST", "/_data/preview"),
     ("GET", "/_data/cluster"),
@@ -95,11 +96,13 @@ BAD_TOKENS = {
 def make():
     port = Port()  # Ours, and nothing listens on it.
 
-    def make(authorize=None, **settings):
+    def make(authorize=None, login_url=None, **settings):
         app = Celery(set_as_current=False)
         defaults = {"jwt_key": KEY, "jwt_audience": ADMIN["aud"], "jwt_issuer": ADMIN["iss"]}
         app.conf.update({f"mongobeat_{name}": value for name, value in (defaults | settings).items()})
-        return Client(create_app(app, url=f"mongodb://127.0.0.1:{port}/x", authorize=authorize))
+        return Client(
+            create_app(app, url=f"mongodb://127.0.0.1:{port}/x", authorize=authorize, login_url=login_url)
+        )
 
     yield make
     port.release()
@@ -316,6 +319,14 @@ def test_authorize_that_raises_lets_nobody_in_and_tells_nothing(make):
     response = make(authorize=lambda request: {}["a secret"]).get("/api/cron")
     assert (response.status_code, response.json["ok"]) == (500, False)
     assert "a secret" not in response.text
+
+
+def test_refusal_by_the_host_names_its_login_page(make):
+    web = make(authorize=lambda request: False, login_url="/login?next=/cron/")
+    assert web.get("/_data/cluster").json["loginUrl"] == "/login?next=/cron/"
+    for how in ({"login_url": "/login"}, {"login_url": "javascript:alert(1)", "authorize": bool}):
+        with pytest.raises(ConfigError, match="login_url"):
+            make(**how)
 
 
 def test_async_authorize_is_refused(make):

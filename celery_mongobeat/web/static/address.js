@@ -1,10 +1,9 @@
 // The part of the address after "#", which says what is shown.
 
+import { Memory } from "./memory.js";
 import { query } from "./server.js";
 
 const KEYS = ["job", "edit", "page", "search", "state", "after", "range", "before", "failures"];
-const TRAIL = "mongobeat.trail";
-const TRAIL_LENGTH = 500;
 
 export const address = (values) => `#${query(Object.fromEntries(KEYS.map((key) => [key, values[key]])))}`;
 
@@ -19,14 +18,16 @@ export function kindOf(route) {
   return route.page === "failures" ? "failures" : "overview";
 }
 
-// Lists are read forwards only, so the way back is the way that was taken. It survives a reload.
-const trail = new Map(JSON.parse(sessionStorage.getItem(TRAIL)));
+const lastList = new Memory("list", 1);
+
+export const noteList = (route) => lastList.keep("address", address(route));
+// The list of jobs as it was last seen, with its search and its page.
+export const listAddress = () => lastList.get("address") ?? "#";
+
+// Lists are read forwards only, so the way back is the way that was taken.
+const trail = new Memory("trail", 500);
 const stop = (route) => address({ ...route, range: "" });
 
-export function noteStep(from, to) {
-  trail.set(stop(to), from.after || from.before);
-  sessionStorage.setItem(TRAIL, JSON.stringify([...trail].slice(-TRAIL_LENGTH)));
-}
-
+export const noteStep = (from, to) => trail.keep(stop(to), from.after || from.before);
 // The `after` or `before` of the page that led here, or undefined.
 export const previousCursor = (route) => trail.get(stop(route));

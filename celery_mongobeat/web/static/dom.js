@@ -1,6 +1,7 @@
 // Builds elements, and brings the page in line with them. A string is always text, never markup.
 
 export const $ = (selector) => document.querySelector(selector);
+export const $$ = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 export function h(tag, attributes, ...children) {
   return fill(document.createElement(tag), attributes, children);
@@ -19,7 +20,7 @@ function fill(element, attributes, children) {
 }
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
-const keyOf = (node) => node.dataset?.key ?? node.nodeName;
+const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
 // Only what differs is touched, so a refresh keeps the focus, the selection and what is being typed.
 export function patch(live, wanted) {
@@ -34,6 +35,8 @@ export function patch(live, wanted) {
   });
   for (const node of [...spare.values()].flat()) node.remove();
   nodes.forEach((node, index) => {
+    // A node that is moved loses the focus, so the others make way for it.
+    while (node.contains(document.activeElement) && live.childNodes[index] !== node) live.append(live.childNodes[index]);
     if (live.childNodes[index] !== node) live.insertBefore(node, live.childNodes[index] ?? null);
   });
 }
@@ -53,4 +56,14 @@ function update(live, wanted) {
   }
   patch(live, wanted);
   return live;
+}
+
+// Once someone has used a field, it ignores its attributes. This makes each field show them again.
+export function resetFields(form) {
+  const focused = document.activeElement;
+  for (const field of form?.elements ?? []) {
+    if (field.type === "checkbox") field.checked = field.defaultChecked;
+    else if (field.matches("select")) field.value = field.querySelector("[selected]")?.value ?? "";
+    else if (field !== focused && field.value !== field.defaultValue && field.matches("input, textarea")) field.value = field.defaultValue;
+  }
 }

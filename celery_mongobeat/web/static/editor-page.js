@@ -1,16 +1,18 @@
 // The form for a stored job.
 
-import { address } from "./address.js";
+import { address, listAddress } from "./address.js";
 import { h } from "./dom.js";
+import { clashes, valuesOf } from "./editor.js";
 import { errorOf, field, generalError } from "./fields.js";
-import { visible } from "./format.js";
+import { visible, visibleLines } from "./format.js";
 import { alertCard, blank, faint, name, panel, ticks } from "./parts.js";
+import { picker } from "./picker.js";
 
 const NAME = { name: "name", label: "Name", example: "digest/42" };
 const TASK = { name: "task", label: "Task", kind: "code" };
 const WHEN = [
-  { name: "schedule", label: "Schedule", kind: "code", example: "0 8 * * mon-fri", help: "A cron string, a duration such as 15m, an RRULE, or one time." },
-  { name: "timezone", label: "Time zone", example: "Europe/Berlin" },
+  { name: "schedule", label: "Schedule", example: "0 8 * * mon-fri", help: "Cron, a duration such as 15m, an RRULE, or one time." },
+  { name: "timezone", label: "Time zone", example: "Europe/Berlin", suggestions: ["UTC", ...Intl.supportedValuesOf("timeZone")], help: "For every time in this form." },
 ];
 const CALL = [
   { name: "description", label: "Description", kind: "lines" },
@@ -19,57 +21,74 @@ const CALL = [
   { name: "options", label: "Celery options", kind: "json", example: '{"queue": "mail"}' },
 ];
 
-export function editorPage({ editor, cluster, listAddress }) {
-  const { job, values, stored, problem, preview } = editor;
-  const leave = job ? address({ job }) : listAddress;
+const button = (action, label, field) => h("button", { type: "button", "data-action": action, "data-field": field }, label);
+
+export function editorPage({ editor, cluster }) {
+  const { job, isNew, form, problem, preview } = editor;
   const top = [
-    h("a", { class: "back", href: leave, "data-back": true }, job ? "← The job" : "← All jobs"),
+    h("a", { class: "back", href: job ? address({ job }) : listAddress(), "data-back": true }, job ? "← The job" : "← All jobs"),
     h("h1", { tabindex: -1 }, job ? ["Edit ", name(job)] : "New job"),
   ];
   const refusal = !cluster.editableTasks.length && "It takes the role admin, and a task that mongobeat_editable_tasks lists.";
-  if (refusal || (job && !editor.version)) {
+  if (refusal || !form) {
     const why = refusal || problem?.message;
     return [top, h("section", { class: "panel" }, why ? blank("This cannot be edited", visible(why)) : blank("Loading…"))];
   }
-  const draw = (spec) => field("editor", spec, values[spec.name], errorOf(problem, spec.name) ?? errorOf(preview?.problem, spec.name));
-  const group = ({ title, fields: specs }) =>
+  const values = valuesOf(editor);
+  const errorIn = (spec) => errorOf(problem, spec.name) ?? errorOf(preview?.problem, spec.name);
+  const draw = (spec) => field("editor", spec, values[spec.name], errorIn(spec));
+  const group = ({ title, fields }) =>
     h(
       "details",
-      { class: "panel", "data-key": title, open: specs.some((spec) => stored[spec.name]) && "" },
-      h("summary", null, title),
-      h("div", { class: "pairs" }, specs.map(draw)),
+      { class: "panel", "data-key": title, open: fields.some((spec) => values[spec.name]) && "" },
+      h("summary", null, title, fields.some(errorIn) && h("small", { class: "bad" }, "Has an error")),
+      h("div", { class: "pairs" }, fields.map(draw)),
     );
-  const all = [NAME, TASK, ...WHEN, ...CALL, ...cluster.optionGroups.flatMap((each) => each.fields)];
-  const task = { ...TASK, help: `It must match ${visible(cluster.editableTasks.join(", "))}` };
+  const all = [...(job ? [] : [NAME]), TASK, ...WHEN, ...CALL, ...form.optionGroups.flatMap((each) => each.fields)];
+  const labelOf = (key) => all.find((spec) => spec.name === key)?.label ?? key;
+  const kept = form.lockedOptions.length > 0 && `Set by code, and kept as they are: ${visible(form.lockedOptions.join(", "))}.`;
   return [
     top,
     h(
       "form",
-      { class: "editor", "data-form": "editor", "data-key": `form ${editor.loads}` },
-      h("div", { class: "panel padded", "data-key": "first" }, !job && draw(NAME), draw(task), h("div", { class: "pairs" }, WHEN.map(draw))),
-      h("aside", { "aria-live": "polite" }, previewPanel(preview)),
-      h("div", { class: "panel padded", "data-key": "call" }, CALL.map(draw)),
-      cluster.optionGroups.map(group),
+      { class: "editor", "data-form": "editor", novalidate: "" },
+      editor.isRestored && h("ul", { class: "alerts", "data-key": "draft" },
+        alertCard("draft", "quiet", ["What you typed earlier is back. It is not saved yet.", button("discard-draft", "Discard it")])),
+      h("div", { class: "panel padded", "data-key": "what" }, !job && draw(NAME), draw(taskField(values.task, form.tasks, cluster.editableTasks))),
+      h("div", { class: "panel padded", "data-key": "when" }, picker(editor.picked, Boolean(values.schedule)), h("div", { class: "pairs" }, WHEN.map(draw))),
+      h("aside", { "aria-live": "polite", "aria-busy": editor.isPreviewOld }, previewPanel(preview, labelOf)),
+      h("div", { class: "panel padded", "data-key": "call" }, CALL.map((spec) => draw(spec.name === "options" ? { ...spec, help: kept } : spec))),
+      form.optionGroups.map(group),
       h(
         "div",
         { "data-key": "end" },
-        conflict(editor, all),
-        generalError(problem?.status === 412 ? null : problem, all.map((spec) => spec.name)),
+        h("div", { role: "alert" }, h("ul", { class: "alerts" }, conflicts(editor, labelOf))),
+        generalError(problem?.conflict ? null : problem, all.map((spec) => spec.name)),
         h(
           "div",
           { class: "buttons" },
-          h("a", { class: "button", href: leave }, "Cancel"),
-          h("button", { class: "primary", "aria-disabled": Boolean(editor.isBusy) }, job ? "Save changes" : "Create the job"),
+          button("cancel-editing", "Cancel"),
+          h("button", { class: "primary", "aria-disabled": Boolean(editor.isBusy) }, isNew ? "Create the job" : "Save changes"),
         ),
       ),
     ),
   ];
 }
 
-function previewPanel(preview) {
-  let body = blank("No schedule yet", "Type one to see what it means.");
-  if (preview?.problem) body = blank("No preview", visible(preview.problem.field ? "Mend the marked field." : preview.problem.message));
-  else if (preview) {
+// `known` has the tasks that guarded workers have recorded, and that may be edited.
+function taskField(typed, known, patterns) {
+  const isUnknown = known.length > 0 && Boolean(typed?.trim()) && !known.includes(typed.trim());
+  const rule = `It must match ${visible(patterns.join(", "))}`;
+  const help = isUnknown ? `No worker has recorded this task, so check its name. ${rule}` : rule;
+  return { ...TASK, suggestions: known, help, helpTone: isUnknown && "warn" };
+}
+
+function previewPanel(preview, labelOf) {
+  let body = blank("No schedule yet", "Choose or type one to see what it means.");
+  if (preview?.problem) {
+    const { field: key, detail, message } = preview.problem;
+    body = blank("No preview", visibleLines(key ? `${labelOf(key)}: ${detail}` : message));
+  } else if (preview) {
     body = [
       h("p", { class: "words" }, visible(preview.words)),
       h("ul", { class: "alerts" }, preview.warnings.map((text) => alertCard(text, "warn", visible(text)))),
@@ -79,15 +98,27 @@ function previewPanel(preview) {
   return panel("preview", "Preview", faint(preview?.timezone), body);
 }
 
-function conflict({ job, problem, theirs = [], stored }, all) {
-  const cards = [];
-  if (job && problem?.status === 412) {
-    const button = h("button", { type: "button", "data-action": "reload-editor" }, "Load their changes, and keep mine");
-    cards.push(alertCard("stale", "bad", "Not saved: someone else has changed this job since you opened it.", h("p", null, button)));
-  } else if (theirs.length) {
-    const lines = theirs.map((key) => `${all.find((spec) => spec.name === key)?.label ?? key}: ${stored[key] || "empty"}`);
-    const title = "They stored this. Where you changed the same field, saving replaces theirs.";
-    cards.push(alertCard("theirs", "warn", title, h("pre", null, lines.map(visible).join("\n"))));
+function conflicts(editor, labelOf) {
+  const { problem, theirs, stored, typed, hasLostAnswer } = editor;
+  const buttons = (...children) => h("div", { class: "buttons" }, children);
+  if (problem?.conflict === "removed") {
+    return alertCard("removed", "bad", "Not saved: this job has been removed since you opened it.", buttons(button("create-again", "Create it again")));
   }
-  return h("div", { role: "alert" }, h("ul", { class: "alerts" }, cards));
+  if (problem?.conflict) {
+    const title = hasLostAnswer
+      ? "Not saved: this job has changed since you opened it, perhaps by your earlier try, whose answer was lost."
+      : "Not saved: someone else has changed this job since you opened it.";
+    return alertCard("stale", "bad", title, buttons(button("load-theirs", "Load their changes, and keep mine")));
+  }
+  const line = (label, text) => `${label}: ${visibleLines(text || "empty")}`;
+  const clash = (key) =>
+    alertCard(
+      `clash:${key}`,
+      "bad",
+      `You both changed “${labelOf(key)}”.`,
+      h("pre", null, [line("Theirs", stored[key]), line("Yours", typed[key])].join("\n")),
+      buttons(button("take-theirs", "Take theirs", key), button("keep-mine", "Keep mine", key)),
+    );
+  const taken = theirs.filter((key) => !(key in typed)).map((key) => line(labelOf(key), stored[key]));
+  return [clashes(editor).map(clash), taken.length > 0 && alertCard("theirs", "warn", "They stored this, and saving keeps it.", h("pre", null, taken.join("\n")))];
 }

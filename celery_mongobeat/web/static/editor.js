@@ -1,107 +1,191 @@
 // What the form for a stored job does: load, preview while one types, and save.
+//
+// `stored` has the job's fields as last read, `typed` those that the user has changed, and `seen` what each of
+// these was when the user changed it. Where `seen` and `stored` differ, someone else has changed the same field.
 
-import { address } from "./address.js";
-import { $ } from "./dom.js";
+import { address, listAddress } from "./address.js";
+import { $, resetFields } from "./dom.js";
+import { showRefusal } from "./fields.js";
+import { Memory } from "./memory.js";
 import { go } from "./navigation.js";
-import { notify } from "./notices.js";
+import { notify, notifyFailure } from "./notices.js";
+import { PICKED, scheduleOf, UNPICKED } from "./picker.js";
 import { call, dataPath, Problem } from "./server.js";
-import { feeds, redraw, refresh, state } from "./state.js";
+import { redraw, refresh, state } from "./state.js";
 
 const TYPING_MS = 250;
+const RETRY_MS = 2000;
 const JSON_FIELDS = ["args", "kwargs", "options"];
-const TIMING_FIELDS = ["schedule", "timezone", "start_at", "end_at", "exclude", "if_excluded", "max_runs"];
+const NOT_PREVIEWED = ["name", "task", "args", "kwargs", "description"];
+
+// By job, and under "" for a new one: what is typed and not saved yet.
+export const drafts = new Memory("drafts", 20);
+
+export const valuesOf = ({ stored, typed }) => ({ ...stored, ...typed });
+export const clashes = ({ stored, typed, seen }) => Object.keys(typed).filter((key) => seen[key] !== (stored[key] ?? ""));
 
 export function openEditor() {
-  const editor = { job: state.route.edit, stored: {}, values: {}, version: null, loads: 0, problem: null, preview: null };
-  state.editor = editor;
-  if (editor.job) load(editor);
-  else editor.values = { timezone: feeds.cluster.data.timezone };
+  const job = state.route.edit;
+  const draft = drafts.get(job);
+  state.editor = { job, isNew: !job, stored: {}, typed: {}, seen: {}, ...draft, isRestored: Boolean(draft), theirs: [], picked: UNPICKED };
+  load(state.editor);
 }
-
-// After a conflict: take what the other person stored, and keep on top of it what was typed here.
-export const reloadEditor = () => load(state.editor);
 
 async function load(editor) {
+  if (editor !== state.editor) return;
   try {
-    const { fields, version } = await call("GET", dataPath("definition", { name: editor.job }));
-    const mine = Object.fromEntries(changedFields(editor).map((key) => [key, editor.values[key]]));
-    const differs = (key) => editor.version && (fields[key] ?? "") !== (editor.stored[key] ?? "");
-    const theirs = Object.keys({ ...fields, ...editor.stored }).filter(differs);
-    Object.assign(editor, { stored: fields, values: { ...fields, ...mine }, version, theirs, problem: null });
-    editor.loads += 1;
+    const { fields, ...form } = await call("GET", dataPath("form", { name: editor.job }));
+    const differs = (key) => editor.form && (fields[key] ?? "") !== (editor.stored[key] ?? "");
+    const theirs = new Set([...editor.theirs, ...Object.keys({ ...fields, ...editor.stored }).filter(differs)]);
+    Object.assign(editor, { form, stored: fields, theirs: [...theirs], problem: null });
+    for (const key of Object.keys(editor.typed)) if (editor.typed[key] === (fields[key] ?? "")) forget(editor, key);
+    editor.isPicking = false;
     preview(editor);
   } catch (problem) {
-    editor.problem = problem;
+    editor.problem = Object.assign(problem, { conflict: problem.status === 404 && editor.form && "removed" });
+    if (problem.isOutage) setTimeout(() => load(editor), RETRY_MS);
   }
-  redraw();
+  show(editor);
 }
 
-const changedFields = ({ values, stored }) => Object.keys(values).filter((key) => values[key] !== (stored[key] ?? ""));
+function show(editor) {
+  if (editor !== state.editor) return;
+  const { job, typed, seen, hasLostAnswer } = editor;
+  drafts.keep(job, Object.keys(typed).length ? { typed, seen, hasLostAnswer } : undefined);
+  redraw();
+  resetFields($("form.editor"));
+}
+
+function forget(editor, key) {
+  delete editor.typed[key];
+  delete editor.seen[key];
+}
 
 export function typeInEditor(name, value) {
   const { editor } = state;
-  editor.values = { ...editor.values, [name]: value };
-  if (editor.problem?.field === name) editor.problem = null;
-  if (TIMING_FIELDS.includes(name)) {
-    clearTimeout(editor.timer);
-    editor.timer = setTimeout(() => preview(editor), TYPING_MS);
+  if (name.startsWith(PICKED)) {
+    editor.picked = { ...editor.picked, [name.slice(PICKED.length)]: value };
+    editor.isPicking = true;
+    if (editor.picked.often) set(editor, "schedule", scheduleOf(editor.picked));
+  } else {
+    if (name === "schedule") editor.isPicking = false;
+    set(editor, name, value);
   }
-  redraw();
+  show(editor);
 }
 
+function set(editor, key, value) {
+  const stored = editor.stored[key] ?? "";
+  editor.typed[key] = value;
+  editor.seen[key] ??= stored;
+  if (value === stored) forget(editor, key);
+  if (editor.problem?.field === key) editor.problem = null;
+  if (!NOT_PREVIEWED.includes(key)) previewLater(editor, TYPING_MS);
+}
+
+function previewLater(editor, delay) {
+  const turn = (editor.turn = (editor.turn ?? 0) + 1);
+  editor.isPreviewOld = true;
+  setTimeout(() => turn === editor.turn && editor === state.editor && preview(editor), delay);
+}
+
+// It sends what Save would, and the server goes through the same steps without storing anything.
 async function preview(editor) {
   const turn = (editor.turn = (editor.turn ?? 0) + 1);
-  const changed = changedFields(editor);
-  // The text of some schedules, such as a crontab, cannot be read back. So the server uses the stored one.
-  const isKept = editor.job && !changed.includes("schedule");
-  const keys = TIMING_FIELDS.filter((key) => key !== "schedule" || !isKept);
-  const body = encode(editor.values, keys.some((key) => changed.includes(key)) ? keys : []);
-  const path = dataPath("preview", { name: isKept && editor.job });
-  const seen = editor.values.schedule?.trim() ? await call("POST", path, { body }).catch((problem) => ({ problem })) : null;
-  if (turn === editor.turn) editor.preview = seen;
-  redraw();
+  let seen = null;
+  try {
+    const body = encode(editor, NOT_PREVIEWED);
+    if (valuesOf(editor).schedule?.trim()) seen = await call("POST", dataPath("preview", { name: !editor.isNew && editor.job }), { body });
+  } catch (problem) {
+    seen = { problem };
+  }
+  if (turn !== editor.turn) return;
+  Object.assign(editor, { preview: seen, isPreviewOld: false });
+  if (!editor.isPicking) editor.picked = { ...editor.picked, often: "", ...seen?.picked };
+  if (seen?.problem?.isOutage) previewLater(editor, RETRY_MS);
+  show(editor);
 }
 
 // As text, with the arguments just as they were typed: JavaScript would round a large number.
-function encode(values, keys) {
-  return `{${keys.map((key) => `"${key}":${encodeField(key, values[key]?.trim())}`).join(",")}}`;
+function encode(editor, leftOut) {
+  const fields = Object.entries(editor.isNew ? valuesOf(editor) : editor.typed).filter(([key]) => !leftOut.includes(key));
+  return `{${fields.map(([key, text]) => `"${key}":${encodeField(key, text.trim())}`).join(",")}}`;
 }
 
 function encodeField(key, text) {
   if (!text) return "null";
-  if (key === "exclude") return JSON.stringify(text.split("\n").map((line) => line.trim()).filter(Boolean));
-  // A bare number is seconds, as in Celery.
-  if (key === "schedule" && /^(0|[1-9]\d{0,6})(\.\d+)?$/.test(text)) return text;
   if (!JSON_FIELDS.includes(key)) return JSON.stringify(text);
   try {
     JSON.parse(text);
   } catch (error) {
-    throw new Problem(400, error.message, key, `This is not JSON: ${error.message}`);
+    throw refusal(key, `This is not JSON: ${error.message}`);
   }
   return text;
 }
 
+const refusal = (field, problem) => new Problem(400, problem, { field, problem });
+
 export async function save() {
   const { editor } = state;
   if (editor.isBusy) return;
-  const name = editor.job || editor.values.name?.trim();
+  const name = editor.job || editor.typed.name?.trim();
   Object.assign(editor, { isBusy: true, problem: null });
   redraw();
   try {
-    if (!name) throw new Problem(400, "it needs a name", "name", "Give the job a name.");
-    const body = encode(editor.values, changedFields(editor).filter((key) => key !== "name"));
-    const headers = editor.job ? { "If-Match": `"${editor.version}"` } : { "If-None-Match": "*" };
-    await call(editor.job ? "PATCH" : "PUT", dataPath("job", { name }), { body, headers });
+    const told = await store(editor, name);
+    drafts.keep(editor.job, undefined);
+    if (state.editor === editor) go(address({ job: name }), { replace: true });
+    notify(told);
+    refresh();
   } catch (problem) {
-    if (problem.status === 412 && !editor.job) Object.assign(problem, { field: "name", detail: "A job has this name already." });
+    editor.hasLostAnswer ||= problem.isOutage;
     Object.assign(editor, { isBusy: false, problem: Object.assign(problem, { inDoubt: problem.isOutage }) });
-    redraw();
-    const input = $(`main [name="${CSS.escape(problem.field ?? "")}"]`);
-    input?.closest("details")?.setAttribute("open", "");
-    input?.focus();
-    return;
+    if (state.editor !== editor) return notifyFailure(`Save ${name}`, problem);
+    show(editor);
+    showRefusal($("form.editor"));
   }
-  if (state.editor === editor) go(address({ job: name }), { replace: true });
-  notify(editor.job ? "Your changes were saved." : "The job was created.");
-  refresh();
 }
+
+// Returns what to tell the user.
+async function store(editor, name) {
+  const { isNew, hasLostAnswer } = editor;
+  if (!name) throw refusal("name", "Give the job a name.");
+  if (clashes(editor).length) throw new Problem(409, "Not saved: first choose between their value and yours.");
+  const headers = isNew ? { "If-None-Match": "*" } : { "If-Match": `"${editor.form.version}"` };
+  try {
+    await call(isNew ? "PUT" : "PATCH", dataPath("job", { name }), { body: encode(editor, ["name"]), headers });
+    return isNew ? "The job was created." : "Your changes were saved.";
+  } catch (problem) {
+    if (problem.conflict === "same" && hasLostAnswer) return "It was saved by your earlier try. Only the answer was lost.";
+    if (problem.conflict === "same" && !isNew) return "Someone else has just made the same changes.";
+    if (!problem.conflict || !isNew) throw problem;
+    const doubt = hasLostAnswer ? " It may be from your earlier try, whose answer was lost." : "";
+    throw refusal(editor.job ? null : "name", `A job has this name already.${doubt}`);
+  }
+}
+
+function changeEditor(change) {
+  return (data) => {
+    const { editor } = state;
+    change(editor, data);
+    Object.assign(editor, { problem: null, isPicking: false });
+    show(editor);
+    preview(editor);
+  };
+}
+
+export const EDITOR_ACTIONS = {
+  "load-theirs": () => load(state.editor),
+  "keep-mine": changeEditor((editor, { field }) => (editor.seen[field] = editor.stored[field] ?? "")),
+  "take-theirs": changeEditor((editor, { field }) => forget(editor, field)),
+  "discard-draft": changeEditor((editor) => Object.assign(editor, { typed: {}, seen: {}, isRestored: false })),
+  "create-again": () => {
+    state.editor.isNew = true;
+    save();
+  },
+  "cancel-editing": () => {
+    const { job } = state.editor;
+    drafts.keep(job, undefined);
+    go(job ? address({ job }) : listAddress(), { back: true });
+  },
+};

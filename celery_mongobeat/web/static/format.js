@@ -35,7 +35,7 @@ const formatter = (options) => {
 };
 
 export const clock = formatter(CLOCK);
-export const moment = formatter({ ...DAY, ...CLOCK });
+export const moment = formatter({ year: "numeric", ...DAY, ...CLOCK, timeZoneName: "short" });
 export const exact = formatter({ year: "numeric", ...DAY, ...CLOCK, fractionalSecondDigits: 3, timeZoneName: "short" });
 
 const asUtc = formatter({ weekday: "short", year: "numeric", ...DAY, ...CLOCK, timeZone: "UTC" });
@@ -44,9 +44,12 @@ export const wallClock = (time) => asUtc(`${time.slice(0, 19)}Z`);
 
 export const offset = (time) => time.match(/[+-]\d\d:\d\d(:\d\d)?$/)[0].replace("-", "−");
 
-// As one would type it: 2030-01-07 09:00.
-export const zoneClock = (time, timeZone) =>
-  new Intl.DateTimeFormat("sv-SE", { dateStyle: "short", timeStyle: "short", timeZone }).format(time);
+// As one would type it, 2030-01-07 09:00, after moving the time as it is written by `ms`.
+export const typedTime = (time, ms = 0) =>
+  new Date(Date.parse(`${time.slice(0, 19)}Z`) + ms).toISOString().slice(0, 16).replace("T", " ");
+
+// The server writes times into its sentences in UTC.
+export const withLocalTimes = (text) => text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3})?Z/g, moment);
 
 const minute = formatter({ ...CLOCK, second: undefined });
 const dayAndMinute = formatter({ ...DAY, ...CLOCK, second: undefined });

@@ -1,14 +1,15 @@
 // What surrounds a page: the bar at the top, the outage banner and the sign-in form.
 
-import { address, kindOf } from "./address.js";
+import { address, kindOf, listAddress } from "./address.js";
 import { h } from "./dom.js";
-import { clock } from "./format.js";
+import { moment, span } from "./format.js";
 import { name } from "./parts.js";
 
-export function header({ cluster, outage, readAt, route, listAddress }) {
-  const [kind, word] = outage ? ["bad", "Offline"] : ["good", "Live"];
+export function header({ cluster, outage, asOf, lag, route }) {
+  const age = Math.max(lag.headline, lag.page);
+  const [kind, word] = outage ? ["bad", "Offline"] : age ? ["warn", `${span(age)} old`] : ["good", "Live"];
   const links = [
-    h("a", { href: listAddress, "data-section": "jobs" }, "Jobs"),
+    h("a", { href: listAddress(), "data-section": "jobs" }, "Jobs"),
     h("a", { href: address({ page: "failures" }), "aria-current": kindOf(route) === "failures" && "page" }, "Failures"),
   ];
   const { name: who, role } = cluster?.caller ?? {};
@@ -22,19 +23,20 @@ export function header({ cluster, outage, readAt, route, listAddress }) {
     cluster && h("span", { class: "caller", "data-key": "caller" }, who && [name(who), " · "], role),
     cluster?.canSignOut && h("button", { class: "plain", "data-action": "sign-out" }, "Sign out"),
   );
-  return h("header", null, bar, outage && banner(outage, cluster && readAt));
+  return h("header", null, bar, outage && banner(outage, cluster && asOf));
 }
 
-function banner(problem, readAt) {
+function banner(problem, asOf) {
   const title = problem.status === 0 ? "Lost contact with the dashboard's server" : problem.message;
-  const age = readAt ? `What you see is from ${clock(readAt)}. ` : "";
+  const age = asOf ? `What you see is from ${moment(asOf)}, ${span(Date.now() - asOf)} ago. ` : "";
   return h("div", { class: "outage", role: "alert" }, h("strong", null, title), ` ${age}Trying again…`);
 }
 
 export function signInForm({ denied: problem, signInNote, wasSignedIn }) {
   // Without a token at fault, it is the host app that decides.
   if (problem.status === 403 && !problem.message.includes("token")) {
-    return h("div", { class: "panel sign-in" }, h("h1", null, "No access"), h("p", null, `${problem.message}.`));
+    const login = problem.loginUrl && h("a", { class: "button primary", href: problem.loginUrl }, "Sign in");
+    return h("div", { class: "panel sign-in" }, h("h1", null, "No access"), h("p", null, `${problem.message}.`), login);
   }
   // A browser that has dropped the cookie sends no token, so the server cannot say why.
   const reason = problem.message.includes("is needed") ? wasSignedIn && "Your sign-in has ended" : problem.message;

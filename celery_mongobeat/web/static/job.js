@@ -1,6 +1,6 @@
 // One job's page.
 
-import { address } from "./address.js";
+import { address, listAddress } from "./address.js";
 import { troubleCard } from "./attention.js";
 import { h } from "./dom.js";
 import { duration, exact, moment, number, plural, visible, visibleLines } from "./format.js";
@@ -9,11 +9,11 @@ import {
   ticks, verbatim, when,
 } from "./parts.js";
 import { plot } from "./plot.js";
-import { runList } from "./runs.js";
+import { newerButton, runList } from "./runs.js";
 
 export function jobPage(view) {
   const { page: job, refusal, now } = view;
-  const back = h("a", { class: "back", href: view.listAddress, "data-back": true }, "← All jobs");
+  const back = h("a", { class: "back", href: listAddress(), "data-back": true }, "← All jobs");
   if (refusal?.status === 404 || !job) {
     const body = refusal ? blank("This job cannot be shown", visible(refusal.message)) : blank("Loading…");
     return [back, h("div", { class: "panel", "data-key": "absent" }, body)];
@@ -25,7 +25,7 @@ export function jobPage(view) {
     h(
       "div",
       { class: "columns", "data-key": "columns" },
-      panel("plot", "Durations", null, plot(job.durations)),
+      panel("plot", "Durations", null, plot(job)),
       h(
         "aside",
         null,
@@ -89,7 +89,8 @@ function unsent(job, now, cancelButton) {
   if (!waiting.length) return null;
   const count = waiting.reduce((sum, send) => sum + send.count, 0);
   const error = waiting.find((send) => send.error)?.error;
-  const title = [`${plural(count, "run")} waiting to be sent`, requestedRuns(job) > 0 && cancelButton];
+  const despite = job.paused && requestedRuns(job) > 0 ? ". The pause does not stop requested runs" : "";
+  const title = [`${plural(count, "run")} waiting to be sent${despite}`, requestedRuns(job) > 0 && cancelButton];
   return alertCard("pending", "warn", title, error && verbatim(error));
 }
 
@@ -107,7 +108,10 @@ function figures(job, now) {
 // A tick that will not be sent gets no countdown.
 function coming(job, now) {
   if (!job.coming.length) return blank("None that are known");
-  if (job.nextRun) return ticks(job.coming, (tick) => faint(nextRun(job, now, tick.at)));
+  if (job.nextRun || job.nextRunAfterPause) {
+    const note = job.paused && h("small", { class: "footnote" }, "These come after the pause has ended.");
+    return [ticks(job.coming, (tick) => faint(nextRun(job, now, tick.at))), note];
+  }
   const why = job.paused ? "while the job is paused" : job.state === "orphaned" ? "without a node that declares the job" : "for now";
   return [ticks(job.coming), h("small", { class: "footnote" }, `Not sent ${why}.`)];
 }
@@ -124,7 +128,7 @@ function lease(held, now) {
 function definition(job, { isAdmin }) {
   const seconds = (value) => value && duration(value * 1000);
   const code = (text) => text && h("code", null, visible(text));
-  const part = (key) => Object.keys(job.arguments?.[key] ?? {}).length > 0 && code(JSON.stringify(job.arguments[key]));
+  const part = (key) => code(job.arguments?.[key] || null);
   const origin = job.declaredIn ? `Declared in ${job.declaredIn}. Change it there.` : isAdmin && job.editRefusal && `Stored in MongoDB. Not editable: ${job.editRefusal}.`;
   return [
     facts("facts", [
@@ -155,11 +159,11 @@ function history(job, view) {
   const filter = (failures, label) => chip(label, label, { job: job.name, failures }, failures === route.failures);
   let body = blank(route.failures ? "No failures on record" : "No runs yet");
   if (refusal) body = blank("This history could not be read", visible(refusal.message));
-  else if (job.history.length) body = runList(view, address(route), job.history);
+  else if (job.history.length) body = runList(view, "page");
   return section(
     "history",
     "History",
-    h("nav", { class: "chips", "aria-label": "Filter history" }, filter("", "everything"), filter("1", "failures")),
+    [h("nav", { class: "chips", "aria-label": "Filter history" }, filter("", "everything"), filter("1", "failures")), newerButton(job)],
     h("div", { class: "panel history", "aria-busy": pending && !refusal, "data-key": "rows" }, body),
     pager(view, "history", "before", job.nextBefore, ["Newest", "Newer", "Older"]),
   );

@@ -4,6 +4,7 @@ import { address } from "./address.js";
 import { BEAT, STATES, total } from "./attention.js";
 import { h } from "./dom.js";
 import { duration, moment, number, visible } from "./format.js";
+import { rowTabIndex } from "./keys.js";
 import {
   actionButton, badge, blank, chip, faint, isRun, jobLink, jobStatus, name, nextRun, pager, section, stateWord, table, tone, when,
 } from "./parts.js";
@@ -67,16 +68,16 @@ function rows({ page, refusal, route, now, cluster }) {
       h("code", { class: "command" }, BEAT),
     );
   }
-  const row = (job) => {
+  const row = (job, index) => {
     const about = job.description ?? (job.task === job.name ? null : job.task);
     const took = ["ok", "error"].includes(job.lastStatus) && job.lastDurationMs !== null && ` · ${duration(job.lastDurationMs)}`;
-    const reason = job.pauses.find((pause) => pause.reason)?.reason;
+    const reason = job.pauses.map((pause) => pause.reason).filter(Boolean).join("; ");
     return {
       key: job.name,
       cells: [
-        [jobLink(job.name), about && h("small", { class: "line" }, name(about.split("\n")[0]))],
+        [jobLink(job.name, rowTabIndex(index)), about && h("small", { class: "line" }, name(about.split("\n")[0]))],
         [h("span", { class: "words", title: job.schedule }, visible(job.words ?? "–")), job.timezone !== "UTC" && h("small", null, job.timezone)],
-        [badge(jobStatus(job, cluster)), reason && h("small", { class: "line" }, name(reason))],
+        [badge(jobStatus(job, cluster)), Boolean(reason) && h("small", { class: "line", title: reason }, name(reason))],
         strip(job.recent),
         [when(job.lastRun, now, "never"), h("small", { class: tone(job.lastStatus) === "bad" && "bad" }, job.lastStatus, took)],
         nextRun(job, now),

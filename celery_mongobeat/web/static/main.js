@@ -3,22 +3,34 @@
 import { address, kindOf } from "./address.js";
 import { verdict } from "./attention.js";
 import { CONTROLS } from "./controls.js";
-import { closeDialog, submitDialog, typeInDialog } from "./dialog.js";
+import { cancelDialog, closeDialog, onDialogKey, submitDialog, typeInDialog } from "./dialog.js";
 import { $, h, patch } from "./dom.js";
 import { editorPage } from "./editor-page.js";
-import { openEditor, reloadEditor, save, typeInEditor } from "./editor.js";
+import { EDITOR_ACTIONS, openEditor, save, typeInEditor } from "./editor.js";
 import { failuresPage } from "./failures.js";
+import { valueOf } from "./fields.js";
 import { visible } from "./format.js";
 import { header, signInForm } from "./frame.js";
+import { holdLists, showNewest } from "./holding.js";
 import { jobPage } from "./job.js";
-import { arrive, go, navigate, pageKey } from "./navigation.js";
-import { noticeBar } from "./notices.js";
+import { keyHints, onKey } from "./keys.js";
+import { arrive, go, leave, navigate, pageKey, stopArriving } from "./navigation.js";
+import { dismissNotice, noticeBar } from "./notices.js";
 import { overview } from "./overview.js";
+import { keepingPlace } from "./place.js";
 import { signIn, signOut } from "./session.js";
 import { currentView, feeds, refresh, state } from "./state.js";
 
 const PAGES = { overview, job: jobPage, failures: failuresPage, editor: editorPage };
-const ACTIONS = { ...CONTROLS, "sign-out": signOut, "close-dialog": closeDialog, "reload-editor": reloadEditor };
+const ICONS = { bad: "icon-alert", warn: "icon-warning", good: "icon" };
+const ACTIONS = {
+  ...CONTROLS,
+  ...EDITOR_ACTIONS,
+  "sign-out": signOut,
+  "cancel-dialog": cancelDialog,
+  "dismiss-notice": dismissNotice,
+  "show-newest": showNewest,
+};
 
 function draw() {
   if (!("job" in state.route)) return; // A sign-in link is being followed, and no page is chosen yet.
@@ -30,20 +42,20 @@ function draw() {
   const body = denied ? signInForm(view) : view.cluster && PAGES[kindOf(route)](view);
   const main = h("main", { "data-key": denied ? "sign-in" : pageKey(route), class: outage && "stale" }, body);
   const wasSigningIn = Boolean($("#token"));
-  patch($("#app"), h("div", null, header(view), main, !denied && noticeBar(view)));
+  keepingPlace(() => patch($("#app"), h("div", null, header(view), main, noticeBar(view), keyHints())));
   drawTab(view);
+  holdLists();
   if (!denied) arrive();
   else if (!wasSigningIn) $("#token")?.focus();
 }
 
 // The tab tells the news too, for whoever keeps it in the background.
 function drawTab(view) {
-  const { denied, outage, route } = view;
-  const [kind, headline] = denied ? ["bad", "Sign in"] : view.cluster || outage ? verdict(view) : [];
-  const alarmed = kind === "bad" || Boolean(outage);
-  const title = [alarmed && headline, !denied && visible(route.job || route.edit), "mongobeat"];
+  const { denied, route } = view;
+  const [kind, headline] = denied ? ["quiet", "Sign in"] : verdict(view);
+  const title = [kind !== "good" && headline, !denied && visible(route.job || route.edit), "mongobeat"];
   document.title = title.filter(Boolean).join(" · ");
-  const icon = `_static/${alarmed && !denied ? "icon-alert" : "icon"}.svg`;
+  const icon = `_static/${ICONS[kind] ?? "icon-unknown"}.svg`;
   if ($("link[rel=icon]").getAttribute("href") !== icon) $("link[rel=icon]").setAttribute("href", icon);
 }
 
@@ -66,7 +78,7 @@ addEventListener("click", (event) => {
   } else if (link && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
     event.preventDefault();
     const { section, back, next } = link.dataset;
-    go(link.getAttribute("href"), { section, back, isNext: next });
+    go(link.getAttribute("href"), { section, back, isNext: next, from: link });
   }
 });
 
@@ -81,30 +93,29 @@ function search() {
 }
 
 addEventListener("input", ({ target }) => {
-  const value = target.type === "checkbox" ? target.checked : target.value;
   if (target.id === "search") {
     clearTimeout(typing);
     typing = setTimeout(search, 200);
   } else {
-    ({ editor: typeInEditor, dialog: typeInDialog })[target.form?.dataset.form]?.(target.name, value);
+    ({ editor: typeInEditor, dialog: typeInDialog })[target.form?.dataset.form]?.(target.name, valueOf(target));
   }
 });
 
-addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const stops = [...document.querySelectorAll("#search, .jobs .job-link")];
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  let target;
-  if (event.key === "/" && !event.target.matches("input, textarea, select")) target = $("#search");
-  else if (step && stops.includes(event.target)) target = stops[stops.indexOf(event.target) + step];
-  if (target) {
-    event.preventDefault();
-    target.focus();
-  }
+addEventListener("keydown", onDialogKey);
+addEventListener("keydown", onKey);
+for (const type of ["keydown", "pointerdown", "wheel"]) addEventListener(type, stopArriving, { capture: true, passive: true });
+addEventListener("toggle", holdLists, { capture: true });
+addEventListener("focusin", holdLists);
+// A phone's Back button closes a dialog too.
+$("dialog").addEventListener("cancel", (event) => {
+  event.preventDefault();
+  cancelDialog();
 });
+$("dialog").addEventListener("close", () => $("dialog").open || closeDialog());
 
 history.scrollRestoration = "manual";
 addEventListener("popstate", followAddress);
+addEventListener("pagehide", () => leave());
 addEventListener("redraw", draw);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 setInterval(() => document.hidden || draw(), 1000);

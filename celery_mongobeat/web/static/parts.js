@@ -2,7 +2,7 @@
 
 import { address, previousCursor } from "./address.js";
 import { h } from "./dom.js";
-import { exact, offset, relative, visible, visibleLines, wallClock } from "./format.js";
+import { exact, offset, relative, span, visible, visibleLines, wallClock } from "./format.js";
 
 export const WAITING = "waiting for a node";
 
@@ -27,9 +27,11 @@ export const requestedRuns = (job) =>
   job.pending.filter((send) => send.trigger !== "schedule" && !send.node).reduce((sum, send) => sum + send.count, 0);
 
 export const name = (text) => h("bdi", { class: "name" }, visible(text));
-export const jobLink = (job) => h("a", { href: address({ job }), class: "job-link" }, name(job));
+export const jobLink = (job, tabindex) => h("a", { href: address({ job }), class: "job-link", tabindex }, name(job));
 export const badge = (status) => h("span", { class: `badge ${tone(status)}` }, status);
 export const faint = (...children) => h("span", { class: "faint" }, children);
+// For a part of the page whose data is too old to be called live.
+export const age = (lag) => lag > 0 && h("span", { class: "age", "data-key": "age" }, `as of ${span(lag)} ago`);
 export const verbatim = (text, label) =>
   h("pre", { tabindex: label && 0, role: label && "group", "aria-label": label }, visibleLines(text));
 
@@ -44,7 +46,7 @@ export function when(time, now, otherwise = "–") {
 }
 
 // The last reading is a moment old, so a tick that has just passed has most likely gone out.
-export function nextRun(job, now, tick = job.nextRun) {
+export function nextRun(job, now, tick = job.nextRun ?? job.nextRunAfterPause) {
   const passed = now - Date.parse(tick);
   return job.state === "active" && passed > 0 && passed < 20000 ? "now" : when(tick, now);
 }
@@ -93,15 +95,15 @@ export const chip = (key, label, route, isCurrent) =>
 
 // `cursor` is the key of the route that pages, and `next` its value for the following page.
 export function pager({ route, pending }, sectionKey, cursor, next, [first, previous, following]) {
-  const link = (label, value, isNext) => {
-    const attributes = { class: "button", "data-key": label, "data-section": sectionKey, "data-next": isNext };
+  const link = (label, value, key) => {
+    const attributes = { class: "button", "data-key": label, "data-section": sectionKey, "data-next": key === "n", "aria-keyshortcuts": key };
     return h("a", { ...attributes, href: address({ ...route, [cursor]: value }) }, label);
   };
   const back = route[cursor] ? previousCursor(route) : undefined;
   const links = [
-    Boolean(route[cursor]) && back !== "" && link(first, ""),
-    back !== undefined && link(previous, back),
-    Boolean(next) && !pending && link(following, next, true),
+    Boolean(route[cursor]) && back !== "" && link(first, "", back === undefined && "p"),
+    back !== undefined && link(previous, back, "p"),
+    Boolean(next) && !pending && link(following, next, "n"),
   ];
   return links.some(Boolean) && h("nav", { class: "buttons", "aria-label": "Pages" }, links);
 }

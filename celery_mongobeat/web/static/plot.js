@@ -6,9 +6,10 @@ import { blank, tone } from "./parts.js";
 
 const FEWEST_SLOTS = 30;
 
-export function plot(history) {
-  const runs = history.filter((entry) => entry.durationMs !== null && entry.status !== "skipped").reverse();
+export function plot({ durations, lastDurationMs }) {
+  const runs = [...durations].reverse();
   if (!runs.length) {
+    if (lastDurationMs !== null) return blank("No recent durations", `The last run that was timed took ${duration(lastDurationMs)}.`);
     return blank("No durations yet", "A run is timed if its worker has install(app), or its task takes the lease.");
   }
   const sorted = runs.map((run) => run.durationMs).sort((a, b) => a - b);

@@ -1,37 +1,35 @@
 // A list of history entries. Each run opens to tell its story.
 
 import { address } from "./address.js";
-import { $, h } from "./dom.js";
-import { duration, exact, moment, number, plural, visible } from "./format.js";
+import { h } from "./dom.js";
+import { duration, exact, moment, number, plural, visible, visibleLines, withLocalTimes } from "./format.js";
+import { rowTabIndex } from "./keys.js";
 import { actionButton, badge, facts, faint, isRun, name, verbatim } from "./parts.js";
 
 const LATE_MS = 5000;
 const TRIGGERS = { schedule: "Its schedule", manual: "Run now", backfill: "A backfill, or Run again" };
 
 const isUnsent = (entry) => entry.status === "skipped" || entry.status === "missed";
-let drawn = { key: null, entries: [] };
 
-export function runList(view, key, entries, { withJob = false } = {}) {
-  // New runs would push an open one off the page while someone reads it.
-  const isHeld = drawn.key === key && Boolean($(".runs details[open]"));
-  const fresh = new Map(entries.map((entry) => [entry.cursor, entry]));
-  drawn = { key: view.pending ? null : key, entries: isHeld ? drawn.entries.map((old) => fresh.get(old.cursor) ?? old) : entries };
-  const rows = (withJob ? drawn.entries : folded(drawn.entries)).map((entry) => row(view, entry, withJob));
-  const hasNewer = drawn.entries[0]?.cursor !== entries[0]?.cursor;
-  return [
-    h("ol", { class: `runs ${withJob ? "with-job" : ""}` }, rows),
-    hasNewer && h("small", { class: "footnote" }, "Newer entries appear when no run is open."),
-  ];
+// `feed` names the feed that has the entries. `holding.js` keeps it at the same ones while a run is open.
+export function runList(view, feed, { withJob = false } = {}) {
+  const { history } = view[feed];
+  const entries = withJob ? history : folded(history);
+  const runs = entries.filter(isRun);
+  const attributes = { class: `runs ${withJob ? "with-job" : ""}`, "data-feed": feed, "data-newest": history[0].cursor };
+  return h("ol", attributes, entries.map((entry) => row(view, entry, withJob, rowTabIndex(runs.indexOf(entry)))));
 }
 
-// A row of ticks that were not sent becomes one entry.
+export const newerButton = (data) =>
+  data?.hasNewer && h("button", { class: "plain newer", "data-action": "show-newest", "data-key": "newer" }, "Show newer entries");
+
+// A row of ticks that were not sent, all for one reason, becomes one entry.
 function folded(entries) {
   const result = [];
   for (const entry of entries) {
     const newer = result.at(-1);
-    if (newer && isUnsent(entry) && newer.status === entry.status) {
-      const reasons = new Set([...(newer.reasons ?? [newer.reason]), entry.reason]);
-      const sum = { count: newer.count + entry.count, firstTick: entry.firstTick, cursor: entry.cursor, reasons };
+    if (newer && isUnsent(entry) && ["status", "reason", "trigger", "by"].every((key) => newer[key] === entry[key])) {
+      const sum = { count: newer.count + entry.count, firstTick: entry.firstTick, cursor: entry.cursor };
       result[result.length - 1] = { ...newer, ...sum };
     } else {
       result.push(entry);
@@ -40,7 +38,7 @@ function folded(entries) {
   return result;
 }
 
-function row(view, entry, withJob) {
+function row(view, entry, withJob, tabindex) {
   const time = entry.tick ?? entry.at;
   const cells = [
     h("time", { datetime: time, title: exact(time) }, moment(time)),
@@ -48,10 +46,10 @@ function row(view, entry, withJob) {
     withJob
       ? h("strong", { class: "subject" }, name(entry.job))
       : h("span", { class: "took" }, entry.durationMs !== null && !isUnsent(entry) && duration(entry.durationMs)),
-    h("span", { class: "gist" }, entry.error && h("code", { class: "error" }, visible(entry.error.split("\n")[0])), faint(notes(entry))),
+    h("span", { class: "gist" }, entry.error && h("code", { class: "error" }, visibleLines(entry.error)), faint(notes(entry))),
   ];
   const body = isRun(entry)
-    ? h("details", null, h("summary", { class: "run" }, cells), story(view, entry, withJob))
+    ? h("details", null, h("summary", { class: "run", tabindex }, cells), story(view, entry, withJob))
     : h("div", { class: "run" }, cells);
   return h("li", { "data-key": entry.cursor }, body);
 }
@@ -64,10 +62,10 @@ function notes(entry) {
     late && `started ${moment(entry.startedAt)}`,
     entry.trigger !== "schedule" && entry.trigger,
     entry.retries > 0 && `retry ${entry.retries}`,
-    entry.reason,
+    entry.reason && withLocalTimes(entry.reason),
     entry.by && `by ${entry.by}`,
   ];
-  return visible(parts.filter(Boolean).join(" · "));
+  return visibleLines(parts.filter(Boolean).join(" · "));
 }
 
 function story(view, entry, withJob) {
@@ -76,7 +74,6 @@ function story(view, entry, withJob) {
     return time && [exact(time), gap >= 0 && h("small", null, `${duration(gap)} ${word}`)];
   };
   const fromTick = entry.trigger === "backfill" ? null : entry.tick;
-  const reasons = [...(entry.reasons ?? [entry.reason])].filter(Boolean);
   const times = facts("steps", [
     ["First tick", entry.count > 1 && step(entry.firstTick)],
     [entry.count > 1 ? "Last tick" : "Tick", step(entry.tick)],
@@ -90,7 +87,7 @@ function story(view, entry, withJob) {
     ["Retries", entry.worker && number(entry.retries)],
     ["Node", entry.node && name(entry.node)],
     ["Task id", entry.taskId && h("code", null, visible(entry.taskId))],
-    ["Why", reasons.length > 0 && visible(reasons.join("; "))],
+    ["Why", entry.reason && visibleLines(withLocalTimes(entry.reason))],
   ]);
   const canRerun = entry.tick && entry.count === 1 && (withJob || view.page.source !== "lease");
   return h(

@@ -1,5 +1,7 @@
 // Signing in and out.
 
+import { drafts } from "./editor.js";
+import { notify } from "./notices.js";
 import { call } from "./server.js";
 import { feeds, redraw, refresh, state } from "./state.js";
 
@@ -13,7 +15,6 @@ export async function signIn(pasted) {
     () => null,
     (problem) => problem.message,
   );
-  state.notice = null;
   if (!refusal) for (const feed of Object.values(feeds)) feed.forget(); // It may be someone with another role.
   await refresh();
   const { problem, data } = feeds.cluster;
@@ -23,11 +24,13 @@ export async function signIn(pasted) {
 }
 
 export async function signOut() {
-  // If it fails, the feeds say why.
-  const answer = await call("DELETE", "_session").catch(() => null);
-  if (answer) {
-    Object.assign(state, { signInNote: { tone: "quiet", text: answer.linkEnded ? LINK_ENDED : SIGNED_OUT }, editor: null, notice: null });
+  try {
+    const { linkEnded } = await call("DELETE", "_session");
+    Object.assign(state, { signInNote: { tone: "quiet", text: linkEnded ? LINK_ENDED : SIGNED_OUT }, editor: null, notice: null });
+    drafts.clear();
     for (const feed of Object.values(feeds)) feed.forget();
+  } catch (problem) {
+    notify(`Signing out failed, so you are still signed in. ${problem.message}.`, { tone: "bad", lasts: true });
   }
   await refresh();
 }

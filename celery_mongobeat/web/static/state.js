@@ -13,7 +13,7 @@ export const feeds = {
   timeline: new Feed(redraw, { every: 4000 }),
 };
 
-export const state = { route: {}, listAddress: "#", notice: null, editor: null, signInNote: null };
+export const state = { route: {}, notice: null, editor: null, signInNote: null };
 
 export const refresh = () => Promise.all(Object.values(feeds).map((feed) => feed.refresh()));
 
@@ -22,6 +22,7 @@ export function currentView() {
   const problems = Object.values(feeds).map((feed) => feed.problem).filter(Boolean);
   const denied = problems.find((problem) => problem.isDenial);
   const outage = denied ? null : (cluster.problem ?? problems.find((problem) => problem.isOutage));
+  const lag = Object.fromEntries(Object.entries(feeds).map(([name, feed]) => [name, feed.lag]));
   return {
     ...state,
     denied,
@@ -36,7 +37,9 @@ export function currentView() {
     pending: page.pending,
     // Why what was asked for cannot be shown. Rows from an earlier address are no answer to it.
     refusal: [400, 404].includes(page.problem?.status) ? page.problem : page.pending ? outage : null,
-    readAt: page.readAt ?? cluster.readAt,
+    // For each feed, the age of its data if that is over a few seconds, and otherwise 0.
+    lag: { ...lag, headline: Math.max(lag.cluster, lag.census) },
+    asOf: Math.min(...[cluster, census, page].filter((feed) => feed.data).map((feed) => feed.asOf)),
     // MongoDB's time, not the browser's. It stands still while nothing new comes in.
     now: Date.parse(cluster.data?.now) + (outage ? 0 : Date.now() - cluster.readAt),
   };

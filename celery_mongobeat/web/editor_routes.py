@@ -1,0 +1,82 @@
+"""The private routes behind the dashboard's form."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flask import Blueprint, Response, request
+from werkzeug.exceptions import Forbidden
+
+from ..control.definitions import version_of
+from ..errors import InvalidJob, JobNotFound
+from ..jobs.arguments import plain_call
+from ..ticks.rows import Row
+from .board import Board
+from .callers import ADMIN, caller
+from .editable import Editable
+from .editing import edit, read_fields
+from .forms import as_typed, from_typed, option_groups
+from .inputs import Json
+from .previewing import as_saved, preview
+
+_UNNAMED = "preview"
+
+
+def editor_routes(board: Board, editable: Editable) -> Blueprint:
+    """Without a name in the query, a route is about a new job."""
+    routes = Blueprint("editor", __name__, url_prefix="/_data")
+
+    @routes.get("/form")
+    def form() -> Json:
+        """It has the arguments as they are, so it is only for someone who may change them."""
+        if not caller().has(ADMIN):
+            raise Forbidden("only an admin may edit a job")
+        blank: Json = {"optionGroups": option_groups(), "tasks": [], "lockedOptions": [], "version": None}
+        if "name" not in request.args:
+            return blank | {"fields": {"timezone": board.settings.timezone}}
+        # One read, so that the checks, the fields and the version belong together.
+        row = board.reader.row(request.args["name"])
+        if row.definition is None or row.arguments is None:
+            raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there")
+        options = plain_call(row.arguments).options
+        if refusal := editable.refusal_of_call(row.definition.task, options):
+            raise Forbidden(refusal)
+        locked = list(editable.locked_options(options))
+        return blank | {"fields": as_typed(row, locked), "version": version_of(row), "lockedOptions": locked}
+
+    @routes.post("/preview")
+    def preview_job() -> Json:
+        name, zone_name, now = request.args.get("name", _UNNAMED), board.settings.timezone, board.db.now()
+        stored = board.reader.row(name) if "name" in request.args else None
+        typed = read_fields(name) | ({} if stored else {"task": _UNNAMED})
+        with _blaming_typed(typed):
+            return preview(
+                as_saved(name, from_typed(name, typed, stored, zone_name), stored, zone_name, now), now
+            )
+
+    @routes.route("/job", methods=["PUT", "PATCH", "DELETE"])
+    def change() -> Response:
+        name = request.args["name"]
+        typed = read_fields(name)
+        with _blaming_typed(typed):
+            stored = _stored(board, name) if request.method == "PATCH" else None
+            return edit(board, editable, name, from_typed(name, typed, stored, board.settings.timezone))
+
+    return routes
+
+
+def _stored(board: Board, name: str) -> Row | None:
+    try:
+        return board.reader.row(name)
+    except (JobNotFound, InvalidJob):  # The edit says what has become of it.
+        return None
+
+
+@contextmanager
+def _blaming_typed(typed: Json) -> Iterator[None]:
+    """A job option may be typed among Celery's options. Its refusal then belongs beside those."""
+    try:
+        yield
+    except InvalidJob as error:
+        if isinstance(options := typed.get("options"), dict) and options.get(error.field) is not None:
+            raise InvalidJob(str(error), field="options", problem=f"{error.field}: {error.problem}") from None
+        raise

@@ -1,0 +1,82 @@
+"""The editor's preview. It takes the steps of saving, short of the write, so that the two cannot differ."""
+
+from datetime import datetime
+
+from ..control import definitions
+from ..control.registration import read_registration
+from ..jobs.definition import Definition
+from ..schedules import from_ms, zone
+from ..schedules.cron import Cron
+from ..schedules.pattern import LAST_ONE, Pattern
+from ..schedules.simple import Once
+from ..ticks.owed import Owed
+from ..ticks.rows import Row
+from .coming import in_zone
+from .inputs import Json
+
+_TICKS = 5
+_WEEK = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+_NO_TICKS = "No tick is to come: check the schedule against Starts, Ends, Most runs and the excluded days."
+_PAUSED = "The job is paused, and saving does not resume it."
+
+
+def as_saved(name: str, fields: Json, stored: Row | None, default_zone: str, now: int) -> Row:
+    """The row that changing `stored` would write, or without it, that of a new job."""
+    if stored:
+        return definitions.update(stored, fields, default_zone, now)
+    return read_registration({**fields, "name": name}, default_zone).apply(Row(name), now)
+
+
+def preview(row: Row, now: int) -> Json:
+    job = row.definition
+    assert job is not None
+    owed, ticks = Owed(row, job), list[datetime]()
+    if row.rev is not None:  # What a stored job owes from before is not to come.
+        owed.drop(now)
+    count = _TICKS if row.runs_left is None else min(_TICKS, row.runs_left)
+    while len(ticks) < count and (tick := owed.first()) is not None:
+        ticks.append(from_ms(tick))
+        owed.drop(tick)
+    warnings = [*job.parsed_schedule.warnings, *[_NO_TICKS] * (not ticks), *[_PAUSED] * row.paused]
+    return {
+        "words": job.parsed_schedule.words,
+        "warnings": warnings,
+        "timezone": job.timezone,
+        "coming": in_zone(ticks, job.timezone),
+        "picked": _picked(job),
+    }
+
+
+def _picked(job: Definition) -> Json | None:
+    """The choices in the picker that make this very schedule, if any do."""
+    schedule = job.base_schedule
+    if isinstance(schedule, Once) and schedule.tick % 60_000 == 0:
+        time = from_ms(schedule.tick).astimezone(zone(job.timezone))
+        return {"often": "once", "date": time.date().isoformat(), "time": f"{time:%H:%M}"}
+    if isinstance(schedule, Cron) and not schedule.own_zone:
+        return _picked_pattern(schedule.pattern)
+    return None
+
+
+def _picked_pattern(pattern: Pattern) -> Json | None:
+    days, hours, minutes = pattern.days, pattern.hours, pattern.minutes
+    is_last = days.monthdays == (LAST_ONE,) and days._replace(monthdays=(1,)).is_plain
+    if pattern.seconds != (0,) or len(days.months) < 12 or not (days.is_plain or is_last):
+        return None
+    any_weekday, any_monthday = len(days.weekdays) == 7, len(days.monthdays) == 31
+    if len(hours) == 24 and any_weekday and any_monthday:
+        if len(minutes) == 1:
+            return {"often": "hourly", "minute": str(minutes[0])}
+        is_even = minutes == tuple(range(0, 60, minutes[1])) and 60 % minutes[1] == 0
+        return {"often": "minutes", "minutes": str(minutes[1])} if is_even else None
+    if len(hours) > 1 or len(minutes) > 1:
+        return None
+    time = f"{hours[0]:02}:{minutes[0]:02}"
+    if any_monthday and any_weekday:
+        return {"often": "daily", "time": time}
+    if any_monthday:
+        from_monday = sorted(days.weekdays, key=lambda day: (day - 1) % 7)
+        return {"often": "weekly", "weekdays": [_WEEK[day] for day in from_monday], "time": time}
+    if any_weekday and len(days.monthdays) == 1:
+        return {"often": "monthly", "monthday": "last" if is_last else str(days.monthdays[0]), "time": time}
+    return None

@@ -1,0 +1,464 @@
+"""The dashboard in headless Chromium. The tests make the writes of nodes and workers themselves."""
+
+# ruff: noqa: F811
+
+import json
+import re
+import threading
+from datetime import UTC, datetime, timedelta
+
+import jwt
+import pytest
+from celery import Celery
+from playwright.sync_api import expect
+from werkzeug.serving import make_server
+
+from celery_mongobeat.web import create_app
+from harness import Port, wait_for
+from tests.browsing import browser, page  # noqa: F401
+from tests.stage import Stage
+
+KEY = "k" * 32
+LONG_ERROR = "ValueError: the gateway refused the charge\n" + "and gave a very long reason, " * 12 + "THE END"
+PHONE = {"width": 340, "height": 700}
+
+
+@pytest.fixture(scope="module")
+def site(mongo):
+    stage, port = Stage(mongo.fresh_url(), guarded=True), Port()
+    app = Celery(set_as_current=False)
+    app.conf.update(mongobeat_jwt_key=KEY, mongobeat_editable_tasks="shop.*")
+    server = make_server("127.0.0.1", port.number, create_app(app, url=stage.url), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield stage, f"http://127.0.0.1:{port}/"
+    server.shutdown()
+    stage.close()
+
+
+@pytest.fixture
+def stage(site):
+    stage = site[0].cleared()
+    stage.node()
+    return stage
+
+
+class Screen:
+    def __init__(self, page, address):
+        self.page, self._address = page, address
+        self.dialog, self.status = page.get_by_role("dialog"), page.get_by_role("status")
+        self.headline, self.runs = page.get_by_role("heading", level=1), page.locator(".history .run")
+
+    def open(self, place=""):
+        token = jwt.encode({"role": "admin", "sub": "ann"}, KEY)
+        headers = {"Authorization": f"Bearer {token}", "X-Mongobeat": "1"}
+        assert self.page.request.post(f"{self._address}_session", headers=headers).ok
+        self.page.goto(f"{self._address}#{place}")
+
+    def refresh(self):
+        """As when the tab is shown again, which saves the wait for the next poll."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name, exact=True).click()
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def note(self, label):
+        """The text beside a field."""
+        return self.page.locator(f"#{self.field(label).get_attribute('aria-describedby')}")
+
+    def region(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def hold(self, pattern):
+        """Keeps back the requests that match, and returns the list that they go into."""
+        held = []
+        self.page.route(pattern, lambda route: held.append(route))
+        return held
+
+    def wait_until(self, condition):
+        """Playwright runs its handlers only during a call."""
+        wait_for(lambda: self.page.title() and condition())
+
+    def expect_tab(self, title, icon):
+        expect(self.page).to_have_title(f"{title}mongobeat")
+        expect(self.page.locator("link[rel=icon]")).to_have_attribute("href", f"_static/{icon}.svg")
+
+
+@pytest.fixture
+def screen(page, site):
+    return Screen(page, site[1])
+
+
+def test_headline_is_never_calmer_than_health_and_live_means_fresh(screen, stage):
+    page, pulse = screen.page, screen.page.locator(".pulse")
+    stage.store_job("a")
+    page.clock.install()
+    screen.open()
+    expect(screen.headline).to_have_text("Nothing needs attention")
+    screen.expect_tab("", "icon")
+    expect(pulse).to_have_text("Live")
+
+    held = screen.hold("**/census?*")
+    screen.wait_until(lambda: screen.refresh() or held)
+    page.clock.fast_forward(9000)
+    expect(pulse).to_have_text(re.compile(r"\d+ s old"))
+    expect(screen.headline).to_have_text("Waiting for news")
+    # That one slow answer must not put off the next.
+    stage.client.pause("a")
+    page.unroute("**/census?*")
+    expect(screen.headline).to_have_text("Nothing runs: every job is paused")
+    expect(pulse).to_have_text("Live")
+    screen.expect_tab("Nothing runs: every job is paused · ", "icon-warning")
+
+    stage.client.resume("a")
+    stage.node(problem="The broker is unavailable: refused")
+    screen.refresh()
+    expect(screen.headline).to_have_text("Nothing is being sent")
+    screen.expect_tab("Nothing is being sent · ", "icon-alert")
+    expect(screen.region("Attention").locator(".alert")).to_have_text([re.compile("broker is unavailable")])
+
+
+def test_newest_trouble_comes_first_and_lanes_go_by_what_is_due(screen, stage):
+    page, noisy = screen.page, [f"noisy{number}" for number in range(6)]
+    for name in [*noisy, "seventh"]:
+        stage.store_job(name)
+        stage.run(name, "error", error=LONG_ERROR)
+    record = stage.db.cron_run.find_one()
+    stage.db.cron_run.insert_many(
+        record | {"_id": f"r{n}", "job": f"default:{noisy[n % 6]}", "at": stage.connection.now()}
+        for n in range(200)
+    )
+    stage.store_job("busy", "100ms")
+    for name, days in (("a-late", 5), ("b-later", 6), ("y-next", 2), ("z-first", 1)):
+        stage.store_job(name, datetime.now(UTC) + timedelta(days=days))
+    stage.client.pause("b-later", "legal hold, until the court has ruled on the matter")
+    screen.open()
+    expect(screen.region("Attention").locator(".job-link")).to_have_text(["seventh", *reversed(noisy)])
+    expect(screen.region("Recent failures").locator(".subject")).to_have_count(7)
+    lanes = page.locator(".timeline .job-link")
+    expect(lanes.first).to_have_text("seventh")
+    assert lanes.all_text_contents()[-3:] == ["busy", "z-first", "y-next"]
+    assert "\\u000a" not in page.locator("main").inner_text()
+
+    page.set_viewport_size(PHONE)
+    expect(page.locator(".jobs").get_by_text("legal hold")).to_be_visible()
+    assert page.evaluate(CUT_OFF, ".brief, .gist .error, .jobs td:nth-child(3) small") == []
+    assert page.evaluate(OVERPRINTED) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+CUT_OFF = """(selector) => [...document.querySelectorAll(selector)]
+    .filter((each) => each.scrollWidth > each.clientWidth + 1 || each.scrollHeight > each.clientHeight + 1)
+    .map((each) => each.textContent)"""
+OVERPRINTED = """() => {
+    const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+    const boxes = [];
+    while (walker.nextNode()) {
+        const [node, range] = [walker.currentNode, new Range()];
+        range.selectNode(node);
+        if (node.data.trim() && node.parentElement.checkVisibility() && !node.parentElement.closest("thead"))
+            for (const box of range.getClientRects()) boxes.push([node, box]);
+    }
+    const cross = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 2
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 4;
+    return boxes.flatMap(([node, box], at) => boxes.slice(at + 1)
+        .filter(([other, its]) => other !== node && cross(box, its))
+        .map(([other]) => [node.data, other.data]));
+}"""
+
+
+def test_job_page_stays_true_while_history_moves_on(screen, stage):
+    page, runs = screen.page, screen.runs
+    stage.store_job("a", "@daily", args=[2**70])
+    stage.run("a", "error", error=LONG_ERROR)
+    attempt = stage.start(stage.send("a"))
+    screen.open("job=a")
+    expect(screen.region("Definition")).to_contain_text(str(2**70))
+    expect(page.locator(".alert .cause")).to_contain_text("charge\nand gave", use_inner_text=True)
+    expect(runs.first).to_contain_text(re.compile(r"\w+ \d+, \d{4}.*E[SD]Trunning"))
+
+    runs.first.click()
+    now = stage.now()
+    stage.db.cron_run.insert_many(
+        {"_id": f"s{n}", "v": 1, "job": "default:a", "at": now, "tick": now - 70 + n, "trigger": "schedule"}
+        | {"sendStatus": "skipped", "sendReason": "the job was paused" if n < 60 else "a run held the lease"}
+        for n in range(70)
+    )
+    stage.end(attempt)
+    screen.refresh()
+    expect(runs).to_have_text([re.compile("ok"), re.compile("error")])
+    expect(page.get_by_role("link", name="Older")).to_have_count(0)
+    expect(page.get_by_role("button", name="Show newer entries")).to_be_visible()
+    expect(page.locator(".plot rect")).to_have_count(2)
+
+    screen.press("Run again")
+    screen.press("Send the run")
+    expect(runs).to_have_text([re.compile("10 ticks.*held the lease"), re.compile("40 ticks.*was paused")])
+    stage.send("a", trigger="backfill")
+    stage.client.pause("a", until="1h")
+    screen.refresh()
+    expect(runs.nth(1)).to_contain_text("backfill")
+    expect(runs.first).to_contain_text(re.compile(r"paused.*until \w+ \d+, \d{4}.*E[SD]T"))
+    tick = stage.client.next_runs("a", 1, stage.client.job("a").pauses[0].until)[0]
+    shown = page.locator("[data-key='Next run'] time").get_attribute("datetime")
+    assert datetime.fromisoformat(shown) == tick
+    expect(page.locator(".ticks time")).to_have_count(5)
+    page.set_viewport_size(PHONE)
+    assert page.evaluate(OVERPRINTED) == []
+
+
+def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
+    client, dialog = stage.client, screen.dialog
+    for name in ("m:1", "m:2", "m:3", "other"):
+        stage.store_job(name, "1h", last_run_at=datetime.now(UTC) - timedelta(hours=3))
+    client.pause_many("", "database move")
+    client.pause("m:1", "legal hold")
+    screen.open("search=m:")
+    screen.press("Resume by prefix")
+    expect(dialog.locator(".boxes label")).to_have_text(["database move · 3 jobs", "legal hold · 1 job"])
+    expect(dialog).to_contain_text("Tick the pauses to lift.")
+    dialog.get_by_label("database move").check()
+    screen.field("Ticks of the paused time").select_option("all")
+    expect(dialog).to_contain_text("2 jobs will run again, and 1 will stay paused. 6 runs will be sent")
+    screen.press("Resume them")
+    expect(screen.status).to_have_text("2 jobs resumed. 1 still paused.")
+    assert [(job.paused, sum(send.count for send in job.pending)) for job in client.jobs()] == [
+        *[(True, 0), (False, 3), (False, 3), (True, 0)]
+    ]
+
+    screen.open("job=m:1")
+    screen.press("Resume")
+    expect(dialog).to_contain_text("The job will run again.")
+    client.resume("m:1", "legal hold")
+    stage.now()
+    client.pause("m:1", "legal hold")
+    screen.press("Resume the job")
+    expect(screen.status).to_have_text("The job stays paused: it has another pause.")
+    assert client.job("m:1").paused
+
+    screen.open("job=m:2")
+    expect(screen.headline).to_have_text("m:2")
+    screen.press("Pause")
+    screen.field("Also cancel the 3 requested runs").check()
+    screen.press("Pause the job")
+    expect(screen.status).to_have_text("The job is paused. 3 requested runs cancelled.")
+    assert client.job("m:2").pending == ()
+
+
+def test_dialog_waits_for_its_answer_and_acts_on_what_it_showed(screen, stage):
+    page, dialog = screen.page, screen.dialog
+    stage.store_job("a", "0 * * * *", timezone="+05:30")
+    stage.hold(stage.start(stage.send("a")))
+    screen.open("job=a")
+    screen.press("Release")
+    # A second tap, wherever it lands, while the dialog is new.
+    assert page.evaluate(
+        """() => {
+            document.querySelector("dialog [data-action]").click();
+            document.querySelector("[data-action=release]").click();
+            const { x, y } = document.querySelector("dialog .danger").getBoundingClientRect();
+            return !document.elementFromPoint(x + 5, y + 5).closest("form");
+        }"""
+    )
+    expect(dialog.get_by_role("button", name="Cancel")).to_be_focused()
+    stage.client.release("a", force=True)
+    stage.hold(stage.start(stage.send("a")))
+    screen.press("Release the lease")
+    expect(dialog).to_contain_text("a later one holds the lease")
+    assert not stage.client.job("a").lease.aborting
+    page.keyboard.press("Escape")
+
+    page.route("**/backfill?*", lambda route: route.abort(), times=1)
+    screen.press("Backfill")
+    expect(dialog).to_contain_text("does not answer")
+    expect(dialog).to_contain_text("24 runs will be requested.")
+    held = screen.hold("**/backfill?*")
+    screen.press("Request the runs")
+    screen.wait_until(lambda: held)
+    for _ in range(3):
+        page.keyboard.press("Escape")
+    dialog.get_by_role("button", name="Cancel").click(force=True)
+    expect(dialog).to_contain_text("Working…")
+    page.evaluate("location.hash = ''")
+    expect(dialog).to_be_hidden()
+    held[0].fulfill(status=409, json={"ok": False, "error": "too many requests"})
+    expect(screen.status).to_contain_text("“Request the runs” was not done. Too many requests")
+
+    page.route("**/_session", lambda route: route.abort())
+    screen.press("Sign out")
+    expect(screen.status).to_contain_text("you are still signed in")
+
+
+def previewed(screen):
+    times = screen.region("Preview").locator(".ticks li")
+    expect(screen.page.locator("aside[aria-busy]")).to_have_count(0)
+    return times.all_text_contents()
+
+
+def test_picker_and_text_follow_each_other_and_typing_survives(screen, stage):
+    page, field = screen.page, screen.field
+    screen.open("page=new")
+    field("Name").fill("report")
+    field("Time zone").fill("Asia/Tokyo")
+    for text, picked in (
+        ("*/10 * * * *", {"How often": "minutes", "Every": "10"}),
+        ("5 * * * *", {"How often": "hourly", "At minute": "5"}),
+        ("0 7 L * *", {"How often": "monthly", "Which day": "last", "What time": "07:00"}),
+        ("15m", {"How often": ""}),
+        ("0 18 * * 1-5", {"How often": "weekly", "What time": "18:00"}),
+    ):
+        field("Schedule").fill(text)
+        for label, value in picked.items():
+            expect(field(label)).to_have_value(value)
+    field("Tue").uncheck()
+    field("What time").fill("08:30")
+    expect(field("Schedule")).to_have_value("30 8 * * mon,wed,thu,fri")
+    for often, words in (
+        ("minutes", "10 minutes"),
+        ("hourly", "5"),
+        ("daily", "08:30"),
+        ("monthly", "last day"),
+    ):
+        field("How often").select_option(often)
+        assert len(previewed(screen)) == 5, field("Schedule").input_value()
+        expect(screen.region("Preview").locator(".words")).to_contain_text(words)
+    field("How often").select_option("once")
+    field("Which day").fill("2040-01-07")
+
+    page.reload()
+    expect(page.get_by_text("What you typed earlier is back")).to_be_visible()
+    page.get_by_role("link", name="All jobs").click()
+    page.go_back()
+    expect(field("Schedule")).to_have_value("2040-01-07 08:30")
+
+    field("Task").fill("billing.charge")
+    field("Description").press("Control+End")
+    screen.press("Create the job")
+    expect(screen.note("Task")).to_have_text(
+        "task 'billing.charge' is not listed in mongobeat_editable_tasks"
+    )
+    expect(screen.note("Task")).to_be_in_viewport()
+    field("Task").fill("shop.work")
+    page.get_by_text("Trouble and alerts").click()
+    field("Stalled after").fill("soon")
+    page.get_by_text("Trouble and alerts").click()
+    field("Name").press("Enter")
+    expect(field("Stalled after")).to_be_focused()
+    expect(screen.note("Stalled after")).to_be_in_viewport(ratio=1)
+    field("Stalled after").fill("")
+    field("Celery options").fill('{"overlap": "never"}')
+    expect(screen.note("Celery options")).to_contain_text("overlap: use 'allow'")
+    field("Celery options").fill("")
+    field("Schedule").fill("schedule: x")
+    expect(screen.note("Schedule")).to_contain_text("schedule:")
+    field("Schedule").fill("2040-01-07 08:30")
+    page.keyboard.press("Enter")
+    expect(screen.status).to_have_text("The job was created.")
+    assert stage.client.job("report").next_run == datetime(2040, 1, 6, 23, 30, tzinfo=UTC)
+    screen.open("page=new")
+    expect(field("Name")).to_have_value("")
+
+
+def test_preview_is_the_job_that_is_saved_and_conflicts_say_what_happened(screen, stage):
+    page, field, client = screen.page, screen.field, stage.client
+    options = {"retry_policy": {"max_retries": 3}, "queue": "mail"}
+    stage.store_job(
+        "a", timedelta(hours=7), timezone="Europe/Berlin", start_at="2040-01-07 09:00", options=options
+    )
+    screen.open("edit=a")
+    expect(field("Starts")).to_have_value("2040-01-07 09:00")
+    expect(screen.note("Celery options")).to_contain_text("retry_policy")
+    field("Time zone").fill("Asia/Tokyo")
+    field("Celery options").fill('{"queue": "slow"}')
+    ticks = previewed(screen)
+    assert "09:00:00 +09:00" in ticks[0]
+
+    for theirs, choice in (("fast", "Keep mine"), ("urgent", "Take theirs")):
+        client.update("a", options=options | {"queue": theirs}, description=theirs)
+        screen.press("Save changes")
+        screen.press("Load their changes, and keep mine")
+        expect(page.get_by_role("alert").first).to_contain_text(
+            re.compile(f"both changed.*{theirs}.*slow", re.S)
+        )
+        screen.press("Save changes")
+        expect(page.get_by_text("first choose between")).to_be_in_viewport()
+        screen.press(choice)
+    assert json.loads(field("Celery options").input_value()) == {"queue": "urgent"}
+    field("Celery options").fill('{"queue": "urgent", "priority": 3}')
+
+    def lose_answer(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/_data/job?*", lose_answer, times=1)
+    screen.press("Save changes")
+    expect(page.get_by_text("It may or may not have been done")).to_be_in_viewport()
+    screen.press("Save changes")
+    expect(screen.status).to_contain_text("Only the answer was lost")
+    expect(page.locator(".ticks li > span:first-child")).to_have_text(ticks)
+    job = client.job("a")
+    assert (job.description, job.options) == ("urgent", options | {"queue": "urgent", "priority": 3})
+
+    page.get_by_role("link", name="Edit").click()
+    field("Description").fill("mine")
+    client.unregister("a")
+    screen.press("Save changes")
+    expect(page.get_by_text("this job has been removed")).to_be_in_viewport()
+    screen.press("Create it again")
+    expect(screen.status).to_have_text("The job was created.")
+    assert client.job("a").description == "mine"
+
+
+def test_place_and_focus_survive_refreshes_back_and_reload(screen, stage):
+    page, names = screen.page, screen.page.locator(".jobs .job-link")
+    stage.client.register_many({"name": f"j{n:02}", "task": "t", "schedule": "@yearly"} for n in range(60))
+    screen.open()
+    search = page.get_by_role("searchbox")
+    names.nth(30).focus()
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Next page")).to_be_focused()
+    page.keyboard.press("n")
+    expect(names).to_have_count(10)
+    page.keyboard.press("p")
+    expect(names).to_have_count(50)
+
+    names.nth(29).focus()
+    page.keyboard.press("ArrowDown")
+    place = names.nth(30).bounding_box()
+    page.keyboard.press("Enter")
+    expect(screen.headline).to_have_text("j30")
+    for name in ("j01", "j02"):
+        stage.run(name, "error", error=LONG_ERROR)
+    for leave in (page.go_back, page.reload):
+        leave()
+        expect(screen.headline).to_have_text("2 jobs failing")
+        expect(screen.region("Recent failures")).to_be_attached()
+        expect(page.locator(".timeline")).to_be_attached()
+        expect(names.nth(30)).to_be_focused()
+        assert names.nth(30).bounding_box() == pytest.approx(place, abs=1)
+
+    page.keyboard.press("/")
+    place = search.bounding_box()
+    page.keyboard.type("j59")
+    stage.run("j02")
+    expect(names).to_have_text(["j59"])
+    screen.refresh()
+    expect(screen.headline).to_have_text("1 job failing")
+    assert search.bounding_box() == pytest.approx(place, abs=1)
+
+    # Its row moves, and then goes.
+    stage.run("j03", "error")
+    cards = screen.region("Attention").locator(".job-link")
+    screen.refresh()
+    expect(cards).to_have_text(["j03", "j01"])
+    cards.last.focus()
+    stage.run("j01")
+    stage.run("j01", "error")
+    screen.refresh()
+    expect(cards).to_have_text(["j01", "j03"])
+    expect(cards.first).to_be_focused()
+    stage.run("j01")
+    screen.refresh()
+    expect(screen.headline).to_be_focused()
