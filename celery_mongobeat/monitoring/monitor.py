@@ -5,8 +5,6 @@ One node at a time does it, to save work. Two at once do no harm: each write nam
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ..control import pauses
-from ..control.change import Change
 from ..control.editor import Editor
 from ..db.connection import Connection
 from ..log import fields, logger
@@ -14,19 +12,17 @@ from ..nodes.heartbeat import NodeHeartbeat
 from ..runs.history import History
 from ..states import Trouble
 from ..text import bounded, printable
-from ..ticks.rows import Row
 from .alerts.outbox import Outbox
 from .alerts.rules import Alert, Streak, failures_wanted, review, should_pause, streak_of
+from .failure_pause import ACTOR, paused_after_failures
 from .listing import Listing
 from .monitor_queries import MonitorQueries
 from .snapshot import ClusterSnapshot
 from .stalls import Evidence, examine
 from .summaries import AlertState, Summary
-from .trouble import FAILURE_PAUSE
 
 _CHECKS = 2000  # The most in one look.
 _BATCH = 200
-_ACTOR = "mongobeat"
 
 
 class Monitor:
@@ -101,8 +97,8 @@ class Monitor:
     def _pause(self, summaries: Sequence[Summary], now: int) -> None:
         """Only the rows as they were judged. One that has changed since comes up again in the next look."""
         rows = {each.row.name: each.row for each in summaries}
-        editor = Editor(self._db, _ACTOR, clock=lambda: now)
-        editor.edit(list(rows), _paused_after_failures, retry=False, read=lambda names: dict(rows))
+        editor = Editor(self._db, ACTOR, clock=lambda: now)
+        editor.edit(list(rows), paused_after_failures, retry=False, read=lambda names: dict(rows))
 
     def _post(self, names: Sequence[str]) -> None:
         """Move claimed alerts from their rows to the outbox. Any node may repeat any of these steps."""
@@ -123,10 +119,6 @@ class Monitor:
         self._clock_after = watching.check_rows_ahead(self._clock_after).after
         if self._clock_after is None:
             watching.accept_clock()
-
-
-def _paused_after_failures(row: Row, now: int) -> Change:
-    return Change(pauses.pause(row, now, reason=FAILURE_PAUSE, by=_ACTOR), "paused", FAILURE_PAUSE)
 
 
 def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:

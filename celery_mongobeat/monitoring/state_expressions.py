@@ -6,10 +6,9 @@ They are worked out on each read. So an edit shows at once, and so does a tick t
 from collections.abc import Sequence
 
 from ..db.layout import NEWEST_FORMAT, ROW_FORMATS, Doc
-from ..states import FAILED_RUNS, FAILED_SENDS, JobState, Source, Trouble
+from ..states import FAILED_RUNS, FAILED_SENDS, FAILURE_PAUSE, JobState, Source, Trouble
 from ..timing import OVERDUE_MS
 from .snapshot import ClusterSnapshot
-from .trouble import FAILURE_PAUSE
 
 #: The latest result is a failure, whether beat's or a worker's.
 FAILING = {
@@ -41,7 +40,7 @@ def trouble(snapshot: ClusterSnapshot, *, is_damaged: object = "$watch.damaged")
     """Null for a job that is well, or that someone has stopped on purpose."""
     is_job = {"$or": [{"$ne": [{"$ifNull": ["$source", Source.REMOVED]}, Source.REMOVED]}, _IS_NEWER]}
     # Once an operator adds a pause of their own, they know.
-    paused_itself = {"$and": [FAILING, {"$eq": ["$pauses.reason", [FAILURE_PAUSE]]}]}
+    paused_itself = {"$eq": ["$pauses.reason", [FAILURE_PAUSE]]}
     # With no node live, nobody knows which jobs the app still declares.
     is_dropped = _is_orphaned(snapshot) if snapshot.schedule_hashes else False
     cases: list[tuple[object, object]] = [

@@ -6,14 +6,11 @@
 import shlex
 from typing import NamedTuple
 
-from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus, Trouble
+from ..states import FAILED_RUNS, FAILED_SENDS, FAILURE_PAUSE, RunStatus, SendStatus, Trouble
 from ..ticks.results import Results
 from ..ticks.rows import Row
 from ..timing import OVERDUE_MS
 from .summaries import Summary
-
-#: The reason of the pause that `pause_after_failures` makes.
-FAILURE_PAUSE = "too many failures in a row"
 
 _FAILURES = {
     RunStatus.ERROR: "Its last run failed",

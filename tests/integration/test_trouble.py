@@ -10,9 +10,9 @@ from celery_mongobeat import InvalidJob
 from celery_mongobeat.monitoring import listing, monitor_queries, trouble_queries
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Monitor
-from celery_mongobeat.monitoring.trouble import FAILURE_PAUSE
 from celery_mongobeat.nodes.registry import Nodes
 from celery_mongobeat.nodes.schedule_hashes import ScheduleHashes
+from celery_mongobeat.states import FAILURE_PAUSE
 from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.transfer.jsonl import write_line
 from celery_mongobeat.web import create_app

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ...runs.records import Record
-from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trigger, Trouble
+from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trouble
 from ...timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
 from ..summaries import AlertState, Summary
 from ..trouble import hint, last_failure, troubled_since
@@ -70,7 +70,7 @@ def streak_of(newest_first: Sequence[Record], summary: Summary) -> Streak:
     for record in newest_first:
         if record.at <= resumed_at:
             return Streak(failures, since)
-        if record.trigger == Trigger.BACKFILL:
+        if not record.is_live:
             continue
         if record.status in (*FAILED_RUNS, *FAILED_SENDS):
             failures, since, was_send = failures + 1, record.ended or record.at, record.task_id is None
