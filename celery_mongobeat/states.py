@@ -30,6 +30,9 @@ class RunStatus(StrEnum):
 FAILED_SENDS = (SendStatus.ERROR, SendStatus.UNCONFIRMED)
 FAILED_RUNS = (RunStatus.ERROR, RunStatus.ABORTED, RunStatus.LOST)
 
+#: The reason of the pause that `pause_after_failures` makes.
+FAILURE_PAUSE = "too many failures in a row"
+
 
 class JobState(StrEnum):
     ACTIVE = "active"

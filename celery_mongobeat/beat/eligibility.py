@@ -12,8 +12,9 @@ from ..jobs.checks import invalid
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition
 from ..log import fields, logger
+from ..monitoring.failure_pause import ACTOR, paused_after_failures
 from ..runs.history import History
-from ..states import Overlap, Source
+from ..states import FAILURE_PAUSE, Overlap, Source
 from ..text import describe, printable
 from ..ticks.plan import Decision, decide
 from ..ticks.rows import MAX_PENDING, Row
@@ -49,6 +50,7 @@ class Eligibility:
         self._db, self._membership, self._user_code = db, membership, user_code
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
+        self._pauses: list[tuple[str, str, str | None]] = []
 
     def prepare(self, rows: Sequence[Row]) -> list[Prepared]:
         """Define the rows that this node declares, and put the app's own `is_due` its questions."""
@@ -87,11 +89,16 @@ class Eligibility:
                 self._changes.append(
                     (new.name, "changed", definitions.difference(old.definition, new.definition))
                 )
+        if new.is_paused_by_failures and not old.paused:
+            self._pauses.append((new.name, "paused", FAILURE_PAUSE))
         if new.pending and any(send.is_app_failure for send in new.pending):
             self._failures_on_record.add(new.name)
 
     def record_changes(self, now: int) -> None:
-        changes, self._changes = self._changes, []
+        changes, self._changes, pauses, self._pauses = self._changes, [], self._pauses, []
+        if pauses:
+            with suppress(StoreUnavailable):
+                History(self._db).record_changes(pauses, now, ACTOR)
         for name, _, detail in changes:
             logger.info(
                 "Job %r changed: %s",
@@ -112,6 +119,8 @@ class Eligibility:
         # A time further off than that was written before the clock stepped back.
         if now < row.edit_priority_until <= now + 2 * EDIT_PRIORITY_MS:
             return Prepared(row, Role.NONE, now + OUTAGE_RETRY_MS)
+        if row.must_pause and (row.due_at is not None or row.backlog):
+            row = paused_after_failures(row, now).row
         if row.source != Source.STORED:
             prepared = Prepared(row, Role.WIND_UP) if own is None else self._declared(row, own, now)
         else:

@@ -9,6 +9,7 @@ from ..jobs.checks import invalid
 from ..states import Catchup, SendStatus, Source, Trigger
 from ..ticks.owed import Owed
 from ..ticks.rows import MAX_BACKFILL, MAX_PAUSES, MAX_REQUESTS, Pause, Row
+from ..ticks.sends import CATCHUP
 from ..timing import LOOKAHEAD_MS
 from .definitions import with_times, with_unsent
 
@@ -109,7 +110,9 @@ def _caught_up(row: Row, oldest: Pause, catchup: Catchup, request: str, by: str 
     too_old = owed.keep_newest(most, now)
     row = with_unsent(row, SendStatus.SKIPPED, too_old, SKIP_REASON, now)
     owed.set_aside(now)
-    wanted = [span._replace(trigger=Trigger.BACKFILL, request=request, by=by) for span in owed.aside]
+    wanted = [
+        span._replace(trigger=Trigger.BACKFILL, request=CATCHUP + request, by=by) for span in owed.aside
+    ]
     if len(row.requests) + len(wanted) > MAX_REQUESTS:
         raise invalid(
             row.name, "catchup", "too many requests are waiting: cancel them, or let the nodes send them"

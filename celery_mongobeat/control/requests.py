@@ -80,4 +80,4 @@ def _with_request(row: Row, span: Span, now: int) -> Row:
         raise InvalidJob(
             f"job {row.name!r} has {MAX_REQUESTS} requests waiting: let the nodes send them first"
         )
-    return with_times(row._replace(backlog=(*row.backlog, span)), now)
+    return with_times(row._replace(backlog=(*row.backlog, span), miss=None), now)

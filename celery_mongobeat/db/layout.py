@@ -83,6 +83,11 @@ INDEXES = {
             partialFilterExpression={"sendStatus": {"$in": list(FAILED_SENDS)}},
         ),
         IndexModel(
+            ["at", "tick", "_id", "job", "missedNewest"],
+            name="missedTicks",
+            partialFilterExpression={"missedNewest": True},
+        ),
+        IndexModel(
             ["ns", "aliveUntil"], name="alive", partialFilterExpression={"aliveUntil": {"$exists": True}}
         ),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0),

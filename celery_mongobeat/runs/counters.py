@@ -8,25 +8,28 @@ from ..db.connection import NOW
 from ..db.layout import Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
 from ..states import FAILED_RUNS, RunStatus, SendStatus, Trigger
+from ..ticks.failures import FailureNote, live_failure_noted, request_failure_noted
 from ..ticks.schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
 from .records import Attempt, Outcome
 
 _FAILURES_KEPT = 32
 
 
-def last_run_key(trigger: str | None) -> str:
+def last_run_key(attempt: Attempt) -> str:
     """A backfill says nothing of how the job is doing, so its last run is kept apart."""
-    return LAST_BACKFILL if trigger == Trigger.BACKFILL else "ended"
+    return "ended" if attempt.is_live else LAST_BACKFILL
 
 
 def tallied(attempt: Attempt, started: object, ended: object, outcome: Outcome) -> Doc:
     """The stage that adds an outcome to the row."""
-    key, has_failed = last_run_key(attempt.trigger), outcome.status in FAILED_RUNS
-    is_live = attempt.trigger != Trigger.BACKFILL
+    key, has_failed = last_run_key(attempt), outcome.status in FAILED_RUNS
+    is_live = attempt.is_live
     started_later = {"$gt": [number(f"${key}.started"), started]}
     counts = failure_counts(attempt.run_id, has_failed=has_failed)
     if is_live:
         counts["failuresInARow"] = _failures_in_a_row(attempt.run_id, outcome.status, started_later)
+    if has_failed:
+        counts |= _failure_noted(attempt, outcome, ended, counts.get("failuresInARow"))
     # A retry is published before its attempt's end is written. If it has recorded its outcome, keep that one.
     is_stale = {"$and": [equals(f"${key}.run", attempt.run_id), started_later]}
     values: Doc = {name: choose(is_stale, f"${name}", value) for name, value in counts.items()}
@@ -62,6 +65,13 @@ def failure_counts(run_id: str, *, has_failed: bool) -> Doc:
         others = {"$filter": {"input": items(path), "cond": {"$ne": ["$$this", literal(run_id)]}}}
         run_ids, change = choose(is_counted, others, path), choose(is_counted, -1, 0)
     return {FAILED_RUN_IDS: run_ids, "failCount": counted("$failCount", change)}
+
+
+def _failure_noted(attempt: Attempt, outcome: Outcome, at: object, in_a_row: object) -> Doc:
+    note = FailureNote(attempt.run_id, 0, outcome.status, outcome.error, attempt.tick)
+    if attempt.is_live:
+        return live_failure_noted(note, at, in_a_row, {"$not": [_is_counted(attempt.run_id)]})
+    return request_failure_noted(note._replace(id=attempt.request or attempt.run_id), at)
 
 
 def _is_counted(run_id: str) -> Doc:
@@ -110,7 +120,7 @@ def _skip(attempt: Attempt, at: object, outcome: Outcome) -> Doc:
 def _check_settled(attempt: Attempt, outcome: Outcome) -> Doc:
     """For the `$set` of an outcome: if no later run has been sent, there is nothing left to check."""
     has_run = outcome.status == RunStatus.OK or outcome.status in FAILED_RUNS
-    if not has_run or attempt.tick is None or attempt.trigger == Trigger.BACKFILL:
+    if not has_run or attempt.tick is None or not attempt.is_live:
         return {}
     is_later = {
         "$and": [{"$eq": ["$$this.kind", SendStatus.PENDING]}, {"$gt": ["$$this.tick", attempt.tick]}]
@@ -122,4 +132,7 @@ def _check_settled(attempt: Attempt, outcome: Outcome) -> Doc:
             {"$anyElementTrue": [{"$map": {"input": pending, "in": is_later}}]},
         ]
     }
-    return {key: {"$cond": [has_later, f"${key}", "$$REMOVE"]} for key in ("check", "stall")}
+    # A slow run is no quicker because another has ended. Any other stall may be over, so a node looks now.
+    another_is_slow = {"$and": ["$stall.run", {"$not": [equals("$stall.run", attempt.run_id)]}]}
+    check = choose(another_is_slow, "$check", choose(has_later, choose("$stall", NOW, "$check"), REMOVE))
+    return {"check": check, "stall": choose({"$or": [has_later, another_is_slow]}, "$stall", REMOVE)}

@@ -10,7 +10,7 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import FORMAT, RUNS, Doc, successor
-from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
+from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus, Trigger
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import run_id
 from .records import Position, Record
@@ -18,10 +18,11 @@ from .records import Position, Record
 _PURGE_STEP = 5000
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")
 _NEWEST_FIRST = [("at", -1), ("tick", -1)]
-#: In a worker, and in beat. Once a worker has had a run, its word counts.
+#: In a worker, in beat, and a job's newest tick missed. Once a worker has had a run, its word counts.
 _FAILURES: list[Doc] = [
     {"status": {"$in": list(FAILED_RUNS)}},
     {"sendStatus": {"$in": list(FAILED_SENDS)}, "status": {"$exists": False}},
+    {"missedNewest": True},
 ]
 
 
@@ -168,6 +169,12 @@ class History:
             doc["sendReason"] = send.reason
         if send.by:
             doc["by"] = send.by
+        if send.trigger == Trigger.BACKFILL:
+            doc["request"] = send.request
+        if send.eta:
+            doc["eta"] = send.eta
+        if send.status == SendStatus.MISSED and claimed.row.miss and claimed.row.miss.tick == send.tick:
+            doc["missedNewest"] = True
         if send.first_tick is not None:
             doc.update(first=send.first_tick, count=send.tick_count)
         if definition and definition.task_id:
@@ -203,6 +210,8 @@ def read_record(db: Connection, doc: Doc) -> Record:
         alive_until=get("aliveUntil"),
         by=get("by"),
         send_status=get("sendStatus"),
+        request=get("request", ""),
+        eta=get("eta"),
     )
 
 

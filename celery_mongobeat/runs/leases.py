@@ -8,7 +8,7 @@ from ..db.connection import NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import FORMAT, READABLE, Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, literal, number, set_if, upsert
-from ..states import RunStatus, Source, Trigger
+from ..states import RunStatus, Source
 from ..ticks.confirmations import WAKE_IF_WAITING
 from ..ticks.schema import LEASE, read_row
 from ..timing import START_MARK_MIN_MS
@@ -53,7 +53,7 @@ class Leases:
         }
         holder = {"holder": attempt.id, "run": attempt.run_id, "worker": attempt.worker, "tick": attempt.tick}
         holder |= {"turns": True} if waits else {}
-        holder |= {"backfill": True} if attempt.trigger == Trigger.BACKFILL else {}
+        holder |= {} if attempt.is_live else {"backfill": True}
         # Beat counts the runs of a job. Those of a row that is only a lease are counted here.
         is_counted = {"$or": ["$source", equals("$lease.run", attempt.run_id)]}
         taken = {

@@ -66,7 +66,8 @@ class Outcomes:
         lapsed = {"_id": record.id, "attempt": record.attempt, "aliveUntil": record.alive_until}
         outcome = Outcome(RunStatus.LOST, error=f"its worker, {record.worker}, stopped answering")
         attempt = Attempt("", record.job_name, record.id, record.tick, record.trigger or "", None, 0, "")
-        started, key = record.started if isinstance(record.started, int) else 0, last_run_key(record.trigger)
+        attempt = attempt._replace(request=record.request)
+        started, key = record.started if isinstance(record.started, int) else 0, last_run_key(attempt)
         # Not if the run has ended after all, between the two writes.
         unended = [{f"{key}.run": {"$ne": record.id}}, {f"{key}.started": {"$lt": started}}]
         tally = self._to_row(attempt, [tallied(attempt, started, started, outcome)], {"$or": unended})

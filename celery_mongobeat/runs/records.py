@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..states import RunStatus
 from ..ticks.rows import Lease
+from ..ticks.sends import is_live_run
 from ..timing import START_MARK_MIN_MS
 
 
@@ -32,6 +33,12 @@ class Record(NamedTuple):
     alive_until: int | None = None
     by: str | None = None  # Who made the change, or requested the run.
     send_status: str | None = None
+    request: str = ""  # Of a backfill.
+    eta: int | None = None  # No worker starts its message before this.
+
+    @property
+    def is_live(self) -> bool:
+        return is_live_run(self.trigger, self.request)
 
 
 class Position(NamedTuple):
@@ -62,6 +69,11 @@ class Attempt(NamedTuple):
     worker: str
     acks_late: bool = False
     mark_kept_ms: int = START_MARK_MIN_MS  # How long its start mark outlasts it.
+    request: str = ""  # Of a backfill.
+
+    @property
+    def is_live(self) -> bool:
+        return is_live_run(self.trigger, self.request)
 
 
 class Mark(NamedTuple):

@@ -15,7 +15,7 @@ from ..db.layout import Doc
 from ..errors import StoreUnavailable
 from ..timing import TOMBSTONE_MS
 from .rows import Damage, Row
-from .schema import FORGOTTEN_KEYS, changes
+from .schema import FORGOTTEN_KEYS, UNSENT, changes
 
 #: A row as it was read, and as it should be.
 Pair = tuple[Row, Row]
@@ -76,13 +76,17 @@ class Claims:
             )
         update = _update(old, new, rev, now)
         on_insert: Doc = {"ns": self._db.namespace, **({} if "v" in update["$set"] else {"v": new.format})}
+        check = _check_at(old, new, self._db.settings.stall_ms, now) if guarded else None
+        if check and old.source != new.source:  # A declared job may be due in the write that defines it.
+            update["$set"]["check"] = check
+            update["$unset"].pop("check", None)
         if old.rev is None:
             return InsertOne({"_id": key, **on_insert, **update["$set"]})
         if old.source == new.source:
             on_insert["expiresAt"] = _expiry(
                 new, now
             )  # For the scrap that the upsert leaves of a deleted row.
-            if guarded and (check := _check_at(old, new, self._db.settings.stall_ms, now)):
+            if check:
                 update["$min"] = {"check": check}
         return UpdateOne({"_id": key, "rev": old.rev}, {**update, "$setOnInsert": on_insert}, upsert=True)
 
@@ -138,8 +142,8 @@ def _update(old: Row, new: Row, rev: int, now: int) -> Doc:
         removed["lease"] = 1
     if old.paused != new.paused:
         removed["stall"] = 1
-    if new.resumed_at > old.resumed_at:
-        removed["failuresInARow"] = 1
+    if new.resumed_at > old.resumed_at or (old.must_pause and not new.must_pause):
+        removed.update(dict.fromkeys(("failuresInARow", UNSENT, "mustPause"), 1))
     if not is_same_job and new.is_job:
         removed.update(dict.fromkeys(("expiresAt", *(FORGOTTEN_KEYS if old.source else ())), 1))
     elif not is_same_job:

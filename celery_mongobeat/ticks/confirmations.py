@@ -8,7 +8,8 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import NOW, Connection
 from ..db.errors import refused_writes
 from ..db.layout import Doc
-from ..states import FAILED_SENDS, Overlap, SendStatus, Trigger
+from ..states import FAILED_SENDS, Overlap, SendStatus
+from .failures import send_failure_noted
 from .results import LastSend, LastSkip
 from .rows import Batch, ClaimedSend
 from .schema import COUNTERS, DOUBTED_SEND_IDS, LAST_SEND, LAST_SKIP
@@ -45,6 +46,11 @@ class Confirmations:
             if _never_runs(claimed.send)
         ]
         writes += [(each.row.name, self._give_run_back(each)) for each in batch if _is_owed_a_run(each.send)]
+        writes += [
+            (names[0], UpdateMany({**self._ids(names), "pending.id": send.id}, send_failure_noted(send)))
+            for (send, _, _), names in groups.items()
+            if send.status in FAILED_SENDS
+        ]
         expected_matches = len(batch)
         try:
             if writes:
@@ -82,7 +88,7 @@ class Confirmations:
             update["$max"] = {"skip": LAST_SKIP.write(skip)}
         else:
             update["$inc"] = {"failCount" if send.status in FAILED_SENDS else "runCount": 1}
-            if send.trigger != Trigger.BACKFILL:  # Status tells of the live ticks.
+            if send.is_live:  # Status tells of the live ticks.
                 update["$max"] = {"sent": _last_send(send)}
         if send.status in FAILED_SENDS:
             update["$push"] = {DOUBTED_SEND_IDS: {"$each": [send.id], "$slice": -_DOUBTS_KEPT}}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..jobs.definition import Definition
 from ..schedules import from_ms, iso, to_ms
-from ..states import Overlap
+from ..states import Overlap, Trigger
 from .rows import Row
 from .sends import Send
 from .spans import span_of
@@ -42,6 +42,7 @@ class TickHeaders(NamedTuple):
     lease_ms: int | None
     namespace: str | None = None  # Of the node that sent it. A message of format 1 does not say.
     previous: int | None = None
+    request: str = ""  # Of a backfill.
 
     def public(self) -> Tick:
         previous = None if self.previous is None else from_ms(self.previous)
@@ -61,6 +62,8 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
     }
     if previous is not None:
         headers["mongobeat_previous"] = previous
+    if send.trigger == Trigger.BACKFILL:
+        headers["mongobeat_request"] = send.request
     # These spare the guard a read of the job's row before each run.
     if send.overlap != Overlap.ALLOW:
         headers["mongobeat_overlap"] = str(send.overlap)
@@ -103,6 +106,7 @@ def read_tick_headers(request: Any) -> TickHeaders | None:
         headers.get("mongobeat_lease_ms"),
         headers.get("mongobeat_namespace"),
         to_ms(datetime.fromisoformat(previous)) if previous else None,
+        headers.get("mongobeat_request", ""),
     )
 
 

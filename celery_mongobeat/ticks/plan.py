@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..jobs.definition import Definition
 from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
+from .misses import with_miss_noted
 from .owed import Owed
 from .rows import MAX_BACKLOG, MAX_PENDING, Reservation, Row
 from .sends import Send, TickRange, run_id, send_id
@@ -60,7 +61,9 @@ class _Planner:
         self.blocked_until = 0  # Work is left, and cannot go on before this.
         # The parts of the row that the plan changes.
         self.owed = Owed(row, definition)
-        self.requests = list(row.requests)
+        # The ticks that catch up after one pause must not run on through the failures that caused the next.
+        self.held = [span for span in row.requests if span.is_catchup and row.is_paused_by_failures]
+        self.requests = [span for span in row.requests if span not in self.held]
         self.pending = list(row.pending)
         self.waits_for_lease = False
 
@@ -79,13 +82,13 @@ class _Planner:
         planned = row._replace(
             watermark=self.owed.watermark,
             ever_claimed=row.ever_claimed or self.owed.watermark > row.watermark,
-            backlog=(*self.owed.aside, *self.requests),
+            backlog=(*self.owed.aside, *self.held, *self.requests),
             pending=tuple(self.pending),
             due_at=due_at,
             wake_at=self._wake_at(look_again_at),
             waits_for_lease=self.waits_for_lease,
         )
-        return Decision(planned, look_again_at)
+        return Decision(with_miss_noted(planned, self.definition, self.horizon), look_again_at)
 
     def _take_over(self) -> None:
         """Take the sends that other claims left unfinished."""

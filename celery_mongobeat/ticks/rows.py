@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..jobs.definition import Definition
-from ..states import Source, Trigger
+from ..states import FAILURE_PAUSE, Source, Trigger
 from .sends import Send
 from .spans import Span
 
@@ -44,6 +44,15 @@ class Pause(NamedTuple):
     is_stacked: bool = False  # The job was paused already.
 
 
+class Miss(NamedTuple):
+    """The job's newest tick was missed. `misses.py` has the rules."""
+
+    tick: int
+    at: int
+    in_a_row: int
+    reason: str
+
+
 class Damage(NamedTuple):
     """What `reset` has found wrong with a row's document. The row then holds what could be kept."""
 
@@ -53,7 +62,7 @@ class Damage(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Any write that changes one of these fields changes `rev`, except the renewal of a lease."""
+    """Any write that changes one of these fields changes `rev`, except a lease's renewal and `must_pause`."""
 
     name: str
     rev: int | None = None  # None for a row that does not exist.
@@ -67,6 +76,7 @@ class Row(NamedTuple):
     paused: bool = False
     pauses: tuple[Pause, ...] = ()  # The details of `paused`, where they are known.
     resumed_at: int = 0  # Only failures after this count towards `pause_after_failures`.
+    must_pause: bool = False  # It has failed as often as `pause_after_failures` allows.
     edit_priority_until: int = 0  # An operator is trying to edit the row, so nodes wait.
 
     # Which ticks are dealt with.
@@ -76,6 +86,7 @@ class Row(NamedTuple):
     counted_runs: int = 0  # The scheduled runs that count towards `max_runs`.
     backlog: tuple[Span, ...] = ()  # Ticks that are still owed, and runs that operators have requested.
     pending: tuple[Send, ...] = ()
+    miss: Miss | None = None
 
     # When to look at the row.
     due_at: int | None = None  # The next scheduled send, jitter included. Status reads it.
@@ -111,6 +122,10 @@ class Row(NamedTuple):
     @property
     def requests(self) -> tuple[Span, ...]:
         return tuple(span for span in self.backlog if span.trigger != Trigger.SCHEDULE)
+
+    @property
+    def is_paused_by_failures(self) -> bool:
+        return any(pause.reason == FAILURE_PAUSE for pause in self.pauses)
 
     def is_leased(self, now: int) -> bool:
         return self.lease is not None and self.lease.until > now

@@ -10,7 +10,7 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..states import RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
-from .rows import Lease, Pause, Reservation, Row
+from .rows import Lease, Miss, Pause, Reservation, Row
 from .sends import SEND
 from .spans import Span
 
@@ -54,6 +54,15 @@ LEASE = Codec(
     },
 )
 RESERVATION = Codec(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
+MISS = Codec(
+    Miss,
+    {
+        "tick": Key("tick", TIME),
+        "at": Key("at", TIME),
+        "inARow": Key("in_a_row", NUMBER),
+        "reason": Key("reason", TEXT),
+    },
+)
 
 
 def _read_span(doc: Any) -> Span:
@@ -75,6 +84,7 @@ ROW = Codec(
         "paused": Key("paused", FLAG, False),
         "pauses": Key("pauses", list_of(PAUSE.kind), ()),
         "resumedAt": Key("resumed_at", TIME, 0),
+        "mustPause": Key("must_pause", FLAG, False),
         "yieldUntil": Key("edit_priority_until", TIME, 0),
         "anchor": Key("anchor", TIME, 0, always_written=True, nullable=False),
         "mark": Key("watermark", TIME, 0, always_written=True, nullable=False),
@@ -88,6 +98,7 @@ ROW = Codec(
         "pace": Key("pace_ms", NUMBER, 0, always_written=True),
         "waiting": Key("waits_for_lease", FLAG, False),
         "pending": Key("pending", list_of(SEND.kind), ()),
+        "miss": Key("miss", MISS.kind, None),
         "backlog": Key("backlog", list_of(FieldType(_read_span, SPAN.write)), ()),
         "lease": Key("lease", LEASE.kind, None),
         "place": Key("reservation", RESERVATION.kind, None),
@@ -154,12 +165,16 @@ FAILED_RUN_IDS, DOUBTED_SEND_IDS = "failed", "doubted"
 LAST_BACKFILL = "endedBackfill"
 #: The ids of the last runs that were taken off `countedRuns`, so that a repeated write takes off no second.
 GIVEN_BACK_RUN_IDS = "givenBack"
+#: The notes of `failures.py`: a failure that is owed an alert, the last backfills that had a failure, and
+#: the sends that have failed in a row.
+UNTOLD, FAILED_REQUESTS, UNSENT = "untold", "failedRequests", "unsent"
 #: What a name forgets when it is registered again. The token stays, since it must only ever grow.
 FORGOTTEN_KEYS = (
     *(key for key in RESULTS.keys if key != "token"),
     FAILED_RUN_IDS,
     DOUBTED_SEND_IDS,
     LAST_BACKFILL,
+    UNSENT,
     "check",
     "stall",
 )

@@ -18,6 +18,8 @@ from ..states import Overlap, SendStatus, Trigger
 from ..timing import REPUBLISH_MAX_MS
 
 MAX_TRIES = 10
+#: Starts the id of the request that `resume(catchup=...)` makes.
+CATCHUP = "catchup-"
 
 _APP_FAILURE = "app-failure"
 _RUN_ID_SEED = bytes.fromhex("6d6f6e676f6265617400000000000001")
@@ -48,6 +50,7 @@ class Send(NamedTuple):
     first_tick: int | None = None
     reason: str | None = None
     by: str | None = None  # Who requested the run.
+    eta: int | None = None  # No worker starts its message before this. Only history stores it.
 
     @classmethod
     def of_unsent(cls, status: SendStatus, ticks: TickRange, reason: str, now: int) -> Self:
@@ -65,6 +68,14 @@ class Send(NamedTuple):
     @property
     def is_app_failure(self) -> bool:
         return self.id.endswith(_APP_FAILURE)
+
+    @property
+    def request(self) -> str:
+        return self.id.partition("/")[2]
+
+    @property
+    def is_live(self) -> bool:
+        return is_live_run(self.trigger, self.request)
 
     @property
     def is_pending(self) -> bool:
@@ -135,6 +146,11 @@ class Send(NamedTuple):
     def voided(self, reason: str) -> Self:
         """Its claim landed on a row that had been deleted, so it won nothing and nobody publishes it."""
         return self._replace(status=SendStatus.MISSED, owner=None, free_at=0, reason=reason)
+
+
+def is_live_run(trigger: str | None, request: str) -> bool:
+    """Whether a run says how its job is doing. A backfill does not, unless it catches up after a pause."""
+    return trigger != Trigger.BACKFILL or request.startswith(CATCHUP)
 
 
 def send_id(tick: int, request: str = "") -> str:

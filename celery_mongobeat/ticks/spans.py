@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..jobs.definition import Definition
 from ..schedules import load_schedule
 from ..states import Trigger
+from .sends import CATCHUP
 
 FOREVER = 253_370_764_800_000  # The year 9999.
 
@@ -24,6 +25,11 @@ class Span(NamedTuple):
     @property
     def is_new_format(self) -> bool:
         return bool(self.schedule) and load_schedule(self.schedule, self.timezone).is_new_format
+
+    @property
+    def is_catchup(self) -> bool:
+        """Whether `resume` has requested these ticks, in place of the scheduled runs of a pause."""
+        return self.request.startswith(CATCHUP)
 
     def first(self) -> int | None:
         if self.after >= self.until:

@@ -133,7 +133,8 @@ def test_confirming_several_sends_never_gives_a_row_the_same_revision_twice(clie
     nodes[0].confirm(plans, sends="error")
     database.command("profile", 0)
     writes = [op["command"]["u"] for op in database["system.profile"].find({"op": "update"})]
-    revisions = [(write[0] if isinstance(write, list) else write)["$set"]["rev"] for write in writes]
+    values = [(write[0] if isinstance(write, list) else write)["$set"] for write in writes]
+    revisions = [each["rev"] for each in values if "rev" in each]
     assert len(set(revisions)) == len(revisions) == 3
 
 

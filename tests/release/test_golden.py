@@ -8,6 +8,7 @@ from tests.release.scenario import Scenario
 
 #: The differences that are meant, each by how its sentence starts, and why the release can bear it.
 INTENDED = {
+    "/cron_lock/sent: shop:declared/check": "A job that is due when first seen gets its stall check too.",
     "/indexes/cron_lock pausesStand is gone": "Only its nodes read that index, and they build it.",
 }
 

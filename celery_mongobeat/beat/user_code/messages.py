@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from celery import Task, beat, signals
@@ -11,12 +12,13 @@ from ...celery_compat.frames import overrides
 from ...celery_compat.publishing import CapturingProducer, Message
 from ...jobs.declared import Declared
 from ...log import fields
-from ...schedules import from_ms
+from ...schedules import from_ms, to_ms
 from ...states import Overlap
 from ...text import describe, printable
 from ...ticks.headers import write_tick_headers
 from ...ticks.rows import ClaimedSend
 from ...ticks.sends import Send, run_id
+from ...timing import SECOND_MS
 from .entries import copy_of, entry_for
 
 #: How celery-once and celery-singleton decline a task, when they are set to raise.
@@ -40,7 +42,18 @@ class TickMessages(NamedTuple):
         """Once the broker has all of its messages."""
         if self.error is not None:
             return send.failed(self.error)
-        return send.declined(_DECLINED) if self.is_declined else send.published()
+        if self.is_declined:
+            return send.declined(_DECLINED)
+        eta = self.messages[0].headers.get("eta") if self.messages else None
+        return send.published()._replace(eta=_whole_second(eta)) if eta else send.published()
+
+
+def _whole_second(eta: str) -> int | None:
+    """Whole, so that the sends of a burst stay equal, and share one confirmation."""
+    try:
+        return to_ms(datetime.fromisoformat(eta).astimezone().replace(microsecond=0)) + SECOND_MS
+    except (TypeError, ValueError, OverflowError):  # Celery passes any text on, and the worker refuses it.
+        return None
 
 
 class _Draft:
