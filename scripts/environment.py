@@ -46,7 +46,8 @@ def prepare(folder: str, groups: Sequence[str], *, lowest: bool = False) -> Path
             if not (python.exists() and python.with_name("pip").exists()):
                 venv.create(path, with_pip=True, symlinks=True)
             pip = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-            if subprocess.run([*pip, *arguments]).returncode:
+            # Most modules are never imported. Python compiles the others when they first are.
+            if subprocess.run([*pip, "--no-compile", *arguments]).returncode:
                 sys.exit(f"Could not install into {folder}.")
             stamp.write_text(wanted, encoding="utf-8")
     return python
