@@ -4,7 +4,7 @@ import os
 import uuid
 from datetime import UTC, datetime
 
-from pymongo import monitoring
+from pymongo import MongoClient, monitoring
 
 from celery_mongobeat import JobNotFound
 from celery_mongobeat.jobs.definition import Definition
@@ -12,6 +12,7 @@ from celery_mongobeat.states import Overlap, SendStatus
 from celery_mongobeat.ticks.headers import write_tick_headers
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.sends import Send
+from harness import wait_for
 
 DAILY = "cron:0 0 * * *"
 AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)
@@ -56,3 +57,10 @@ class Commands(monitoring.CommandListener):
 
     def failed(self, event):
         pass
+
+
+def wait_for_survey(url):
+    """Until a guarded worker has found out which queues other workers take, and has recorded its tasks."""
+    with MongoClient(url) as client:
+        nodes = client.get_default_database().cron_node
+        wait_for(lambda: nodes.find_one({"tasks": {"$exists": True}}), what="a worker's record")

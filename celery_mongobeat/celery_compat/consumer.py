@@ -35,6 +35,26 @@ def read_note(request: Any) -> Mapping[str, Any]:
     return (request.properties or {}).get(_NOTE) or {}
 
 
+def queue_of_received(consumer: Any, received: Any) -> str | None:
+    """RabbitMQ says to which consumer it has delivered a message, and so from which queue."""
+    tag = (received.message.delivery_info or {}).get("consumer_tag")
+    return next((name for name, each in consumer.task_consumer._active_tags.items() if each == tag), None)
+
+
+def queues_by_worker(app: Any) -> dict[str, list[str]] | None:
+    """Ask every worker on the broker for its queues, which takes a second. None without remote control."""
+    with app.connection_for_write() as connection:
+        if not (app.conf.worker_enable_remote_control and connection.supports_exchange_type("fanout")):
+            return None
+        connection.ensure_connection(max_retries=1)
+        answers = app.control.inspect(connection=connection).active_queues() or {}
+    return {
+        name: [str(queue.get("alias") or queue["name"]) for queue in queues]
+        for name, queues in answers.items()
+        if isinstance(queues, list)
+    }
+
+
 def pool_time_limits(consumer: Any) -> dict[str, float | None]:
     """From the worker's command line or settings. The pool enforces them, and tells no task."""
     return {name: getattr(consumer.controller, name) for name in ("time_limit", "soft_time_limit")}

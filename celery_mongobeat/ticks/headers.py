@@ -20,6 +20,10 @@ EARLIER = "mongobeat_attempts"
 MARK_ONLY = "!"
 #: Added when a broadcast is put off. It goes to every worker again, and is meant for this one alone.
 RECIPIENT = "mongobeat_recipient"
+#: Added when a message is put off. It comes back straight to its queue, and these say how it first came.
+EXCHANGE, ROUTING_KEY = "mongobeat_exchange", "mongobeat_routing_key"
+#: These end with the message that was put off. A retry does not have them.
+PUT_OFF_HEADERS = (EARLIER, RECIPIENT, EXCHANGE, ROUTING_KEY)
 
 
 @dataclass(frozen=True)

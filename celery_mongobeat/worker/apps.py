@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 from kombu.common import Broadcast
 
 from ..celery_compat.consumer import read_note
-from ..celery_compat.tasks import publish
+from ..celery_compat.put_off import publish_later, source_queue
 from ..db.connection import Connection
 from ..log import logger
 from ..settings import load_settings
-from ..ticks.headers import EARLIER, RECIPIENT, earlier_attempts, read_tick_headers
+from ..ticks.headers import EARLIER, EXCHANGE, RECIPIENT, ROUTING_KEY, earlier_attempts, read_tick_headers
 from ..timing import MONGO_CALL_MS, VISIBILITY_TIMEOUT_MS
 from .received import ReceivedMessage
 from .worker import Worker
@@ -57,13 +57,11 @@ def received_message(app: Any, task: Any, request: Any) -> ReceivedMessage:
     recipient = None if queue is None else worker_name if isinstance(queue, Broadcast) else str(queue.name)
 
     def publish_again(earlier: Sequence[str], countdown: float) -> None:
-        signature = task.signature_from_request(request, countdown=countdown, queue=queue)
         headers = {EARLIER: " ".join(earlier), **({RECIPIENT: recipient} if recipient else {})}
-        signature.options["headers"] = {**(signature.options.get("headers") or {}), **headers}
-        if queue is not None:
-            # Celery declares no `Broadcast` queue. On Redis, kombu takes an undeclared exchange for direct.
-            signature.options["declare"] = [queue.exchange] if queue.exchange else []
-        publish(task, signature)
+        if queue is None and (info := request.delivery_info or {}).get("exchange"):
+            headers |= {EXCHANGE: info["exchange"], ROUTING_KEY: info.get("routing_key") or ""}
+        source = queue or source_queue(app, request, note.get("queue"))
+        publish_later(task, request, source, headers, countdown, fans_out=queue is not None)
 
     return ReceivedMessage(
         headers=read_tick_headers(request),

@@ -31,7 +31,7 @@ def on_received(sender: Any, request: Any, **_: Any) -> None:
     message = _Message(sender.app, request.task, task_request)
     message.worker.outage.keep_probing()  # The pool's processes come and go.
     note = {"id": message.worker.runtime.random_id(), **consumer.pool_time_limits(sender)}
-    consumer.attach_note(request, note)
+    consumer.attach_note(request, note | {"queue": consumer.queue_of_received(sender, request)})
     consumer.on_pool_failure(request, partial(_on_pool_failure, request))
 
 

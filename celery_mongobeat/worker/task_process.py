@@ -13,7 +13,7 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from ..celery_compat import tasks
 from ..celery_compat.task_locks import free_lock
 from ..errors import LeaseHeld
-from ..ticks.headers import EARLIER, RECIPIENT, is_for_another_recipient, our_headers
+from ..ticks.headers import EXCHANGE, PUT_OFF_HEADERS, ROUTING_KEY, is_for_another_recipient, our_headers
 from .apps import received_message, sending_worker
 from .endings import PutOff
 from .execution import Execution
@@ -54,6 +54,7 @@ def after_task(task: Any, retval: object, state: str | None, **_: Any) -> None:
 
 def _guarded(task: Any, body: Callable[[], Any]) -> Any:
     request = task.request
+    _restore_first_route(request)
     received = received_message(task.app, task, request)
     if is_for_another_recipient(request, received.recipient):
         raise Ignore
@@ -74,6 +75,13 @@ def _guarded(task: Any, body: Callable[[], Any]) -> Any:
     return result
 
 
+def _restore_first_route(request: Any) -> None:
+    """`retry()` goes the way that its message came, which must not depend on whether that was put off."""
+    if EXCHANGE in (headers := our_headers(request)):
+        route = {"exchange": headers[EXCHANGE], "routing_key": headers.get(ROUTING_KEY)}
+        request.delivery_info = {**(request.delivery_info or {}), **route}
+
+
 def _never_ran(result: Any) -> bool:
     if inspect.iscoroutine(result):
         return inspect.getcoroutinestate(result) == inspect.CORO_CREATED
@@ -84,4 +92,4 @@ def _headers_of_a_retry(request: Any, headers: dict[str, Any]) -> dict[str, Any]
     """`retry(headers=...)` would drop ours. Those of a message that was put off end with that message."""
     if not (ours := our_headers(request)):
         return headers
-    return {key: value for key, value in {**headers, **ours}.items() if key not in (EARLIER, RECIPIENT)}
+    return {key: value for key, value in {**headers, **ours}.items() if key not in PUT_OFF_HEADERS}

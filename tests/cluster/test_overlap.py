@@ -7,7 +7,7 @@ import pytest
 
 from celery_mongobeat import Client
 from harness import Cluster, drain, wait_for
-from tests.runs import history
+from tests.runs import history, wait_for_survey
 
 APP = """
     import time
@@ -77,6 +77,7 @@ def cluster(mongo, redis):
         cluster.write_app(APP)
         for worker in [cluster.worker(concurrency=8, wait=False) for _ in range(2)]:
             worker.wait_for_log("ready.")
+        wait_for_survey(cluster.env["MONGOBEAT_URL"])
         nodes = [cluster.beat(), cluster.beat()]
         for node in nodes:
             node.wait_for_log("Sending due task")

@@ -35,7 +35,7 @@ class UserCode:
             scheduler.Entry, (Entry, beat.ScheduleEntry), "is_due"
         )
         self.message_builder = MessageBuilder(scheduler, namespace, may_fan_out=may_fan_out)
-        self.may_fan_out = may_fan_out
+        self.may_fan_out, self.queues = may_fan_out, self.message_builder.queues
         self._unanswered: dict[str, tuple[Question, UserCall[Answer]]] = {}
         self._was_slow = False
 

@@ -20,6 +20,7 @@ from ...ticks.rows import ClaimedSend
 from ...ticks.sends import Send, run_id
 from ...timing import SECOND_MS
 from .entries import copy_of, entry_for
+from .queues import JobQueues
 
 #: How celery-once and celery-singleton decline a task, when they are set to raise.
 _DECLINING_ERRORS = ("AlreadyQueued", "DuplicateTaskError")
@@ -80,6 +81,7 @@ class MessageBuilder(logging.Filter):
         super().__init__()
         self._scheduler, self._app, self._namespace = scheduler, scheduler.app, namespace
         self._producers: list[CapturingProducer] = []
+        self.queues = JobQueues(scheduler.app, may_fan_out=may_fan_out)
         self._watches_publishes = False
         if may_fan_out:
             self._watch_publishes()
@@ -110,6 +112,8 @@ class MessageBuilder(logging.Filter):
             messages = producer.take()
             self._producers.append(producer)
         error = None if draft.error is None else describe(draft.error)
+        if claimed.row.definition is not None:
+            self.queues.note(claimed.row.definition.task, messages)
         if len(messages) > 1:
             self._set_copies_apart(messages, claimed)
         is_declined = not (
