@@ -58,6 +58,13 @@ SILENCE_MS = 15 * SECOND_MS
 #: A tick that is still unsent after this long makes its job overdue.
 OVERDUE_MS = MINUTE_MS
 
+#: How often a guarded worker says that it is live, and one of them asks which other workers there are.
+WORKER_ANNOUNCE_MS = 10 * SECOND_MS
+#: A worker that has not been heard of for this long is not live.
+WORKER_SILENCE_MS = 35 * SECOND_MS
+#: A task that a guarded worker has recorded is followed as a step for this long after that worker has gone.
+WORKER_REMEMBERED_MS = 7 * DAY_MS
+
 # A run.
 
 #: A worker's pause before it repeats a heartbeat or a renewal that failed.

@@ -61,7 +61,8 @@ class Claimer:
     def decide(self, rows: Sequence[Row], max_sends: int) -> Plan:
         # Users' code may take seconds, so it is asked before the claim's time starts to run.
         prepared = self._eligibility.prepare(rows)
-        context = self._context(rows)
+        unreported = self._membership.workers.unreported([p.row for p in prepared], self._membership.declared)
+        context = self._context(rows)._replace(unreported_jobs=unreported)
         # Ticks that keep their order each take a round trip to the broker.
         max_per_row = max(1, int(BATCH_MS / max(self._publisher.round_trip_ms, 1)))
         is_due = [bool(row.backlog or row.pending) or (row.due_at or 0) <= context.now for row in rows]

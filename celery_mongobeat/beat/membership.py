@@ -23,9 +23,11 @@ from ..timing import (
 from ..version import __version__
 from . import unnamed
 from .clock import ServerClock
+from .guarded_workers import GuardedWorkers
 from .user_code.calls import UserCode
 
 _ABOUT_UNNAMED_JOBS = " "  # In place of a job's name, which is never blank.
+_ABOUT_WORKERS = "  "
 _MAX_WARNINGS = 20
 _MAX_WARNINGS_KEPT = 10_000
 _WARNING_LASTS_MS = 10 * MINUTE_MS
@@ -44,6 +46,7 @@ class Membership:
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
         self.live: list[NodeHeartbeat] = []
+        self.workers = GuardedWorkers(db, user_code)
         self.damaged_jobs: set[str] = set()  # The monitor takes them from here.
         #: The custom schedules that were asked since a node last came or went. Its code may have differed.
         self.asked_since_change: set[str] = set()
@@ -121,6 +124,11 @@ class Membership:
             self.warn(_ABOUT_UNNAMED_JOBS, warning)
         else:
             self.unwarn(_ABOUT_UNNAMED_JOBS)
+        self.workers.refresh()
+        if warning := self.workers.disagreement():
+            self.warn(_ABOUT_WORKERS, warning)
+        else:
+            self.unwarn(_ABOUT_WORKERS)
         if self._has_been_silent():
             self._in_touch_since = None
         self._announced = self._uptime_ms()

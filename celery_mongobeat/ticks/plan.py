@@ -231,6 +231,8 @@ class _Planner:
 
     def _reserve(self, send: Send) -> None:
         until = self.now + (self.definition.lease_ms or self.context.lease_ms)
+        if self.row.name in self.context.unreported_jobs:
+            until = self.now  # It holds nothing back. A worker shows that it reports by taking it off.
         self.row = self.row._replace(reservation=Reservation(self._run_id(send), until))
         if send.trigger == Trigger.BACKFILL:
             self.row = self.row._replace(backfill_run_id=self._run_id(send))

@@ -29,6 +29,8 @@ class PlanContext(NamedTuple):
     delivered_runs: Container[str] = ()
     #: Whether another node may yet repeat the sends of a row that this one cannot serve.
     has_sender: Callable[[Row], bool] = lambda row: False
+    #: The jobs whose workers may lack the guard, and so would never end a run's reservation.
+    unreported_jobs: Container[str] = ()
 
 
 def is_free(send: Send, context: PlanContext) -> bool:

@@ -15,6 +15,7 @@ from celery_mongobeat import LeaseHeld, LeaseLost, Run, lease
 from celery_mongobeat.celery_compat.publishing import CapturingProducer, Message
 from celery_mongobeat.timing import BROKER_CALL_MS, MONGO_CALL_MS
 from celery_mongobeat.worker import apps
+from celery_mongobeat.worker.announcer import Announcer
 from celery_mongobeat.worker.endings import PutOff
 from celery_mongobeat.worker.task_process import guard_task
 from celery_mongobeat.worker.worker import Worker as WorkerState
@@ -75,6 +76,9 @@ class Worker(Member):
             if world.evidence.guarded:
                 guard_task(app.tasks[name])
             self._tracers[name] = build_tracer(name, app.tasks[name], app=app, hostname=self.name)
+        if world.evidence.guarded:
+            queues = [job.queue for job in world.evidence.jobs.values()]
+            Announcer(self.db, self.name, lambda: queues, lambda: app.tasks, survey=lambda: None).start()
         world.queues.consumers.append(self._take)
 
     def crash(self) -> None:
