@@ -6,10 +6,23 @@ MAX_ERROR = 1000
 
 _PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)\S{0,2048}@")
 _SECRET_OPTION = re.compile(r"([?&;]\w{0,64}(?:password|secret|token|properties)\w{0,64}=)[^\s&]*", re.I)
+# HTTP libraries quote a URL's path alone, so a query counts after anything but a space.
+_QUERY = re.compile(r"(?<=\S)\?[\w.%\[\]~+$:-]{1,256}[=&][^\s\"<>]*")
+_QUERY_VALUE = re.compile(r"=[^&]+")
+_CLOSERS = "')]},.:"  # At a URL's end, these belong to the sentence around it.
 
 
 def mask(text: str) -> str:
-    """Hide the passwords of any URLs in the text."""
+    """Hide the passwords and the query values of any URLs in the text."""
+    return _QUERY.sub(_masked_query, mask_passwords(text))
+
+
+def _masked_query(match: re.Match[str]) -> str:
+    query = match[0].rstrip(_CLOSERS)
+    return _QUERY_VALUE.sub("=**", query) + match[0][len(query) :]
+
+
+def mask_passwords(text: str) -> str:
     return _SECRET_OPTION.sub(r"\1**", _PASSWORD.sub(r"\1**@", text))
 
 

@@ -4,11 +4,12 @@ from contextlib import suppress
 
 import click
 
-from ..client.reports import JobInfo
-from ..control.requests import backfill_span
+from ..client.reports import BackfillCount, JobInfo
+from ..client.requesting import plan_backfill
+from ..control.requests import ticks_of
 from ..errors import JobNotFound
 from ..jobs.checks import checked, instant
-from ..schedules import from_ms, to_ms
+from ..schedules import from_ms
 from .common import CommandError, Target, confirm, note, plural, say, with_target, yes_option
 from .times import local, relative, when
 
@@ -61,15 +62,16 @@ def rerun(target: Target, name: str, tick: str) -> None:
 @click.argument("name")
 @click.argument("start")
 @click.argument("end")
+@click.option("--again", is_flag=True, help="Also the ticks whose run is ok, sent or under way.")
 @dry_run_option
 @yes_option
 @with_target
-def backfill(target: Target, name: str, start: str, end: str, dry_run: bool, yes: bool) -> None:
+def backfill(target: Target, name: str, start: str, end: str, again: bool, dry_run: bool, yes: bool) -> None:
     """Ask for a run for each of a job's past ticks.
 
-    It takes the ticks from START up to but not including END, whether or not they ran before. Both are
-    ISO 8601 times, in the job's zone if they have no offset; END may be "now". It asks first for more than
-    100 runs.
+    It takes the ticks from START up to but not including END, and passes over those that history shows as
+    ok, sent or under way. Both are ISO 8601 times, in the job's zone if they have no offset; END may be
+    "now". It asks first for more than 100 runs.
 
     \b
     Example:
@@ -84,30 +86,39 @@ def backfill(target: Target, name: str, start: str, end: str, dry_run: bool, yes
         else from_ms(checked(name, "end", instant, end, zone))
     )
     span = f"from {local(since, zone)} up to {local(until, zone)}"
-    count = target.client.backfill(name, since, until, dry_run=True)
-    if not count:
+    count, spans = plan_backfill(target.client, name, since, until, again=again, dry_run=True)
+    if not count and not count.passed_over:
         raise CommandError(f"job {name!r} has no ticks {span}")
     if dry_run:
-        ticks = backfill_span(target.reader.row(name), to_ms(since), to_ms(until), target.db.now())
-        while (tick := ticks.first()) is not None:
+        for tick in ticks_of(spans):
             say(local(from_ms(tick), zone))
-            ticks = ticks.starting_after(tick)
         note(f"This would request {plural(count, 'run')} of {name!r}.")
+        if count.passed_over:
+            note(f"It would pass over {_passed_over(count)}")
         return
     if count > _LARGE_BACKFILL:
         confirm(f"Request {plural(count, 'run')} of {name!r}, {span}?", yes)
-    say(f"Requested {plural(target.client.backfill(name, since, until), 'run')} of {name!r},")
+    count = target.client.backfill(name, since, until, again=again)
+    say(f"Requested {plural(count, 'run')} of {name!r},")
     say(f"{span}.")
-    warn_if_unsent(target, job)
+    if count.passed_over:
+        say(f"Passed over {_passed_over(count)}")
+    if count:
+        warn_if_unsent(target, job)
+
+
+def _passed_over(count: BackfillCount) -> str:
+    return f"{plural(count.passed_over, 'tick')} whose run is ok, sent or under way. --again runs those too."
 
 
 @click.command()
 @click.argument("name")
 @with_target
 def cancel(target: Target, name: str) -> None:
-    """Drop a job's requested runs that are not sent yet.
+    """Stop a job's requested runs that have not started.
 
-    Those are the runs of run-now, rerun, backfill and resume --catchup. The schedule goes on.
+    Those are the runs of run-now, rerun, backfill and resume --catchup. The schedule goes on. A run that
+    is in the broker can be stopped only with install(app).
 
     \b
     Example:
@@ -116,7 +127,7 @@ def cancel(target: Target, name: str) -> None:
     if runs := target.client.cancel(name):
         say(f"Dropped {plural(runs, 'requested run')} of {name!r}.")
     else:
-        say(f"Job {name!r} has no requested run that is still unclaimed.")
+        say(f"Job {name!r} has no requested run that can still be stopped.")
 
 
 @click.command()

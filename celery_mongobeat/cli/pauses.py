@@ -6,8 +6,8 @@ from functools import partial
 
 import click
 
-from ..client.reports import JobInfo, PauseInfo
-from .common import Target, confirm, plural, say, with_target, yes_option
+from ..client.reports import JobInfo, PauseInfo, ResumeCount
+from .common import REFUSED, CommandError, Target, confirm, plural, say, with_target, yes_option
 from .control import dry_run_option, say_next, warn_if_unsent
 from .times import when
 
@@ -42,12 +42,12 @@ def pause(
     """
     _check_choice(name, prefix, dry_run)
     if name is None:
-        _for_prefix("pause", partial(target.client.pause_many, prefix or "", reason, until), dry_run, yes)
+        _pause_many(partial(target.client.pause_many, prefix or "", reason, until), dry_run, yes)
         return
     has_changed = target.client.pause(name, reason, until)
     job = target.client.job(name)
     say(f"Job {name!r} {'is paused' if has_changed else 'was paused already'}.")
-    if any(each.reason or each.until for each in job.pauses):
+    if until or any(each.reason or each.until for each in job.pauses):
         _say_pauses(target, job)
     if job.lease:
         say(f"Its run on {job.lease.worker} goes on. The release command aborts it.")
@@ -55,7 +55,8 @@ def pause(
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--reason", metavar="TEXT", help="Lift only the pause with this reason. Default: all.")
+@click.option("--reason", metavar="TEXT", help="Lift only the pause with this reason.")
+@click.option("--all", "every", is_flag=True, help="Lift every pause, whoever set it.")
 @click.option("--catchup", metavar="latest|all", help="Send the last tick of the paused time, or all.")
 @_prefix_option
 @dry_run_option
@@ -65,6 +66,7 @@ def resume(
     target: Target,
     name: str | None,
     reason: str | None,
+    every: bool,
     catchup: str | None,
     prefix: str | None,
     dry_run: bool,
@@ -72,7 +74,10 @@ def resume(
 ) -> None:
     """Go on with a paused job, from its next tick.
 
-    Without --catchup, the ticks of the paused time are recorded as skipped.
+    With neither --reason nor --all, a NAME lifts the pauses that have no reason and that of
+    pause_after_failures, and --prefix lifts what a pause --prefix without a reason has set. It exits with 1
+    if it lifts nothing and a job stays paused. Without --catchup, the ticks of the paused time are recorded
+    as skipped.
 
     \b
     Examples:
@@ -81,14 +86,18 @@ def resume(
     """
     _check_choice(name, prefix, dry_run)
     if name is None:
-        _for_prefix("resume", partial(target.client.resume_many, prefix or "", reason, catchup), dry_run, yes)
+        _resume_many(
+            partial(target.client.resume_many, prefix or "", reason, catchup, all=every), dry_run, yes
+        )
         return
-    has_changed = target.client.resume(name, reason, catchup)
+    has_changed = target.client.resume(name, reason, catchup, all=every)
     job = target.client.job(name)
     if job.paused:
         news = "That pause is lifted" if has_changed else f"No pause has the reason {reason!r}"
         say(f"{news}. Job {name!r} stays paused{', so nothing is caught up' if catchup else ''}.")
         _say_pauses(target, job)
+        if not has_changed:
+            target.ctx.exit(REFUSED)
         return
     say(f"Job {name!r} {'is resumed' if has_changed else 'was not paused'}.")
     say_next(target, job)
@@ -98,7 +107,7 @@ def resume(
 def describe_pause(pause: PauseInfo, zone: str | None, now: datetime) -> str:
     by = f", by {pause.by}" if pause.by else ""
     until = f", until {when(pause.until, zone, now)}" if pause.until else ""
-    return f"{pause.reason or 'No reason given'}{by}{until}"
+    return f"{pause.reason or 'No reason given'}{', set in bulk' * pause.bulk}{by}{until}"
 
 
 def _check_choice(name: str | None, prefix: str | None, dry_run: bool) -> None:
@@ -108,15 +117,37 @@ def _check_choice(name: str | None, prefix: str | None, dry_run: bool) -> None:
         raise click.UsageError("--dry-run counts the jobs of a --prefix.")
 
 
-def _for_prefix(verb: str, change: Callable[..., int], dry_run: bool, yes: bool) -> None:
+def _pause_many(pause_many: Callable[..., int], dry_run: bool, yes: bool) -> None:
     if dry_run or not yes:
-        count = change(dry_run=True)
+        count = pause_many(dry_run=True)
         if dry_run or not count:
-            say(f"This would {verb} {plural(count, 'job')}." if dry_run else f"There is no job to {verb}.")
+            say(f"This would pause {plural(count, 'job')}." if dry_run else "There is no job to pause.")
             return
-        confirm(f"{verb.capitalize()} {plural(count, 'job')}?", yes)
-    count = change()
-    say(f"Paused {plural(count, 'job')}." if verb == "pause" else f"Lifted pauses of {plural(count, 'job')}.")
+        confirm(f"Pause {plural(count, 'job')}?", yes)
+    say(f"Paused {plural(pause_many(), 'job')}.")
+
+
+def _resume_many(resume_many: Callable[..., ResumeCount], dry_run: bool, yes: bool) -> None:
+    count = resume_many(dry_run=dry_run or not yes)
+    if dry_run:
+        say(f"This would lift pauses of {plural(count, 'job')}: {_afterwards(count)}.")
+        return
+    if count and not yes:
+        confirm(f"Lift pauses of {plural(count, 'job')} ({_afterwards(count)})?", yes)
+        count = resume_many()
+    if count:
+        say(f"Lifted pauses of {plural(count, 'job')}: {_afterwards(count)}.")
+    elif count.still_paused:
+        raise CommandError(
+            f"no job has such a pause ({_afterwards(count)}): "
+            "give the reason that status NAME shows with --reason, or lift every pause with --all"
+        )
+    else:
+        say("There is no job to resume.")
+
+
+def _afterwards(count: ResumeCount) -> str:
+    return f"{count.running_again:,} running again, {count.still_paused:,} still paused"
 
 
 def _say_pauses(target: Target, job: JobInfo) -> None:

@@ -7,11 +7,12 @@ import click
 
 from ..client.base import editor_of
 from ..control.editor import BULK
-from ..control.stored_jobs import remove_jobs
+from ..control.stored_jobs import NO_NODE, remove_jobs
 from ..errors import JobExists, MongobeatError
 from ..jobs.checks import checked
 from ..jobs.types import JobChanges
 from ..schedules import parse_zone
+from ..states import Source
 from .common import (
     REFUSED,
     CommandError,
@@ -113,59 +114,67 @@ def _report(target: Target, name: str, outcome: str) -> None:
 
 @click.command()
 @click.argument("name", required=False)
-@click.option(
-    "--prefix", metavar="TEXT", help="Remove all stored and orphaned jobs whose name starts with this."
-)
+@click.option("--prefix", metavar="TEXT", help="Remove the stored jobs whose name starts with this.")
+@click.option("--orphaned", is_flag=True, help="Remove the jobs that are declared no more, and no others.")
 @click.option("--purge", is_flag=True, help="Erase the history too.")
 @yes_option
 @with_target
-def unregister(target: Target, name: str | None, prefix: str | None, purge: bool, yes: bool) -> None:
+def unregister(
+    target: Target, name: str | None, prefix: str | None, orphaned: bool, purge: bool, yes: bool
+) -> None:
     """Remove stored or orphaned jobs.
 
-    With --prefix it shows the count and asks first. A job that a live node declares cannot be removed.
+    With --prefix or --orphaned it shows the count and asks first. --orphaned needs a live node, and --prefix
+    narrows it. A job that a live node declares cannot be removed.
 
     \b
     Examples:
       celery -A proj mongobeat unregister digest:42
       celery -A proj mongobeat unregister --prefix digest: --purge --yes
+      celery -A proj mongobeat unregister --orphaned
     """
-    if name is not None and prefix is None:
+    if (name is not None) == (prefix is not None or orphaned):
+        raise click.UsageError("give either a NAME or --prefix or --orphaned")
+    if name is not None:
         target.client.unregister(name, purge)
         say(f"Job {name!r} is unregistered{', and its history is erased' if purge else ''}.")
-    elif name is not None or prefix is None:
-        raise click.UsageError("give either a NAME or --prefix")
-    elif not prefix:
+    elif prefix == "":
         # Most likely a shell variable that is not set.
         raise click.UsageError("--prefix is empty, which would remove every job")
-    elif not _unregister_all(target, prefix, purge, yes):
+    elif orphaned and not target.client.nodes():
+        raise CommandError(NO_NODE)
+    elif not _unregister_all(target, prefix, Source.DECLARED if orphaned else Source.STORED, purge, yes):
         target.ctx.exit(REFUSED)
 
 
-def _unregister_all(target: Target, prefix: str, purge: bool, yes: bool) -> bool:
+def _unregister_all(target: Target, prefix: str | None, source: Source, purge: bool, yes: bool) -> bool:
     """Returns whether all that it tried to remove are gone."""
     names, declared = list[str](), 0
-    for job in counted(target.reader.jobs(prefix=prefix), "Reading"):
-        if job.definer is None:
+    is_stored = source == Source.STORED
+    for job in counted(target.reader.jobs(prefix=prefix, source=None if is_stored else source), "Reading"):
+        if job.source == source and job.definer is None:
             names.append(job.name)
         else:
             declared += 1
-    if declared:
-        note(f"Leaving {plural(declared, 'job')} that live nodes declare.")
+    if declared and is_stored:
+        note(f"Leaving {plural(declared, 'declared job')}. --orphaned removes those that no node declares.")
     if not names:
-        say(f"No stored or orphaned job starts with {prefix!r}.")
+        kind = "stored" if is_stored else "orphaned"
+        say(f"No {kind} job starts with {prefix!r}." if prefix else "No job is orphaned.")
         return True
     sample = ", ".join(map(repr, names[:_NAMES_SHOWN])) + (", ..." if len(names) > _NAMES_SHOWN else "")
     confirm(
         f"Unregister {plural(len(names), 'job')} ({sample}){' and erase the history' if purge else ''}?", yes
     )
-    refused: list[MongobeatError] = []
+    refused, removed = list[MongobeatError](), 0
     with progress("Unregistering", len(names)) as advance:
         for start in range(0, len(names), BULK):
             chunk = names[start : start + BULK]
-            outcomes = remove_jobs(editor_of(target.client), chunk, purge=purge)
+            outcomes = remove_jobs(editor_of(target.client), chunk, purge=purge, only=source)
             refused += [each for each in outcomes if isinstance(each, MongobeatError)]
+            removed += outcomes.count("removed")
             advance(len(chunk))
     for error in refused:
         note(f"Error: {error}")
-    say(f"Unregistered {plural(len(names) - len(refused), 'job')}.")
+    say(f"Unregistered {plural(removed, 'job')}.")
     return not refused

@@ -8,9 +8,9 @@ from typing import TypeVar
 from ..errors import InvalidJob
 from ..jobs.checks import choice, instant
 from ..runs.records import Position
-from ..schedules import parse_duration
+from ..schedules import iso, parse_duration
 from ..states import Catchup
-from ..text import mask, printable
+from ..text import mask_passwords, printable
 from ..ticks.rows import Row
 from .reports import HistoryEntry
 
@@ -34,13 +34,14 @@ def label(text: object) -> str | None:
     if not isinstance(text, str) or len(text) > MAX_LABEL:
         raise ValueError(f"use text of up to {MAX_LABEL} characters")
     text.encode()
-    return mask(" ".join(text.split())) or None
+    # Not `mask`: two reasons may differ only in the query of a ticket's URL.
+    return mask_passwords(" ".join(text.split())) or None
 
 
 def reason_to_lift(text: object) -> str | None:
-    """A blank reason is refused: it may be a variable that was not set, and must not lift every pause."""
+    """A blank reason is refused: it may be a variable that was not set, and must lift no other pause."""
     if (reason := label(text)) is None and text is not None:
-        raise ValueError("it is blank: leave it out to lift every pause")
+        raise ValueError("it is blank: give the pause's reason, or leave it out")
     return reason
 
 
@@ -56,6 +57,13 @@ def time_of(value: object, zone: str, now: int, direction: int) -> int:
         except ValueError as error:
             raise ValueError(f"{error}; or give a time like '2027-01-05 07:00'") from None
     return instant(value, zone)
+
+
+def end_of(until: object, zone: str, now: int) -> int:
+    """When a pause or an override ends."""
+    if (end := argument("until", time_of, until, zone, now, 1)) <= now:
+        raise InvalidJob(f"until: {iso(end)} has passed: give a time that is still to come", field="until")
+    return end
 
 
 def cursor_of(position: Position) -> str:
@@ -82,6 +90,12 @@ def argument(field: str, parse: Callable[..., T], *args: object) -> T:
 def check_count(field: str, value: object, most: int, least: int = 1) -> None:
     if type(value) is not int or value < least or value > most:
         raise InvalidJob(f"{field} must be a whole number from {least} to {most}", field=field)
+
+
+def check_flag(field: str, value: object) -> None:
+    """For a flag that takes a protection away: the text "false" would count as true."""
+    if not isinstance(value, bool):
+        raise InvalidJob(f"{field}: use True or False", field=field)
 
 
 MAX_HISTORY = 100_000

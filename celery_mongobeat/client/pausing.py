@@ -1,18 +1,18 @@
 """The client's calls that pause and resume jobs. `control/pauses.py` decides what they do to a row."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from ..control import pauses
+from ..control.bulk import BulkResult, edit_many
 from ..control.change import Change, Edit
-from ..control.editor import changed
-from ..control.queries import ControlQueries
-from ..errors import InvalidJob, MongobeatError
+from ..errors import InvalidJob
 from ..schedules import iso
-from ..ticks.rows import Row
+from ..text import printable
+from ..ticks.rows import Pause, Row
 from .base import ClientBase
-from .inputs import When, argument, catchup_of, label, reason_to_lift, time_of, zone_of
+from .inputs import When, argument, catchup_of, check_flag, end_of, label, reason_to_lift, zone_of
 from .reader import make_filter
+from .reports import ResumeCount
 
 
 class PausingCalls(ClientBase):
@@ -22,19 +22,35 @@ class PausingCalls(ClientBase):
         """No tick is claimed after this returns. A send that is under way may still go out.
 
         Pauses stack by reason, and the job goes on when the last is lifted. One with `until`, a time or a
-        duration from now, lifts itself. The same reason again changes only `until`. Returns whether the
-        call changed anything.
+        duration from now, lifts itself. The same reason again changes only `until`, and a call without a
+        reason never shortens a pause. Returns whether the call changed anything.
         """
         zone = zone_of(self._reader.row(name)) if isinstance(until, str) else "UTC"
-        return self._editor.edit_job(name, self._pausing(reason, until, zone)).has_changed
+        return self._editor.edit_job(name, self._pausing(reason, until, zone, in_bulk=False)).has_changed
 
-    def resume(self, name: str, reason: str | None = None, catchup: str | None = None) -> bool:
-        """Lift the pause with this reason, or without one every pause.
+    def resume(
+        self, name: str, reason: str | None = None, catchup: str | None = None, *, all: bool = False
+    ) -> bool:
+        """Lift the pause with this reason, or with `all` every pause. Returns whether anything changed.
 
-        If that leaves none, the ticks of the paused time are recorded as skipped. `catchup`, "latest" or
-        "all", sends them as a backfill instead. Returns whether the call changed anything.
+        With neither, it lifts the pauses that have no reason and that of `pause_after_failures`, and raises
+        `InvalidJob` if the job has only others.
+
+        If no pause is left, the ticks of the paused time are recorded as skipped. `catchup`, "latest" or
+        "all", sends them as a backfill instead.
         """
-        return self._editor.edit_job(name, self._resuming(reason, catchup)).has_changed
+        resume = self._resuming(reason, catchup, all, pauses.lifted_by_name)
+
+        def edit(row: Row, now: int) -> Change:
+            standing = pauses.pauses_of(pauses.lift_ended(row, now))
+            if reason is None and not all and standing and not any(map(pauses.lifted_by_name, standing)):
+                raise InvalidJob(
+                    f"job {name!r} stays paused, for {', '.join(map(_named, standing))}: "
+                    "give the reason of the pause to lift, or lift every one with --all or all=True"
+                )
+            return resume(row, now)
+
+        return self._editor.edit_job(name, edit).has_changed
 
     def pause_many(
         self,
@@ -48,59 +64,68 @@ class PausingCalls(ClientBase):
 
         It is no transaction. If some jobs refuse, the others change, and then `InvalidJob` is raised.
         """
-        return self._edit_many(
-            prefix, "paused", self._pausing(reason, until, self._db.settings.timezone), dry_run
-        )
+        edit = self._pausing(reason, until, self._db.settings.timezone, in_bulk=True)
+        return self._edit_many(prefix, "paused", edit, dry_run).changed
 
     def resume_many(
-        self, prefix: str, reason: str | None = None, catchup: str | None = None, *, dry_run: bool = False
-    ) -> int:
-        """`resume` in the way of `pause_many`."""
-        return self._edit_many(prefix, "resumed", self._resuming(reason, catchup), dry_run)
+        self,
+        prefix: str,
+        reason: str | None = None,
+        catchup: str | None = None,
+        *,
+        all: bool = False,
+        dry_run: bool = False,
+    ) -> ResumeCount:
+        """`resume` in the way of `pause_many`. Returns how many jobs lost a pause, or would.
 
-    def _pausing(self, reason: str | None, until: When | None, zone: str) -> Edit:
-        reason, end = argument("reason", label, reason), None
-        if until is not None:
-            start = self._db.now()
-            if (end := argument("until", time_of, until, zone, start, 1)) <= start:
-                raise InvalidJob(
-                    f"until: {iso(end)} has passed: give a time that is still to come", field="until"
-                )
+        With neither a reason nor `all`, it lifts only what a `pause_many` without a reason has set.
+        """
+        edit = self._resuming(reason, catchup, all, pauses.lifted_in_bulk)
+        result = self._edit_many(prefix, "resumed", edit, dry_run)
+        count = ResumeCount(result.changed)
+        count.running_again, count.still_paused = result.running_again, result.paused
+        return count
+
+    def _pausing(self, reason: str | None, until: When | None, zone: str, *, in_bulk: bool) -> Edit:
+        reason = argument("reason", label, reason)
+        end = None if until is None else end_of(until, zone, self._db.now())
         detail = _joined(reason, None if end is None else f"until {iso(end)}")
         return lambda row, now: Change(
-            pauses.pause(row, now, reason=reason, by=self._actor, until=end), "paused", detail
+            pauses.pause(row, now, reason=reason, by=self._actor, until=end, in_bulk=in_bulk),
+            "paused",
+            detail,
         )
 
-    def _resuming(self, reason: str | None, catchup: str | None) -> Edit:
+    def _resuming(
+        self, reason: str | None, catchup: str | None, every: bool, otherwise: pauses.Lifts
+    ) -> Edit:
         reason, policy = argument("reason", reason_to_lift, reason), argument("catchup", catchup_of, catchup)
-        request, detail = self._db.runtime.random_id(), _joined(reason, policy and f"catchup {policy}")
+        check_flag("all", every)
+        if every and reason:
+            raise InvalidJob("all: it lifts every pause, so leave it out, or the reason", field="all")
+        lifts = pauses.every_pause if every else pauses.with_reason(reason) if reason else otherwise
+        request = self._db.runtime.random_id()
+        detail = _joined("every pause" if every else reason, policy and f"catchup {policy}")
         return lambda row, now: Change(
-            pauses.resume(row, now, reason=reason, catchup=policy, request=request, by=self._actor),
+            pauses.resume(row, now, lifts=lifts, catchup=policy, request=request, by=self._actor),
             "resumed",
             detail,
         )
 
-    def _edit_many(self, prefix: str, verb: str, edit: Edit, dry_run: bool) -> int:
+    def _edit_many(self, prefix: str, verb: str, edit: Edit, dry_run: bool) -> BulkResult:
         if prefix is None:
             raise InvalidJob('prefix must be text: use "" for every job')
-
-        def edit_if_still_a_job(row: Row, now: int) -> Change:
-            return edit(row, now) if row.is_job else Change(row)
-
-        def edit_piece(rows: Sequence[Row]) -> tuple[int, list[MongobeatError]]:
-            results = self._editor.edit_together(rows, edit_if_still_a_job, dry_run=dry_run)
-            return len(changed(results)), [each for each in results if isinstance(each, MongobeatError)]
-
-        pieces = ControlQueries(self._db).jobs_under(make_filter(prefix=prefix).prefix)
-        # MongoDB writes one piece while Python prepares the next.
-        results = self._db.runtime.map_overlapping("edit", edit_piece, pieces)
-        count = sum(count for count, _ in results)
-        refusals = [each for _, refused in results for each in refused]
-        if refusals and not dry_run:
+        result = edit_many(self._editor, make_filter(prefix=prefix).prefix, edit, dry_run=dry_run)
+        if result.refusals and not dry_run:
             raise InvalidJob(
-                f"jobs {verb}: {count:,}; refused: {len(refusals):,}, the first as {refusals[0]}"
+                f"jobs {verb}: {result.changed:,}; refused: {len(result.refusals):,}, "
+                f"the first as {result.refusals[0]}"
             )
-        return count
+        return result
+
+
+def _named(pause: Pause) -> str:
+    return repr(pause.reason) + (f" by {printable(pause.by)}" if pause.by else "")
 
 
 def _joined(*parts: str | None) -> str | None:

@@ -15,6 +15,7 @@ from ..jobs.checks import invalid
 from ..jobs.types import JobChanges, JobOptions
 from ..monitoring.listing import Listing
 from ..runs.history import History
+from ..states import Source
 from ..ticks.rows import Row
 from .reader import make_filter
 from .reading import ReadingCalls
@@ -75,7 +76,9 @@ class RegisteringCalls(ReadingCalls):
         registration = read_registration(job, self._db.settings.timezone)
         if if_version is not None:
             registration = registration._replace(replace=True)
-        (outcome,) = store_jobs(self._editor, [(registration.name, _if_at(if_version, registration.apply))])
+        (outcome,) = store_jobs(
+            self._editor, [(registration.name, _if_at(if_version, registration.apply_if_in_time))]
+        )
         if isinstance(outcome, MongobeatError):
             raise outcome
         return self.job(name)
@@ -121,7 +124,9 @@ class RegisteringCalls(ReadingCalls):
         names = Listing(self._db).stored_names(prefix)
         unlisted = (name for name in names if name not in listed and name not in tally.failures)
         while chunk := list(islice(unlisted, BULK)):
-            for name, outcome in zip(chunk, remove_jobs(self._editor, chunk, stored_only=True), strict=True):
+            for name, outcome in zip(
+                chunk, remove_jobs(self._editor, chunk, only=Source.STORED), strict=True
+            ):
                 tally.add(name, outcome)
         return tally.result()
 
@@ -144,7 +149,7 @@ class RegisteringCalls(ReadingCalls):
 
     def _store_all(self, jobs: Iterable[Registration], tally: _Tally) -> None:
         for batch in batches(jobs, lambda job: len(job.arguments)):
-            outcomes = store_jobs(self._editor, [(job.name, job.apply) for job in batch])
+            outcomes = store_jobs(self._editor, [(job.name, job.apply_if_in_time) for job in batch])
             for job, outcome in zip(batch, outcomes, strict=True):
                 tally.add(job.name, outcome)
 

@@ -1,6 +1,7 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
 from datetime import datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..control.definitions import version_of
@@ -87,7 +88,13 @@ def job_info(
         version=version_of(row),
         runs_left=row.runs_left,
         pauses=tuple(
-            PauseInfo(reason=pause.reason, by=pause.by, at=_time(pause.at), until=_time(pause.until))
+            PauseInfo(
+                reason=pause.reason,
+                by=pause.by,
+                at=_time(pause.at),
+                until=_time(pause.until),
+                bulk=pause.is_bulk,
+            )
             for pause in pauses_of(row)
         ),
     )
@@ -211,13 +218,13 @@ def _pending(row: Row) -> tuple[PendingSend, ...]:
         for send in row.pending
         if send.is_pending
     ]
-    owed = [
-        PendingSend(
-            tick=from_ms(tick), trigger=str(span.trigger), node=None, count=span.count_to(FOREVER), error=None
-        )
-        for span in row.backlog
-        if (tick := span.first()) is not None
-    ]
+    owed = []
+    # A backfill has a span for each stretch between good runs.
+    for _, group in groupby(row.backlog, lambda span: span.request or span):
+        spans = list(group)
+        if (tick := spans[0].first()) is not None:
+            count, trigger = sum(span.count_to(FOREVER) for span in spans), str(spans[0].trigger)
+            owed.append(PendingSend(tick=from_ms(tick), trigger=trigger, node=None, count=count, error=None))
     return (*claimed, *owed)
 
 

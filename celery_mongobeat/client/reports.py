@@ -42,6 +42,8 @@ class PauseInfo:
     at: datetime | None
     #: When it lifts itself.
     until: datetime | None
+    #: It has no reason, and `pause_many` set it. So `resume_many` without a reason lifts it.
+    bulk: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +194,22 @@ class RunNowResult:
     acquired: bool
     reason: str | None
     task_id: str | None
+
+
+class ResumeCount(int):
+    """The number of jobs that lost a pause."""
+
+    #: Those of them that have no pause left.
+    running_again: int = 0
+    #: The selected jobs that are paused afterwards, whether or not they lost one.
+    still_paused: int = 0
+
+
+class BackfillCount(int):
+    """The number of requested runs."""
+
+    #: The ticks that need no run, since they have one that is ok, sent or under way.
+    passed_over: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -97,6 +97,11 @@ class Editor:
         edits.try_once({row.name: row for row in rows}, together=True)
         return edits.run()
 
+    def record(self, events: Sequence[tuple[str, str, str | None]], now: int) -> None:
+        """Tell history of changes that are made: each job's name, what happened, and the details."""
+        with suppress(StoreUnavailable):  # The caller must not think that the change has failed.
+            History(self.db).record_changes(events, now, self.actor)
+
 
 class _Edits:
     """One call of the editor. An edit goes by its position in `wanted`."""
@@ -109,7 +114,7 @@ class _Edits:
         dry_run: bool,
         read: Read | None,
     ) -> None:
-        self._db, self._actor, self._clock = editor.db, editor.actor, editor.clock
+        self._editor, self._db, self._clock = editor, editor.db, editor.clock
         self._wanted, self._retry, self._dry_run = wanted, retry, dry_run
         self._rows, self._claims = Rows(editor.db), Claims(editor.db)
         self._read = read or self._rows.read
@@ -216,8 +221,7 @@ class _Edits:
             if each.change.event
         ]
         if events and not self._dry_run:
-            with suppress(StoreUnavailable):  # The change is made, and the caller must not think otherwise.
-                History(self._db).record_changes(events, now, self._actor)
+            self._editor.record(events, now)
 
 
 def changed(results: Iterable[Edited | MongobeatError]) -> list[Edited]:

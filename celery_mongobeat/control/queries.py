@@ -35,6 +35,12 @@ class ControlQueries:
         found = self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names))
         return {name: Row(name) for name in names} | {row.name: row for row in found}
 
+    def purged_among(self, names: Sequence[str]) -> list[str]:
+        db = self._db
+        with db.call():
+            where = {"_id": {"$in": list(map(db.key, names))}, "purged": True, "source": Source.REMOVED}
+            return [db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1})]
+
     def finished_to_remove(self, now: int, limit: int) -> list[str]:
         """Finished jobs with `remove_after`, whose `remove_at` has come or is not set yet."""
         db = self._db

@@ -7,7 +7,9 @@ from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
 from ..jobs.checks import check_name, checked, instant, invalid
 from ..jobs.definition import Definition, define
+from ..schedules import format_duration, iso
 from ..ticks.rows import Row
+from ..timing import SECOND_MS
 from . import definitions
 
 _KEYS = frozenset(
@@ -33,6 +35,20 @@ class Registration(NamedTuple):
             paused=self.paused,
             last_run=self.last_run,
         )
+
+    def apply_if_in_time(self, row: Row, now: int) -> Row:
+        """Refuses a new one-off job that would never run. An import takes those, since they may have run."""
+        schedule = self.definition.parsed_schedule
+        if not row.is_job and self.last_run is None and schedule.after(now, now) is None:
+            tick, grace_ms = (
+                schedule.latest(now, now),
+                self.definition.deadline_ms or definitions.ONE_OFF_GRACE_MS,
+            )
+            if tick is not None and now - tick >= grace_ms and schedule.latest(tick - 1, now) is None:
+                late = format_duration((now - tick) // SECOND_MS * SECOND_MS)
+                advice = "give a time that is still to come, or a deadline longer than that to run it late"
+                raise invalid(self.name, "schedule", f"its time, {iso(tick)}, passed {late} ago: {advice}")
+        return self.apply(row, now)
 
 
 def read_registration(job: object, default_zone: str) -> Registration:

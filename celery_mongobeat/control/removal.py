@@ -19,3 +19,8 @@ def unregistered(row: Row, now: int) -> Row:
         lease=row.lease,
         revoked_holder=row.revoked_holder,
     )
+
+
+def purged(tombstone: Row) -> Row:
+    """A node would write the tombstone's sends to history, under the job's name."""
+    return tombstone._replace(is_purged=True, pending=())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..errors import InvalidJob
 from ..schedules import iso
 from ..states import Source, Trigger
-from ..ticks.rows import Row
+from ..ticks.rows import Delayed, Row
 from .definitions import with_times
 from .removal import unregistered
 
@@ -54,6 +54,7 @@ def rewind(row: Row, now: int) -> Row:
         watermark=now,
         anchor=min(row.anchor, now),
         backlog=tuple(span for span in spans if span.first() is not None),
+        delayed=Delayed(),
         ask_again_at=0,
         edit_priority_until=0,
         replaced_before=min(row.replaced_before, now),

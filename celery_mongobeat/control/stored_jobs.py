@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from ..db.connection import Connection
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
 from ..nodes.registry import Nodes
 from ..runs.history import History
@@ -11,8 +12,11 @@ from ..ticks.rows import Row
 from .change import Change, Edit
 from .definitions import difference
 from .editor import Edited, Editor, changed
-from .removal import unregistered
-from .requests import describe_dropped
+from .queries import ControlQueries
+from .removal import purged, unregistered
+from .requests import describe_dropped, requested_runs
+
+NO_NODE = "no node is live, so every declared job looks orphaned: start one first"
 
 #: Takes a row and the time, and gives the row with its new definition.
 Define = Callable[[Row, int], Row]
@@ -52,13 +56,12 @@ def defining(define: Define, actor: str | None) -> Edit:
 
 
 def remove_jobs(
-    editor: Editor, names: Sequence[str], *, purge: bool = False, stored_only: bool = False
+    editor: Editor, names: Sequence[str], *, purge: bool = False, only: Source | None = None
 ) -> list[str | MongobeatError]:
-    """Says of each name whether its job was removed, or was absent."""
-    remove = removing(editor, purge=purge)
+    """Says of each name whether its job was removed, or was absent. `only` leaves other kinds of job."""
+    remove = removing(editor, purge=purge, needs_a_node=only == Source.DECLARED)
     results = editor.edit(
-        names,
-        lambda row, now: Change(row) if stored_only and row.source != Source.STORED else remove(row, now),
+        names, lambda row, now: Change(row) if only and row.source != only else remove(row, now)
     )
     if purge:
         History(editor.db).purge([each.old.name for each in changed(results)])
@@ -68,21 +71,31 @@ def remove_jobs(
     ]
 
 
-def removing(editor: Editor, *, purge: bool) -> Edit:
+def removing(editor: Editor, *, purge: bool, needs_a_node: bool = False) -> Edit:
     """The edit that removes a job, unless a live node declares it. Before a purge, history is not told."""
 
     def edit(row: Row, now: int) -> Change:
         if not row.is_job:
-            return Change(row)
-        if row.source == Source.DECLARED and any(
-            node.schedule_hash == row.schedule_hash for node in Nodes(editor.db).live(now)
-        ):
-            raise InvalidJob(
-                f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"
-            )
-        return Change(unregistered(row, now), None if purge else "unregistered", describe_dropped(row))
+            return Change(purged(row) if purge and row.source == Source.REMOVED else row)
+        if row.source == Source.DECLARED:
+            nodes = Nodes(editor.db).live(now)
+            if needs_a_node and not nodes:
+                raise InvalidJob(f"job {row.name!r}: {NO_NODE}")
+            if any(node.schedule_hash == row.schedule_hash for node in nodes):
+                raise InvalidJob(
+                    f"job {row.name!r} is declared by a live node: remove it from beat_schedule, or pause it"
+                )
+        if purge:
+            return Change(purged(unregistered(row, now)))
+        return Change(unregistered(row, now), "unregistered", describe_dropped(requested_runs(row)))
 
     return edit
+
+
+def purge_again(db: Connection, names: Sequence[str]) -> None:
+    """Of these jobs, erase the history of those that were purged while a node was writing to it."""
+    if names and (gone := ControlQueries(db).purged_among(names)):
+        History(db).purge(gone)
 
 
 def _outcome(edited: Edited) -> str:

@@ -14,6 +14,7 @@ from ..schedules import (
 from ..schedules.excluding import Excluding
 from ..states import Catchup, Overlap
 from ..timing import HOUR_MS
+from .celery_options import check_celery_options
 from .checks import MAX_NAME, checked, invalid, suggestion
 from .options import FIELD_OPTIONS, JOB_OPTIONS, OPTION_OF_FIELD, Option
 
@@ -120,6 +121,7 @@ def define(
     if not isinstance(task, str) or len(task) > MAX_NAME or not task.strip() or not task.isprintable():
         raise invalid(name, "task", "give the task's name, as a string")
     given, celery_options = _split_options(name, options, job_options)
+    check_celery_options(name, celery_options)
     zone = (
         checked(name, "timezone", parse_zone, given.pop("timezone")) if "timezone" in given else default_zone
     )

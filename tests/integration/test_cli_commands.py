@@ -336,7 +336,7 @@ def test_register_takes_every_option_and_reads_times_in_the_zone_of_the_job(stag
     assert "needs install(app)" in result.stderr
     cli("register once shop.work '2090-01-01 9:00' --timezone Asia/Tokyo")
     assert stage.client.job("once").next_run == datetime(2090, 1, 1, tzinfo=UTC)
-    assert "no tick to come" in cli("register past shop.work 2020-01-01").stderr
+    assert "no tick to come" in cli("register past shop.work @daily --end-at 2020-01-01").stderr
     assert "It is paused" in cli("register idle shop.work 1h --paused").stdout
 
 
@@ -402,17 +402,18 @@ def test_unregister_by_prefix_shows_the_count_and_asks(stage, cli):
     stage.run("t:0")
     for answer in ("n\n", ""):
         result = cli("unregister --prefix t: --purge", input=answer, code=1)
-        assert "Unregister 1,002 jobs ('t:0', " in result.stderr
+        assert "Unregister 1,001 jobs ('t:0', " in result.stderr
         assert "nothing was changed" in result.stderr
     assert len(list(stage.client.jobs())) == 1004
     result = cli("unregister --prefix t: --purge", input="y\n")
-    assert result.stdout.endswith("Unregistered 1,002 jobs.\n")
-    assert "Leaving 1 job that live nodes declare." in result.stderr
+    assert result.stdout.endswith("Unregistered 1,001 jobs.\n")
+    assert "Leaving 2 declared jobs." in result.stderr
+    assert cli("unregister --orphaned --yes").stdout == "Unregistered 1 job.\n"
     assert [job.name for job in stage.client.jobs()] == ["t:declared", "u"]
     assert stage.client.history("t:0") == []
     assert cli("unregister --prefix u --yes").stdout == "Unregistered 1 job.\n"
     assert [entry.status for entry in stage.client.history("u")] == ["unregistered"]
-    assert "No stored or orphaned job" in cli("unregister --prefix u").stdout
+    assert "No stored job" in cli("unregister --prefix u").stdout
 
 
 @pytest.mark.parametrize("command", ["unregister job", "unregister --prefix job --yes"])
@@ -453,7 +454,7 @@ def test_a_backfill_is_in_the_zone_of_the_job_and_a_large_one_asks(stage, cli):
         "Request 366 runs of 'job'" in cli("backfill job 2020-01-01 2021-01-01", input="n\n", code=1).stderr
     )
     assert "Requested 2 runs" in cli("backfill job 2020-01-01 20200103").stdout
-    assert "Requested 366 runs" in cli("backfill job 2020-01-01 2021-01-01 --yes").stdout
+    assert "Requested 366 runs" in cli("backfill job 2020-01-01 2021-01-01 --again --yes").stdout
     first = datetime(2019, 12, 31, 15, tzinfo=UTC)
     assert [(send.tick, send.count) for send in stage.client.job("job").pending] == [(first, 2), (first, 366)]
     assert (

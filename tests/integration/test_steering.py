@@ -75,7 +75,7 @@ class TestPauses:
         assert (maintenance.by, maintenance.until.isoformat()) == ("web", "2999-01-01T00:00:00+00:00")
         ann.resume("job", reason="Maintenance")
         assert (ann.job("job").state, ann.job("job").pauses) == ("paused", (unpaid,))
-        ann.resume("job")
+        ann.resume("job", all=True)
         assert (ann.job("job").state, ann.job("job").pauses) == ("active", ())
         ann.unregister("job")
         assert [(entry.status, entry.by) for entry in reversed(ann.history("job"))] == [
@@ -173,15 +173,15 @@ class TestPauses:
         assert "would pause 1 job" in prose(run(stage, "pause --prefix j --dry-run"))
         assert "nothing was changed" in prose(run(stage, "pause --prefix j", input="n\n", code=1))
         assert "Paused 1 job" in prose(run(stage, "pause --prefix j --reason unpaid", input="y\n"))
-        assert "No pause has the reason 'mvoe'" in prose(run(stage, "resume job --reason mvoe"))
+        assert "No pause has the reason 'mvoe'" in prose(run(stage, "resume job --reason mvoe", code=1))
         assert "stays paused. move, by bob" in prose(run(stage, "resume job --reason unpaid"))
         assert "either a NAME or --prefix" in prose(run(stage, "resume", code=2))
-        assert "is resumed" in prose(run(stage, "resume job --catchup Latest"))
+        assert "is resumed" in prose(run(stage, "resume job --reason move --catchup Latest"))
         assert [(send.status, send.tick_count) for send in serve(stage, "job")] == [
             ("skipped", 2),
             ("sent", 1),
         ]
-        assert "resumed by bob, catchup latest" in prose(run(stage, "history job"))
+        assert "resumed by bob, move, catchup latest" in prose(run(stage, "history job"))
 
 
 class TestRequests:

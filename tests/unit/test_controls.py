@@ -3,7 +3,7 @@
 import pytest
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.control.pauses import lift_ended, pause, pauses_of, resume
+from celery_mongobeat.control.pauses import lift_ended, pause, pauses_of, resume, with_reason
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.control.repair_plan import rewind
 from celery_mongobeat.control.requests import backfill, cancel, requested_runs, rerun
@@ -39,16 +39,20 @@ def test_a_change_of_schedule_during_a_pause_loses_no_tick():
 def test_pauses_stack_by_reason():
     row = pause(pause(job(), T, reason="Unpaid", by="ann"), T + 1, reason="maintenance")
     assert pause(row, T + 2, reason="unpaid", by="bob") is row
-    assert resume(row, T + 2, reason="other") is row
-    left = resume(row, T + MINUTE, reason="MAINTENANCE", catchup=Catchup.ALL)
+    assert resume(row, T + 2, lifts=with_reason("other")) is row
+    left = resume(row, T + MINUTE, lifts=with_reason("MAINTENANCE"), catchup=Catchup.ALL)
     assert (reasons(left), look(left, T + MINUTE).pending) == (["Unpaid"], ())
-    assert not resume(left, T + MINUTE, reason="unpaid").paused
+    assert not resume(left, T + MINUTE, lifts=with_reason("unpaid")).paused
     assert reasons(resume(row, T + MINUTE)) == []
 
 
 def test_a_pause_without_details_outlasts_one_that_is_stacked_on_it():
     row = pause(job()._replace(paused=True), T, reason="maintenance", until=T + 5)
-    assert reasons(resume(row, T + 1, reason="maintenance")) == reasons(lift_ended(row, T + 5)) == [None]
+    assert (
+        reasons(resume(row, T + 1, lifts=with_reason("maintenance")))
+        == reasons(lift_ended(row, T + 5))
+        == [None]
+    )
 
 
 def test_pauses_are_bounded():
@@ -92,8 +96,8 @@ def test_catching_up_ignores_the_jobs_deadline(catchup, expected):
 
 def test_catching_up_leaves_out_the_ticks_of_an_earlier_pause():
     row = pause(pause(job("1m"), T, reason="unpaid"), T + 150 * SECOND, reason="maintenance")
-    row = resume(row, T + 160 * SECOND, reason="unpaid")
-    row = resume(row, T + 3 * MINUTE, reason="maintenance", catchup=Catchup.ALL)
+    row = resume(row, T + 160 * SECOND, lifts=with_reason("unpaid"))
+    row = resume(row, T + 3 * MINUTE, lifts=with_reason("maintenance"), catchup=Catchup.ALL)
     assert sends(look(row, T + 3 * MINUTE)) == [("skipped", 2 * MINUTE, 2), ("send", 3 * MINUTE, 1)]
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from celery_mongobeat.control import definitions
-from celery_mongobeat.control.pauses import lift_ended, pause, resume
+from celery_mongobeat.control.pauses import every_pause, lift_ended, pause, resume, with_reason
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.jobs.definition import define
 from celery_mongobeat.states import Catchup
@@ -83,7 +83,9 @@ class Life:
         reason = self.random.choice([None, "a", "b"])
         if self.row.paused and self.random.random() < 0.7:
             catchup = self.random.choice([None, *Catchup]) if len(self.row.backlog) < 8 else None
-            self.row = resume(self.row, self.now, reason=reason, catchup=catchup)
+            self.row = resume(
+                self.row, self.now, lifts=with_reason(reason) if reason else every_pause, catchup=catchup
+            )
         else:
             until = self.random.choice([None, self.now + 2500])
             self.row = pause(self.row, self.now, reason=reason, until=until)
