@@ -24,6 +24,7 @@ if _TYPE_CHECKING:
     from .client.client import Client
     from .client.previews import Preview, preview
     from .client.reports import (
+        BackfillCount,
         HistoryEntry,
         JobInfo,
         LeaseInfo,
@@ -32,6 +33,7 @@ if _TYPE_CHECKING:
         PendingSend,
         RegisterResult,
         ResetResult,
+        ResumeCount,
         RunNowResult,
         UpcomingRun,
     )
@@ -61,11 +63,14 @@ _HOMES = {
         ("HistoryEntry", "JobInfo", "LeaseInfo", "NodeInfo", "PendingSend", "RegisterResult", "RunNowResult"),
         "client.reports",
     ),
-    **dict.fromkeys(("PauseInfo", "ResetResult", "UpcomingRun"), "client.reports"),
+    **dict.fromkeys(
+        ("BackfillCount", "PauseInfo", "ResetResult", "ResumeCount", "UpcomingRun"), "client.reports"
+    ),
 }
 
 __all__ = [
     "AsyncClient",
+    "BackfillCount",
     "Client",
     "ConfigError",
     "HistoryEntry",
@@ -85,6 +90,7 @@ __all__ = [
     "Preview",
     "RegisterResult",
     "ResetResult",
+    "ResumeCount",
     "Run",
     "RunNowResult",
     "Scheduler",

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..control.request_queries import RequestQueries
 from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..log import fields, logger
@@ -125,7 +126,8 @@ class Claimer:
             unanswered_claims=self._unanswered,
             has_sender=membership.has_sender,
         )
-        return context._replace(delivered_runs=self._delivered_runs(rows, context))
+        progress = RequestQueries(self._db).progress(rows)
+        return context._replace(delivered_runs=self._delivered_runs(rows, context), run_progress=progress)
 
     def _delivered_runs(self, rows: Sequence[Row], context: PlanContext) -> set[str]:
         """Of the sends that other claims left unfinished, those that history shows to have gone out."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ..control import definitions
 from ..db.connection import Connection
-from ..errors import StoreUnavailable
+from ..errors import InvalidJob, StoreUnavailable
+from ..jobs.celery_options import check_stored_options
 from ..jobs.checks import invalid
 from ..jobs.declared import Declared
 from ..jobs.definition import NEEDS_INSTALL, Definition
@@ -139,14 +140,20 @@ class Eligibility:
         return prepared
 
     def _stored(self, row: Row, now: int) -> Prepared:
+        try:
+            check_stored_options(row.name, row.arguments or "")
+        except InvalidJob as refusal:
+            return Prepared(self._invalid(row, str(refusal), now), Role.WIND_UP)
         if self._user_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
             return Prepared(row._replace(error=None) if row.error else row, Role.SEND)
         if not any(node.guarded for node in self._membership.live):
-            error = str(invalid(row.name, "overlap", NEEDS_INSTALL))
-            if row.error != error:
-                logger.error("%s", printable(error), extra=fields(row.name, node=self._membership.id))
-            row = row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
+            row = self._invalid(row, str(invalid(row.name, "overlap", NEEDS_INSTALL)), now)
         return Prepared(row, Role.WIND_UP)
+
+    def _invalid(self, row: Row, error: str, now: int) -> Row:
+        if row.error != error:
+            logger.error("%s", printable(error), extra=fields(row.name, node=self._membership.id))
+        return row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
         membership = self._membership

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from ..control.stored_jobs import purge_again
 from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..jobs.declared import Declared
@@ -150,7 +151,11 @@ class Loop:
         with self._confirm_sizer.timing(self._membership.clock.round_trip_ms) as timing:
             timing.count = len(batch)
             refusals = History(self._db).write(batch, self._membership.id)
-            return refusals | Confirmations(self._db).write(batch)
+            confirmations = Confirmations(self._db)
+            refusals |= confirmations.write(batch)
+            if confirmations.missed_a_send:  # A purge takes the sends off the row.
+                purge_again(self._db, [claimed.row.name for claimed in batch])
+            return refusals
 
     def _confirm_leftovers(self) -> None:
         """In parts, since an overloaded MongoDB might never get through all of them in one call."""

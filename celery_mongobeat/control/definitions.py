@@ -38,7 +38,7 @@ def declare(
     last_run: int | None,
 ) -> Row:
     """Make a node the definer. An invalid entry leaves the last good definition to the other nodes."""
-    row = row._replace(source=Source.DECLARED, schedule_hash=schedule_hash)
+    row = row._replace(source=Source.DECLARED, schedule_hash=schedule_hash, is_purged=False)
     if definition is None:
         return row._replace(error=error)
     return redefine(row, definition, now, last_run)
@@ -128,8 +128,10 @@ def with_definition(row: Row, definition: Definition) -> Row:
     """Runs count from when the job got a `max_runs`. The wait of `remove_after` starts again."""
     if row.definition is None or definition.max_runs is None:
         pending = tuple(send._replace(is_counted=False) for send in row.pending)
-        row = row._replace(counted_runs=0, pending=pending)
-    return row._replace(definition=definition, error=None, remove_at=None)
+        backlog = tuple(span._replace(is_counted=False) for span in row.backlog)
+        queued_runs = tuple(run._replace(is_counted=False) for run in row.queued_runs)
+        row = row._replace(counted_runs=0, pending=pending, backlog=backlog, queued_runs=queued_runs)
+    return row._replace(definition=definition, error=None, remove_at=None, is_purged=False)
 
 
 def anchor_for(definition: Definition, now: int) -> int:

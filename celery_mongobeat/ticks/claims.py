@@ -15,7 +15,7 @@ from ..db.layout import Doc
 from ..errors import StoreUnavailable
 from ..timing import TOMBSTONE_MS
 from .rows import Damage, Row
-from .schema import FORGOTTEN_KEYS, UNSENT, changes
+from .schema import FORGOTTEN_KEYS, UNSENT, UNTOLD, changes
 
 #: A row as it was read, and as it should be.
 Pair = tuple[Row, Row]
@@ -144,6 +144,8 @@ def _update(old: Row, new: Row, rev: int, now: int) -> Doc:
         removed["stall"] = 1
     if new.resumed_at > old.resumed_at or (old.must_pause and not new.must_pause):
         removed.update(dict.fromkeys(("failuresInARow", UNSENT, "mustPause"), 1))
+    if new.is_purged and not old.is_purged:  # They hold the job's last errors.
+        removed.update(dict.fromkeys((*FORGOTTEN_KEYS, UNTOLD), 1))
     if not is_same_job and new.is_job:
         removed.update(dict.fromkeys(("expiresAt", *(FORGOTTEN_KEYS if old.source else ())), 1))
     elif not is_same_job:

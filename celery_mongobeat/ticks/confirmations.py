@@ -24,6 +24,8 @@ _DOUBTS_KEPT = 32
 class Confirmations:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
+        #: After `write`: whether some send was no longer on its row.
+        self.missed_a_send = False
 
     def write(self, batch: Batch) -> dict[str, str]:
         """Repeating this changes nothing. Returns MongoDB's reason for each job whose row it refuses."""
@@ -60,6 +62,7 @@ class Confirmations:
             ]
             result = self._db.locks.bulk_write([write for _, write in writes], ordered=False)
             if result.matched_count < expected_matches:
+                self.missed_a_send = True
                 writes = [
                     (names[0], self._correct(send, names))
                     for (send, _, _), names in groups.items()

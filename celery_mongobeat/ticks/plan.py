@@ -5,9 +5,10 @@ from typing import NamedTuple
 from ..jobs.definition import Definition
 from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
+from . import queued
 from .misses import with_miss_noted
 from .owed import Owed
-from .rows import MAX_BACKLOG, MAX_PENDING, Reservation, Row
+from .rows import MAX_BACKLOG, MAX_PENDING, Delayed, QueuedRun, Reservation, Row
 from .sends import Send, TickRange, run_id, send_id
 from .spans import Span
 from .takeover import PlanContext, is_free, judge, wind_up
@@ -28,7 +29,8 @@ def decide(row: Row, context: PlanContext, *, max_sends: int, holds_ticks: bool 
     """With `holds_ticks`, scheduled ticks stay owed: the app's own `is_due` has not let them go."""
     if row.definition is None or not row.is_job:
         return Decision(wind_up(row, context))
-    return _Planner(row, row.definition, context, max_sends).plan(holds_ticks=holds_ticks)
+    definition, row = row.definition, queued.settled(row, context.run_progress, context.now)
+    return _Planner(row, definition, context, max_sends).plan(holds_ticks=holds_ticks)
 
 
 def next_due(row: Row, definition: Definition, owed: Owed) -> int | None:
@@ -107,6 +109,8 @@ class _Planner:
                     self._reserve(send)
 
     def _claim_scheduled(self) -> None:
+        if not self._claim_delayed():
+            return
         owed, horizon = self.owed, self.horizon
         if self.deadline_ms is not None:
             too_late = owed.cut(horizon - self.deadline_ms - 1)
@@ -118,6 +122,25 @@ class _Planner:
         elif self._is_owed():
             self._record(SendStatus.MISSED, owed.keep_newest(1, horizon), "a later tick was already due")
             self._claim_one()
+
+    def _claim_delayed(self) -> bool:
+        """Send in turn the ticks that waited for a backfill's run. Returns whether others are next."""
+        owed, horizon = self.owed, self.horizon
+        is_waiting = self.busy_until > self.now and self.definition.overlap != Overlap.REPLACE
+        if is_waiting and self._meets_backfill():
+            too_many = owed.keep_newest(MAX_CATCHUP, horizon)
+            self._record(SendStatus.MISSED, too_many, f"over {MAX_CATCHUP} ticks were owed")
+            self.row = self.row._replace(delayed=Delayed(owed.last(horizon) or 0, owed.count(-1, horizon)))
+        while (tick := owed.first()) is not None and tick <= self.row.delayed.until:
+            if not self._can_send_from_backlog(Trigger.SCHEDULE):
+                return False
+            self._send(tick, Overlap.WAIT)
+            owed.drop(tick)
+            delayed = self.row.delayed
+            # The ticks that came meanwhile follow, unless the job is too slow ever to catch up.
+            if tick == delayed.until and 0 < (came := owed.count(tick, horizon)) < delayed.tick_count:
+                self.row = self.row._replace(delayed=Delayed(owed.last(horizon) or 0, came))
+        return self._is_owed()
 
     def _claim_one(self) -> None:
         """Apply the overlap policy to the one tick that is owed."""
@@ -166,6 +189,9 @@ class _Planner:
             span = self.requests[0]
             if (tick := span.first()) is not None:
                 if not self._can_send_from_backlog(span.trigger):
+                    return
+                if span.trigger == Trigger.BACKFILL and (wait_ms := queued.wait_ms(self.row, self.now)):
+                    self.blocked_until = self.now + wait_ms
                     return
                 self._send(tick, Overlap.WAIT, span)
                 self.requests[0] = span.starting_after(tick)
@@ -217,6 +243,12 @@ class _Planner:
         )
         if request is None and self.row.runs_left is not None:
             send = self._counted(send)
+        elif request and self.context.guarded:
+            in_window = request.trigger == Trigger.BACKFILL
+            run = QueuedRun(self._run_id(send), self.now, in_window, request.is_counted)
+            self.row = queued.with_run(self.row, run)
+        elif request:
+            send = send._replace(is_counted=request.is_counted)
         self.pending.append(send)
         self.sends_left -= 1
         if is_exclusive:

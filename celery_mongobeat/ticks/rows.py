@@ -12,6 +12,8 @@ MAX_PENDING = 32
 MAX_BACKLOG = 32
 MAX_REQUESTS = MAX_BACKLOG // 2
 MAX_PAUSES = 16
+#: A backfill has a span for each stretch between good runs. History keeps too few runs to make more.
+MAX_REQUEST_SPANS = 2000
 #: The most runs that one request asks for.
 MAX_BACKFILL = 100_000
 
@@ -42,6 +44,24 @@ class Pause(NamedTuple):
     at: int | None = None
     until: int | None = None
     is_stacked: bool = False  # The job was paused already.
+    is_bulk: bool = False  # It has no reason, and was set by a prefix or by labels.
+    paused_since: int | None = None  # Of a stacked pause: since when the job had been paused, if known.
+
+
+class QueuedRun(NamedTuple):
+    """A requested run that is claimed, and not yet known to have started. `queued.py` has the rules."""
+
+    run_id: str
+    at: int
+    in_window: bool = False  # It keeps a backfill's further runs waiting.
+    is_counted: bool = False  # Towards `max_runs`.
+
+
+class Delayed(NamedTuple):
+    """Scheduled ticks that have waited for a backfill's run. None of them is missed."""
+
+    until: int = 0  # The last of them.
+    tick_count: int = 0
 
 
 class Miss(NamedTuple):
@@ -73,6 +93,7 @@ class Row(NamedTuple):
     error: str | None = None  # Why the job is invalid.
     unreadable: bool = False  # The row is damaged, or of a newer format. Nodes leave it alone.
     damage: Damage | None = None  # Never stored. A write replaces such a row's whole document.
+    is_purged: bool = False  # Of a tombstone: history must not get the job's name again.
     paused: bool = False
     pauses: tuple[Pause, ...] = ()  # The details of `paused`, where they are known.
     resumed_at: int = 0  # Only failures after this count towards `pause_after_failures`.
@@ -87,6 +108,8 @@ class Row(NamedTuple):
     backlog: tuple[Span, ...] = ()  # Ticks that are still owed, and runs that operators have requested.
     pending: tuple[Send, ...] = ()
     miss: Miss | None = None
+    queued_runs: tuple[QueuedRun, ...] = ()
+    delayed: Delayed = Delayed()
 
     # When to look at the row.
     due_at: int | None = None  # The next scheduled send, jitter included. Status reads it.

@@ -10,7 +10,7 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..states import RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
-from .rows import Lease, Miss, Pause, Reservation, Row
+from .rows import Delayed, Lease, Miss, Pause, QueuedRun, Reservation, Row
 from .sends import SEND
 from .spans import Span
 
@@ -25,6 +25,7 @@ SPAN = Codec(
         "anchor": Key("anchor", TIME, 0, nullable=False),
         "request": Key("request", TEXT, "", nullable=False),
         "by": Key("by", TEXT, None),
+        "counted": Key("is_counted", FLAG, False),
     },
 )
 PAUSE = Codec(
@@ -35,8 +36,20 @@ PAUSE = Codec(
         "at": Key("at", TIME, None),
         "until": Key("until", TIME, None),
         "stacked": Key("is_stacked", FLAG, False),
+        "bulk": Key("is_bulk", FLAG, False),
+        "since": Key("paused_since", TIME, None),
     },
 )
+QUEUED_RUN = Codec(
+    QueuedRun,
+    {
+        "run": Key("run_id", TEXT),
+        "at": Key("at", TIME),
+        "window": Key("in_window", FLAG, False),
+        "counted": Key("is_counted", FLAG, False),
+    },
+)
+DELAYED = Codec(Delayed, {"until": Key("until", TIME), "count": Key("tick_count", NUMBER)})
 #: A row's `pauses` count only while its `hold` has this value. That is part of format 2: a resume in format 1
 #: clears `hold` and leaves `pauses` behind, and nodes of 0.1.0 ignore a pause's reason and end without it.
 PAUSES_STAND = 1
@@ -81,6 +94,7 @@ ROW = Codec(
         "call": Key("arguments", TEXT, None, nullable=False),
         "roster": Key("schedule_hash", TEXT, None),
         "error": Key("error", TEXT, None),
+        "purged": Key("is_purged", FLAG, False),
         "paused": Key("paused", FLAG, False),
         "pauses": Key("pauses", list_of(PAUSE.kind), ()),
         "resumedAt": Key("resumed_at", TIME, 0),
@@ -99,6 +113,8 @@ ROW = Codec(
         "waiting": Key("waits_for_lease", FLAG, False),
         "pending": Key("pending", list_of(SEND.kind), ()),
         "miss": Key("miss", MISS.kind, None),
+        "queued": Key("queued_runs", list_of(QUEUED_RUN.kind), ()),
+        "delayed": Key("delayed", DELAYED.kind, Delayed()),
         "backlog": Key("backlog", list_of(FieldType(_read_span, SPAN.write)), ()),
         "lease": Key("lease", LEASE.kind, None),
         "place": Key("reservation", RESERVATION.kind, None),

@@ -21,6 +21,7 @@ class Span(NamedTuple):
     anchor: int = 0
     request: str = ""  # Sets the runs of a request apart from the scheduled run of the same tick.
     by: str | None = None  # Who made the request.
+    is_counted: bool = False  # The requested runs stand in for scheduled ones, and count towards `max_runs`.
 
     @property
     def is_new_format(self) -> bool:

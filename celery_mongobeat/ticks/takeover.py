@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..states import Trigger
 from ..timing import ABANDONED_MS, REPEAT_WINDOW_MS
+from .queued import RunProgress
 from .rows import Row
 from .sends import MAX_TRIES, Send, run_id
 
@@ -27,6 +28,8 @@ class PlanContext(NamedTuple):
     unanswered_claims: Container[str] = ()
     #: The runs that history shows to have reached the broker.
     delivered_runs: Container[str] = ()
+    #: Of the rows' `queued_runs`, what history knows.
+    run_progress: RunProgress = RunProgress()
     #: Whether another node may yet repeat the sends of a row that this one cannot serve.
     has_sender: Callable[[Row], bool] = lambda row: False
     #: The jobs whose workers may lack the guard, and so would never end a run's reservation.

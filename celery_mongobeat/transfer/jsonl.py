@@ -34,7 +34,7 @@ _STORED_KINDS = ("crontab", "grid", "interval", "once", "custom")
 _REGISTERED = frozenset({"name", "task", "schedule", "args", "kwargs", "options", "paused", *JOB_OPTIONS})
 _ELSEWHERE = ': take it out, or move it into "options" if it is one of Celery\'s'
 _KEYS = _REGISTERED | {"format", "anchor", "last_tick", "counted_runs", "pauses"}
-_PAUSE_KEYS = ("reason", "by", "at", "until")
+_PAUSE_KEYS = ("reason", "by", "at", "until", "bulk")
 
 
 def write_line(job: Row) -> str:
@@ -45,9 +45,10 @@ def write_line(job: Row) -> str:
     # Not through kombu: typed arguments keep their stored form, even those that only the app can decode.
     args, kwargs, options = json.loads(job.arguments)
     base, job_options = definition.base_schedule, written_options(definition)
-    has_details = any(pause.reason or pause.until for pause in job.pauses)
+    has_details = any(pause.reason or pause.until or pause.is_bulk for pause in job.pauses)
     # An older import refuses a key that it does not know. Only the format tells its user to upgrade.
     formats = [option.export_format for option in OPTIONS if option.name in job_options]
+    formats += [3 for pause in job.pauses if pause.is_bulk]
     return json.dumps(
         {
             "format": max(definition.format, 2 if has_details else 1, *formats),
@@ -68,9 +69,9 @@ def write_line(job: Row) -> str:
     )
 
 
-def _written_pause(pause: Pause) -> dict[str, str]:
+def _written_pause(pause: Pause) -> dict[str, object]:
     times = (None if time is None else iso(time) for time in (pause.at, pause.until))
-    values = zip(_PAUSE_KEYS, (pause.reason, pause.by, *times), strict=True)
+    values = zip(_PAUSE_KEYS, (pause.reason, pause.by, *times, pause.is_bulk or None), strict=True)
     return {key: value for key, value in values if value is not None}
 
 
@@ -99,8 +100,10 @@ def _read_pauses(given: object, zone: str) -> tuple[Pause, ...]:
         if not isinstance(each, dict) or each.keys() - _PAUSE_KEYS:
             raise ValueError(f"each is an object that may have {', '.join(_PAUSE_KEYS)}")
         at, until = (None if each.get(key) is None else instant(each[key], zone) for key in ("at", "until"))
-        pauses.append(Pause(label(each.get("reason")), label(each.get("by")), at, until, bool(pauses)))
-    if len({(pause.reason or "").casefold() for pause in pauses}) < len(pauses):
+        reason = label(each.get("reason"))
+        is_bulk = each.get("bulk") is True and reason is None
+        pauses.append(Pause(reason, label(each.get("by")), at, until, bool(pauses), is_bulk))
+    if len({((pause.reason or "").casefold(), pause.is_bulk) for pause in pauses}) < len(pauses):
         raise ValueError("two have the same reason: keep one of them")
     return tuple(pauses)
 

@@ -351,7 +351,7 @@ def test_pauses_keep_their_reasons_and_ends(run, client):
     assert run("import", "-", input=exported).stdout == "1 unchanged.\n"
 
     for reason in ("unpaid", None):
-        client.resume("job", reason=reason)
+        client.resume("job", reason=reason, all=reason is None)
         assert "would change its pause" in run("import", "-", input=exported).stderr
         assert run("import", "-", "--replace", input=exported).stdout == "1 updated.\n"
         assert client.job("job").pauses == pauses
