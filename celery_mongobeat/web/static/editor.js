@@ -171,11 +171,15 @@ function changeEditor(change) {
     Object.assign(editor, { problem: null, isPicking: false });
     show(editor);
     preview(editor);
+    if (data.field) focusNextChoice();
   };
 }
 
+// The button that was pressed has gone.
+const focusNextChoice = () => $("form.editor [data-key='end'] button:not([data-action='cancel-editing'])")?.focus();
+
 export const EDITOR_ACTIONS = {
-  "load-theirs": () => load(state.editor),
+  "load-theirs": () => load(state.editor).then(focusNextChoice),
   "keep-mine": changeEditor((editor, { field }) => (editor.seen[field] = editor.stored[field] ?? "")),
   "take-theirs": changeEditor((editor, { field }) => forget(editor, field)),
   "discard-draft": changeEditor((editor) => Object.assign(editor, { typed: {}, seen: {}, isRestored: false })),
