@@ -9,6 +9,7 @@ from werkzeug.exceptions import Forbidden
 from ..control.definitions import version_of
 from ..errors import InvalidJob, JobNotFound
 from ..jobs.arguments import plain_call
+from ..runs.workers import Workers
 from ..ticks.rows import Row
 from .board import Board
 from .callers import ADMIN, caller
@@ -30,7 +31,9 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         """It has the arguments as they are, so it is only for someone who may change them."""
         if not caller().has(ADMIN):
             raise Forbidden("only an admin may edit a job")
-        blank: Json = {"optionGroups": option_groups(), "tasks": [], "lockedOptions": [], "version": None}
+        recorded = Workers(board.db).step_coverage().tasks
+        tasks = sorted(task for task in recorded if not editable.refusal_of_task(task))
+        blank: Json = {"optionGroups": option_groups(), "tasks": tasks, "lockedOptions": [], "version": None}
         if "name" not in request.args:
             return blank | {"fields": {"timezone": board.settings.timezone}}
         # One read, so that the checks, the fields and the version belong together.

@@ -13,6 +13,7 @@ from celery import Celery
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
+from celery_mongobeat.runs.workers import Workers
 from celery_mongobeat.web import create_app
 from harness import Port, wait_for
 from tests.browsing import browser, page  # noqa: F401
@@ -299,8 +300,13 @@ def previewed(screen):
 
 def test_picker_and_text_follow_each_other_and_typing_survives(screen, stage):
     page, field = screen.page, screen.field
+    Workers(stage.connection).record_tasks(["shop.work", "shop.mail", "billing.charge"], ["celery"])
     screen.open("page=new")
     field("Name").fill("report")
+    offered = field("Task").evaluate("input => [...input.list.options].map((each) => each.value)")
+    assert offered == ["shop.mail", "shop.work"]
+    field("Task").fill("shop.wrok")
+    expect(screen.note("Task")).to_contain_text("No worker has recorded this task")
     field("Time zone").fill("Asia/Tokyo")
     for text, picked in (
         ("*/10 * * * *", {"How often": "minutes", "Every": "10"}),
