@@ -7,6 +7,7 @@ from werkzeug.exceptions import Conflict, NotFound
 
 from ..client.base import editor_of
 from ..client.client import Client
+from ..client.status import to_json
 from ..control.change import Change
 from ..control.release import release
 from ..errors import InvalidJob, JobChanged
@@ -29,8 +30,11 @@ def _pause(client: Client, name: str) -> Json:
 
 
 def _resume(client: Client, name: str) -> Json:
-    client.resume(name, **read_body(("reason", "catchup")))
-    return {}
+    body = read_body(("reason", "catchup", "all"))
+    body["all"] = body_flag(body, "all")
+    client.resume(name, **body)
+    left = client.job(name).pauses
+    return {"pauses": list(map(to_json, left))} if left else {}
 
 
 def _rerun(client: Client, name: str) -> Json:
@@ -38,8 +42,10 @@ def _rerun(client: Client, name: str) -> Json:
 
 
 def _backfill(client: Client, name: str) -> Json:
-    body = read_body(("start", "end", "dry_run"), required=("start", "end"))
-    return {"count": client.backfill(name, body["start"], body["end"], dry_run=body_flag(body, "dry_run"))}
+    body = read_body(("start", "end", "again", "dry_run"), required=("start", "end"))
+    again, dry_run = body_flag(body, "again"), body_flag(body, "dry_run")
+    count = client.backfill(name, body["start"], body["end"], again=again, dry_run=dry_run)
+    return {"count": int(count), **({"passedOver": count.passed_over} if count.passed_over else {})}
 
 
 def _cancel(client: Client, name: str) -> Json:
@@ -73,9 +79,11 @@ def _pause_many(client: Client) -> Json:
 
 
 def _resume_many(client: Client) -> Json:
-    body = read_body(("prefix", "reason", "catchup", "dry_run"), required=("prefix",))
-    body["dry_run"] = body_flag(body, "dry_run")
-    return {"count": client.resume_many(**body)}
+    body = read_body(("prefix", "reason", "catchup", "all", "dry_run"), required=("prefix",))
+    body |= {flag: body_flag(body, flag) for flag in ("all", "dry_run")}
+    count = client.resume_many(**body)
+    left = {"runningAgain": count.running_again, "stillPaused": count.still_paused}
+    return {"count": int(count), **(left if count.still_paused else {})}
 
 
 _ON_ONE: dict[str, Callable[[Client, str], Json]] = {

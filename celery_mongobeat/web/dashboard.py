@@ -19,7 +19,7 @@ from .documents import job_json, node_json
 from .editable import Editable
 from .editing import where_declared
 from .forms import as_json
-from .history_queries import latest_failures, timed_runs
+from .history_queries import latest_failures, queued_requests, timed_runs
 from .inputs import Json, query_limit
 from .timeline import RANGES
 
@@ -137,6 +137,7 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
             "coming": in_zone(
                 coming_ticks(board.client, found, COMING, after_pauses.get(found.name)), zone_name
             ),
+            "queuedRequests": queued_requests(board.db, found.name),
             "localNow": board.reader.now().astimezone(zone(zone_name)).isoformat(),
             "declaredIn": where_declared(board, found) if found.source == "declared" else None,
             "editRefusal": refusal,

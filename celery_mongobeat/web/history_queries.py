@@ -1,13 +1,14 @@
-"""Two questions to history that only the dashboard asks. Each looks at a bounded stretch of an index."""
+"""The questions to history that only the dashboard asks. Each looks at a bounded stretch of an index."""
 
 from typing import NamedTuple
 
 from ..client.reporting import history_entry
 from ..client.reports import HistoryEntry
+from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..db.layout import Doc, successor
 from ..runs.history import History, read_record
-from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus
+from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus
 
 MAX_FAILED_JOBS = 10
 _FAILURES_SEARCHED = 10_000
@@ -76,6 +77,13 @@ def _failed_jobs(db: Connection, until: int | None) -> tuple[list[_FailedJob], b
                 job = max(job, other)._replace(first_at=first_at, failures=failures)
             jobs[doc["_id"]] = job
     return list(jobs.values()), is_cut
+
+
+def queued_requests(db: Connection, name: str) -> int:
+    """How many requested runs wait in the broker, where `cancel` can still stop them."""
+    listed = ControlQueries(db).without_arguments([name])[name].queued_runs
+    records = History(db).get(run.run_id for run in listed) if listed else {}
+    return sum(record.status == SendStatus.SENT for record in records.values())
 
 
 def timed_runs(db: Connection, name: str, limit: int, *, is_timed: bool) -> list[HistoryEntry]:

@@ -1,123 +1,113 @@
 """The dashboard's Resume. It lists the pauses that exist, and lifts only those that it has shown."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from werkzeug.exceptions import BadRequest
 
-from ..client.base import connection_of, editor_of
+from ..client.base import editor_of
 from ..client.client import Client
 from ..client.inputs import argument, catchup_of
 from ..client.reader import Reader, make_filter
 from ..control import pauses
+from ..control.bulk import edit_many
 from ..control.change import Change, Edit
-from ..control.editor import Edited
+from ..control.editor import Editor
 from ..control.queries import ControlQueries
 from ..control.requests import requested_runs
-from ..errors import InvalidJob, MongobeatError
+from ..errors import InvalidJob
 from ..schedules import iso
+from ..states import Catchup
 from ..ticks.rows import Pause, Row
-from .callers import caller
 from .inputs import Json, body_flag, read_body
 
 _MAX_LISTED = 30
-
-
-class _Kind(NamedTuple):
-    """Pauses that have one reason."""
-
-    example: Pause
-    jobs: int
+_BULK = "bulk"
 
 
 def lift(client: Client, name: str | None) -> Json:
     """Without a name, the body has a prefix. A dry run gives the list, and the `as_of` to send back."""
-    required = () if name else ("prefix",)
-    body = read_body(("prefix", "lift", "as_of", "catchup", "dry_run"), required)
-    keys, as_of = body.get("lift"), body.get("as_of")
+    body = read_body(("prefix", "lift", "as_of", "catchup", "dry_run"), required=() if name else ("prefix",))
+    editor, keys, as_of = editor_of(client), body.get("lift"), body.get("as_of")
+    prefix = make_filter(prefix=body.get("prefix")).prefix
+    catchup = argument("catchup", catchup_of, body.get("catchup"))
     if not (keys is None or (isinstance(keys, list) and all(isinstance(key, str) for key in keys))):
         raise BadRequest("lift must be a list of the keys that a dry run gave")
     if body_flag(body, "dry_run"):
-        return _dry_run(client, name, body)
+        return _dry_run(editor, name, prefix, keys, catchup)
     if keys is None or type(as_of) is not int:
         raise BadRequest("give lift and as_of, as a dry run gave them")
-    edit = _lifting(client, body, lambda pause: _key(pause) in keys and (pause.at or 0) <= as_of)
-    editor, tally, refusals = editor_of(client), Counter[str](), list[MongobeatError]()
-    for rows in _paused_rows(client, name, body):
-        for result in editor.edit_together(rows, edit):
-            if isinstance(result, Edited):
-                tally.update(_outcome(result.old, result.new))
-            else:
-                refusals.append(result)
-    if refusals:
-        counts = f"jobs resumed: {tally['resumed']:,}; refused: {len(refusals):,}, the first as {refusals[0]}"
-        raise refusals[0] if name else InvalidJob(counts)
-    return {key: tally[key] for key in ("resumed", "stillPaused", "runs")}
+    edit = _lifting(editor, set(keys), as_of, catchup)
+    if name:
+        edited = editor.edit_job(name, edit)
+        return _outcome(edited.old, edited.new)
+    result = edit_many(editor, prefix, edit)
+    if refusals := result.refusals:
+        counts = f"jobs resumed: {result.running_again:,}; refused: {len(refusals):,}"
+        raise InvalidJob(f"{counts}, the first as {refusals[0]}")
+    return {"resumed": result.running_again, "stillPaused": result.paused}
 
 
-def _dry_run(client: Client, name: str | None, body: Json) -> Json:
-    # Before the rows are read, so that every pause up to this time is on the list.
-    now = connection_of(client).now()
-    kinds: dict[str, _Kind] = {}
-    tally = Counter[str]()
-    for row in (row for rows in _paused_rows(client, name, body) for row in rows):
-        standing = pauses.pauses_of(pauses.lift_ended(row, now))
-        for key, pause in {_key(pause): pause for pause in standing}.items():
-            kinds[key] = _Kind(pause, kinds[key].jobs + 1 if key in kinds else 1)
-        if body.get("lift") is None and name and len(standing) == 1:
-            body["lift"] = [_key(standing[0])]
-        edit = _lifting(client, body, lambda pause: _key(pause) in (body.get("lift") or ()))
+def _dry_run(
+    editor: Editor, name: str | None, prefix: str, keys: Sequence[str] | None, catchup: Catchup | None
+) -> Json:
+    now = editor.db.now()  # Before the rows are read, so that every pause up to this time is on the list.
+    only = Reader(editor.db).row(name) if name else None
+    pieces = [[only]] if only else ControlQueries(editor.db).jobs_under(prefix)
+    if keys is None:
+        keys = _ticked_at_first(only) if only else [_BULK]
+    edit = _lifting(editor, set(keys), now, catchup)
+    examples, jobs, tally = dict[str, Pause](), Counter[str](), Counter(resumed=0, stillPaused=0, runs=0)
+    for row in (row for rows in pieces for row in rows if row.paused):
+        standing = {_key(pause): pause for pause in pauses.pauses_of(pauses.lift_ended(row, now))}
+        examples |= standing
+        jobs.update(standing.keys())
         tally.update(_outcome(row, edit(row, now).row))
-    listed = sorted(kinds, key=lambda key: (key not in (body.get("lift") or ()), -kinds[key].jobs, key))
-    shown = sorted(listed[:_MAX_LISTED], key=lambda key: (-kinds[key].jobs, key))
+    kept = set(sorted(jobs, key=lambda key: (key not in keys, -jobs[key], key))[:_MAX_LISTED])
+    listed = sorted(kept, key=lambda key: (-jobs[key], key))
     return {
         "asOf": now,
-        "pauses": [_kind_json(key, kinds[key]) for key in shown],
-        "unlisted": len(kinds) - len(shown),
-        "lift": [key for key in shown if key in (body.get("lift") or ())],
-        **{key: tally[key] for key in ("resumed", "stillPaused", "runs")},
+        "pauses": [_listed(examples[key], jobs[key]) for key in listed],
+        "unlisted": len(jobs) - len(listed),
+        "lift": [key for key in listed if key in keys],
+        **tally,
     }
 
 
-def _paused_rows(client: Client, name: str | None, body: Json) -> Iterator[list[Row]]:
-    db = connection_of(client)
-    if name:
-        pieces = iter([[Reader(db).row(name)]])
-    else:
-        pieces = ControlQueries(db).jobs_under(make_filter(prefix=body["prefix"]).prefix)
-    return ([row for row in rows if row.paused] for rows in pieces)
+def _ticked_at_first(row: Row) -> list[str]:
+    """A job's only pause, or those that the command would lift without a reason."""
+    standing = pauses.pauses_of(row)
+    return [_key(pause) for pause in standing if len(standing) == 1 or pauses.lifted_by_name(pause)]
 
 
-def _lifting(client: Client, body: Json, is_chosen: Callable[[Pause], bool]) -> Edit:
-    catchup = argument("catchup", catchup_of, body.get("catchup"))
-    request, by = connection_of(client).runtime.random_id(), caller().name
+def _lifting(editor: Editor, keys: Collection[str], as_of: int, catchup: Catchup | None) -> Edit:
+    request = editor.db.runtime.random_id()
+
+    def lifts(pause: Pause) -> bool:
+        return _key(pause) in keys and (pause.at or 0) <= as_of
 
     def edit(row: Row, now: int) -> Change:
-        standing = pauses.lift_ended(row, now)
-        reasons = [pause.reason for pause in pauses.pauses_of(standing) if is_chosen(pause) and pause.reason]
-        left = tuple(pause for pause in pauses.pauses_of(standing) if not is_chosen(pause))
-        if left:
-            new = standing._replace(pauses=left) if left != pauses.pauses_of(standing) else row
-        else:
-            new = pauses.resume(row, now, catchup=catchup, request=request, by=by)
-        return Change(
-            new, "resumed", ", ".join(filter(None, [*reasons, catchup and f"catchup {catchup}"])) or None
-        )
+        details = [pause.reason for pause in pauses.pauses_of(row) if lifts(pause)]
+        detail = ", ".join(filter(None, [*details, catchup and f"catchup {catchup}"]))
+        new = pauses.resume(row, now, lifts=lifts, catchup=catchup, request=request, by=editor.actor)
+        return Change(new, "resumed", detail or None)
 
     return edit
 
 
 def _outcome(old: Row, new: Row) -> dict[str, int]:
-    runs = requested_runs(new) - requested_runs(old)
-    return {"resumed": int(old.paused and not new.paused), "stillPaused": int(new.paused), "runs": runs}
+    return {
+        "resumed": int(old.paused and not new.paused),
+        "stillPaused": int(new.paused),
+        "runs": requested_runs(new) - requested_runs(old),
+    }
 
 
 def _key(pause: Pause) -> str:
-    return f"reason:{pause.reason.casefold()}" if pause.reason else "none"
+    """Pauses with one key are one line of the list."""
+    return f"reason:{pause.reason.casefold()}" if pause.reason else _BULK if pause.is_bulk else "own"
 
 
-def _kind_json(key: str, kind: _Kind) -> Json:
-    pause, is_alone = kind.example, kind.jobs == 1
-    details = {"by": pause.by, "until": pause.until and iso(pause.until)} if is_alone else {}
-    return {"key": key, "reason": pause.reason, "jobs": kind.jobs, **details}
+def _listed(pause: Pause, jobs: int) -> Json:
+    details = {"by": pause.by, "until": pause.until and iso(pause.until)} if jobs == 1 else {}
+    return {"key": _key(pause), "reason": pause.reason, "bulk": pause.is_bulk, "jobs": jobs, **details}

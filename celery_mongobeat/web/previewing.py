@@ -24,7 +24,7 @@ def as_saved(name: str, fields: Json, stored: Row | None, default_zone: str, now
     """The row that changing `stored` would write, or without it, that of a new job."""
     if stored:
         return definitions.update(stored, fields, default_zone, now)
-    return read_registration({**fields, "name": name}, default_zone).apply(Row(name), now)
+    return read_registration({**fields, "name": name}, default_zone).apply_if_in_time(Row(name), now)
 
 
 def preview(row: Row, now: int) -> Json:

@@ -213,7 +213,7 @@ def test_job_page_stays_true_while_history_moves_on(screen, stage):
 def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
     client, dialog = stage.client, screen.dialog
     for name in ("m:1", "m:2", "m:3", "other"):
-        stage.store_job(name, "1h", last_run_at=datetime.now(UTC) - timedelta(hours=3))
+        stage.store_job(name, timedelta(hours=1), last_run_at=datetime.now(UTC) - timedelta(hours=3.5))
     client.pause_many("", "database move")
     client.pause("m:1", "legal hold")
     screen.open("search=m:")
@@ -241,6 +241,12 @@ def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
 
     screen.open("job=m:2")
     expect(screen.headline).to_have_text("m:2")
+    screen.press("Backfill")
+    screen.field("Up to, not including").fill(f"{datetime.now(UTC):%F %T}")
+    expect(dialog).to_contain_text("3 ticks with a good run will be passed over.")
+    dialog.get_by_label("Also repeat ticks").check()
+    expect(dialog.locator(".count")).to_have_text(re.compile(r"^2[45] runs will be requested.$"))
+    screen.press("Cancel")
     screen.press("Pause")
     screen.field("Also cancel the 3 requested runs").check()
     screen.press("Pause the job")

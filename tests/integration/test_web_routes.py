@@ -218,7 +218,13 @@ def test_pauses_stack_end_and_record_who_asked(mongo_url, client):
     move, audit = client.job("b").pauses
     assert (move.reason, move.by, audit.until) == ("move", "ann", None)
     assert abs(move.until - move.at - timedelta(hours=2)) < timedelta(minutes=1)
-    web.post("/api/cron/b/resume", json={"reason": "move"})
+    left = web.post("/api/cron/b/resume", json={"reason": "move"}).json["pauses"]
+    assert [pause["reason"] for pause in left] == ["audit"]
+    refusal = web.post("/api/cron/b/resume")
+    assert (refusal.status_code, "'audit'" in refusal.json["error"]) == (409, True)
+    idle = web.post("/api/cron/resume", json={"prefix": "b"}).json
+    assert idle == {"ok": True, "count": 0, "runningAgain": 0, "stillPaused": 1}
+    assert web.post("/api/cron/resume", json={"prefix": "b", "all": True, "dry_run": True}).json["count"] == 1
     assert client.job("b").pauses == (audit,)
 
     def paused():
@@ -233,6 +239,8 @@ def test_pauses_stack_end_and_record_who_asked(mongo_url, client):
         assert web.post(f"/api/cron/{action}", json={"prefix": "a:"}).json == {"ok": True, "count": 2}
         assert paused() == after
     assert {entry.by for entry in client.history("a:1")} == {"ann"}
+    assert web.post("/api/cron/b/resume", json={"all": True}).json == {"ok": True}
+    assert paused() == []
 
 
 def test_backfill_rerun_cancel_and_release(web, client, run):
@@ -241,6 +249,9 @@ def test_backfill_rerun_cancel_and_release(web, client, run):
     assert web.post("/api/cron/a/backfill", json=years | {"dry_run": True}).json == {"ok": True, "count": 3}
     assert client.job("a").pending == ()
     assert web.post("/api/cron/a/backfill", json=years).json["count"] == 3
+    for again, counts in ((False, {"count": 0, "passedOver": 3}), (True, {"count": 3})):
+        answer = web.post("/api/cron/a/backfill", json=years | {"again": again, "dry_run": True})
+        assert answer.json == {"ok": True, **counts}
     assert web.post("/api/cron/a/rerun", json={"tick": "2024-05-05T00:00Z"}).json["taskId"]
     assert [web.post("/api/cron/a/cancel").json["count"] for _ in range(2)] == [4, 0]
     assert web.post("/api/cron/a/release").json == {"ok": True, "released": False}

@@ -13,6 +13,7 @@ import { call, dataPath } from "./server.js";
 import { currentView, refresh, state } from "./state.js";
 
 const DAY_MS = 86400000;
+const AGAIN = { name: "again", label: "Also repeat ticks that went well, or are under way", kind: "check" };
 
 function whyWaiting(job, { nodes }) {
   if (!nodes.length) return "a node is live";
@@ -66,13 +67,15 @@ function backfill({ job }) {
   const [{ timezone, localNow }, { route }] = [shownJob(), state];
   ask({
     title: "Backfill",
-    text: ["One new run of ", name(job), ` for each tick in the range, whether or not it ran before. Times are in ${timezone}.`],
-    fields: [{ name: "start", label: "From" }, { name: "end", label: "Up to, not including" }],
+    text: ["One new run of ", name(job), ` for each tick in the range that has no good run. Times are in ${timezone}.`],
+    fields: [{ name: "start", label: "From" }, { name: "end", label: "Up to, not including" }, AGAIN],
     values: { start: typedTime(localNow, -DAY_MS), end: typedTime(localNow) },
     verb: "Request the runs",
     lookAhead: async (values) => {
-      const { count } = await post("backfill", job, { ...values, dry_run: true });
-      return { isAnything: count > 0, text: count ? `${plural(count, "run")} will be requested.` : "The range has no ticks." };
+      const { count, passedOver } = await post("backfill", job, { ...values, dry_run: true });
+      const rest = passedOver ? ` ${plural(passedOver, "tick")} with a good run will be passed over.` : "";
+      const text = count || passedOver ? `${plural(count, "run")} will be requested.${rest}` : "The range has no ticks.";
+      return { isAnything: count > 0, text };
     },
     send: sending((values) => post("backfill", job, values), ({ count }) => tellRequested(plural(count, "run"), job, route)),
   });
@@ -81,7 +84,7 @@ function backfill({ job }) {
 function cancel({ job }) {
   ask({
     title: "Drop the requested runs?",
-    text: ["The requested runs of ", name(job), " that no node has claimed are dropped. Those already sent go on."],
+    text: ["The requested runs of ", name(job), " that have not started are dropped. Without install(app), those in the broker go on."],
     verb: "Drop them",
     isDanger: true,
     send: sending(() => post("cancel", job), ({ count }) => notify(`${plural(count, "run")} dropped.`)),

@@ -86,11 +86,15 @@ function pauses(job) {
 function unsent(job, now, cancelButton) {
   const isRequest = (send) => send.trigger !== "schedule" && !send.node;
   const waiting = job.pending.filter((send) => send.error || isRequest(send) || now - Date.parse(send.tick) > 5000);
-  if (!waiting.length) return null;
   const count = waiting.reduce((sum, send) => sum + send.count, 0);
+  const counts = [
+    count > 0 && `${plural(count, "run")} waiting to be sent`,
+    job.queuedRequests > 0 && `${plural(job.queuedRequests, "requested run")} waiting for a worker`,
+  ].filter(Boolean);
+  if (!counts.length) return null;
   const error = waiting.find((send) => send.error)?.error;
   const despite = job.paused && requestedRuns(job) > 0 ? ". The pause does not stop requested runs" : "";
-  const title = [`${plural(count, "run")} waiting to be sent${despite}`, requestedRuns(job) > 0 && cancelButton];
+  const title = [counts.join(", and ") + despite, requestedRuns(job) > 0 && cancelButton];
   return alertCard("pending", "warn", title, error && verbatim(error));
 }
 

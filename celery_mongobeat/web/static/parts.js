@@ -23,8 +23,9 @@ export const stateWord = (state, cluster) => (state === "orphaned" && !cluster.n
 export const jobStatus = (job, cluster) =>
   job.state === "active" || job.state === "finished" ? (job.trouble ?? job.state) : stateWord(job.state, cluster);
 
+// Those that Cancel would stop.
 export const requestedRuns = (job) =>
-  job.pending.filter((send) => send.trigger !== "schedule" && !send.node).reduce((sum, send) => sum + send.count, 0);
+  job.pending.filter((send) => send.trigger !== "schedule" && !send.node).reduce((sum, send) => sum + send.count, job.queuedRequests);
 
 export const name = (text) => h("bdi", { class: "name" }, visible(text));
 export const jobLink = (job, tabindex) => h("a", { href: address({ job }), class: "job-link", tabindex }, name(job));

@@ -112,8 +112,8 @@ function askToLift(job, { foresee, tell, ...dialog }) {
   });
 }
 
-function describe({ reason, byPrefix, jobs, by, until: end }, job) {
-  const title = reason ? name(reason) : job ? "No reason given" : `No reason given, ${byPrefix ? "set by prefix" : "set for each job"}`;
+function describe({ reason, bulk, jobs, by, until: end }, job) {
+  const title = reason ? name(reason) : `No reason given${bulk ? ", set by prefix or labels" : job ? "" : ", set for each job"}`;
   const details = [!job && plural(jobs, "job"), by && ["by ", name(by)], end && `until ${moment(end)}`].filter(Boolean);
   return [title, details.map((each) => faint(" · ", each))];
 }
