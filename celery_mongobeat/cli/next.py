@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
@@ -68,6 +69,7 @@ def next_(
     Examples:
       celery -A proj mongobeat next nightly-export
       celery mongobeat next "0 8 * * mon" --timezone Europe/Berlin
+      celery mongobeat next "last friday of the month at 4pm"
     """
     try:
         shown = None if timezone is None else parse_zone(timezone)
@@ -97,6 +99,9 @@ def next_(
 def _of_either(
     target: Target, text: str, zone_name: str | None, count: int, after: str | None, options: JobOptions
 ) -> _Ticks:
+    if text.strip().isalpha():  # A job may well be called "hourly".
+        with suppress(JobNotFound, ConfigError):
+            return _of_job(target, text, count, after, options)
     zone_name = zone_name or load_settings(target.app, need_url=False).timezone
     try:
         schedule = typed_schedule(text, zone_name)
@@ -114,7 +119,8 @@ def _of_either(
     try:
         return _of_job(target, text, count, after, options)
     except (JobNotFound, ConfigError) as error:
-        if not text.lstrip()[:1].isdigit():
+        is_like_a_name = len(text.split()) == 1 and not text.lstrip()[0].isdigit()
+        if isinstance(error, JobNotFound) and is_like_a_name:
             raise
         raise CommandError(f"{complaint} (as a job's name: {error})") from None
 
@@ -127,7 +133,7 @@ def _of_job(target: Target, name: str, count: int, after: str | None, options: J
         if (declared := _declared(target).get(name)) is None:
             raise
         note(f"This is job {name!r} as beat_schedule has it, if it started afresh ({error}).")
-        job = declared
+        job = declared.settled(name, None)
     for option in options:
         raise click.UsageError(f"--{option.replace('_', '-')} is for a SCHEDULE: a job has its own")
     if isinstance(job, Declared):

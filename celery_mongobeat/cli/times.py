@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from ..schedules import format_duration, from_ms, parse_instant, zone
 from ..schedules.combined import SEPARATOR
 from ..schedules.instants import read_iso
+from ..schedules.rule_set_text import is_event
 from .common import plural
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
@@ -59,7 +60,7 @@ def took(ms: int) -> str:
 
 def typed_schedule(text: str, zone_name: str) -> object:
     """On the command line, the time of a one-off job may leave out its offset, like any other."""
-    if SEPARATOR in text:
+    if SEPARATOR in text and not is_event(text):
         return [typed_schedule(part, zone_name) for part in text.split(SEPARATOR)]
     try:
         read_iso(text)

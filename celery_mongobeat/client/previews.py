@@ -63,7 +63,7 @@ def preview_of(name: str, definition: Definition, count: int, after: Time | None
     if after is not None:
         now = checked(name, "after", instant, after, definition.timezone)
     # The very steps of a registration, so that the two cannot differ.
-    owed = Owed(redefine(Row(name, source=Source.STORED, watermark=now), definition, now), definition)
+    owed = Owed(redefine(Row(name, source=Source.STORED), definition, now), definition)
     if after is not None:
         owed.drop(now)  # A one-off that has just passed would run, but it is not after `after`.
     ticks: list[datetime] = []
@@ -71,4 +71,4 @@ def preview_of(name: str, definition: Definition, count: int, after: Time | None
         ticks.append(from_ms(tick))
         owed.drop(tick)
     warnings = [*parsed.warnings, *([] if ticks else [_NO_TICKS])]
-    return Preview(ticks, warnings, parsed.words, parsed.text, definition.timezone)
+    return Preview(ticks, warnings, parsed.words, definition.schedule_text, definition.timezone)

@@ -7,11 +7,13 @@ Instants and durations are whole milliseconds, instants since the Unix epoch. Ba
 from .base import Schedule
 from .durations import format_duration, parse_duration
 from .exclusions import OptionError
-from .instants import from_ms, iso, parse_instant, to_ms
-from .parse import load_schedule, parse_schedule
+from .instants import from_ms, iso, parse_end, parse_instant, to_ms
+from .parse import AsBefore, parse_schedule
+from .stored import load_schedule
 from .zones import parse_zone, zone
 
 __all__ = [
+    "AsBefore",
     "OptionError",
     "Schedule",
     "format_duration",
@@ -19,6 +21,7 @@ __all__ = [
     "iso",
     "load_schedule",
     "parse_duration",
+    "parse_end",
     "parse_instant",
     "parse_schedule",
     "parse_zone",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from celery.schedules import BaseSchedule, schedstate
 
+from .clock import DaysOff
 from .instants import to_ms
 
 # The period of a schedule that has no typical gap.
@@ -23,7 +24,7 @@ class Schedule:
 
     #: The stored form, ``kind:details``. Databases hold it, so a spelling can be added but never changed.
     spec: str
-    #: What status shows. `parse_schedule` reads it, given `exclude` and `if_excluded` beside it.
+    #: The normal spelling, without `exclude` and `if_excluded`. Users get it through `text_in_job`.
     text: str = field(compare=False, repr=False)
     #: A rough typical gap between ticks.
     period: int = field(compare=False, repr=False)
@@ -39,9 +40,9 @@ class Schedule:
         return False
 
     @property
-    def is_new_format(self) -> bool:
-        """Whether a release that knows only format 1 would misread the spec, or fail on it."""
-        return False
+    def format(self) -> int:
+        """The oldest stored format whose releases get these ticks from the spec."""
+        return 1
 
     @property
     def own_zone(self) -> str | None:
@@ -66,6 +67,14 @@ class Schedule:
     def warnings(self) -> tuple[str, ...]:
         """A sentence or two for each thing that the author most likely meant otherwise."""
         return ()
+
+    def text_in_job(self, zone_name: str, start_at: int | None) -> str:
+        """A spelling that gives these very ticks to a new job with this zone and this `start_at`."""
+        return self.text
+
+    def with_days_off(self, days_off: DaysOff) -> "Schedule":
+        """The schedule for a job that excludes these days, which are then no working days."""
+        return self
 
     def after(self, t: int, anchor: int) -> int | None:
         """The first tick strictly after ``t``."""

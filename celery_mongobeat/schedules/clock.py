@@ -4,9 +4,10 @@ Times here are whole seconds. A wall time is seconds since 1970-01-01 00:00 on t
 since then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from typing import Protocol
 
 from .offsets import DAY, Stretch, offsets_of, stretches
 from .zones import zone
@@ -17,6 +18,11 @@ BLOCK = 366 * DAY
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (a wall time has no zone)
 _EPOCH_DAY = _EPOCH.toordinal()
 _SECOND = timedelta(seconds=1)
+_PRESENT_YEARS = 55 * BLOCK, 62 * BLOCK  # 2025 to 2032.
+
+
+class DaysOff(Hashable, Protocol):
+    def __contains__(self, day: int, /) -> bool: ...
 
 
 def day_of(value: date) -> int:
@@ -64,6 +70,20 @@ def stretches_in(zone_name: str, start: int, end: int) -> Iterator[Stretch]:
                 yield Stretch(begin, change.begin, offset, before)
                 begin, offset, before = change.begin, change.offset, offset
     yield Stretch(begin, end, offset, before)
+
+
+def is_weekend(day: int) -> bool:
+    return (day + 3) % 7 >= 5  # Day 0 is a Thursday.
+
+
+@lru_cache(maxsize=1024)
+def changing_hours(zone_name: str) -> frozenset[int]:
+    """The hours of the day in which the zone's clocks skip or repeat a time, under today's rules."""
+    hours: set[int] = set()
+    for change in stretches_in(zone_name, *_PRESENT_YEARS):
+        low, high = sorted((change.begin + change.offset_before, change.begin + change.offset))
+        hours.update(wall // 3600 % 24 for wall in range(low, high, 60))
+    return frozenset(hours)
 
 
 @lru_cache(maxsize=16_384)

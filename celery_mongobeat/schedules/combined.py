@@ -4,12 +4,14 @@ import heapq
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, islice
 from typing import Self
 
 from .base import Schedule
+from .clock import DaysOff
+from .list_words import list_words
 
 #: Between the parts of a list, in its text.
 SEPARATOR = "|"
@@ -20,10 +22,6 @@ EXACT_TICKS = 1100
 @dataclass(frozen=True, slots=True)
 class Combined(Schedule):
     """Ticks that no formula counts. A subclass gives `walk` and `rough_count`."""
-
-    @property
-    def is_new_format(self) -> bool:
-        return True
 
     def after(self, t: int, anchor: int) -> int | None:
         return _nearest(self, t, anchor, 1)
@@ -79,6 +77,10 @@ class Several(Combined):
         return cls(cls.spec_of(part.spec for part in parts), text, period, parts, uses_zone=uses_zone)
 
     @property
+    def format(self) -> int:
+        return max(2, *(part.format for part in self.parts))
+
+    @property
     def is_cron(self) -> bool:
         return all(part.is_cron for part in self.parts)
 
@@ -89,12 +91,17 @@ class Several(Combined):
 
     @property
     def words(self) -> str:
-        first, *others = (part.words for part in self.parts)
-        return "; and ".join([first, *(words[0].lower() + words[1:] for words in others)])
+        return list_words(self.parts)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(warning for part in self.parts for warning in part.warnings)
+
+    def text_in_job(self, zone_name: str, start_at: int | None) -> str:
+        return f" {SEPARATOR} ".join(part.text_in_job(zone_name, start_at) for part in self.parts)
+
+    def with_days_off(self, days_off: DaysOff) -> Schedule:
+        return replace(self, parts=tuple(part.with_days_off(days_off) for part in self.parts))
 
     def rough_count(self, start: int, end: int, anchor: int) -> int:
         return sum(part.rough_count(start, end, anchor) for part in self.parts)

@@ -8,9 +8,10 @@ from celery.schedules import crontab
 from ..celery_compat.schedules import set_zone
 from . import english
 from .base import Schedule
+from .clock import DaysOff
+from .dialects import plain_spelling
 from .expression import HOUR, MINUTE, MONTH, MONTHDAY, WEEKDAY, parse_expression, write_field
 from .pattern import LAST_ONE, Pattern
-from .pitfalls import cron_warnings
 from .wall_schedule import WallSchedule
 from .zones import parse_zone, zone
 
@@ -20,6 +21,8 @@ ZONE_PREFIX = "CRON_TZ="
 @dataclass(frozen=True, slots=True)
 class Cron(WallSchedule):
     pattern: Pattern = field(compare=False, repr=False)
+    #: The pattern has them too. Here they keep caches from mixing up two jobs' working days.
+    days_off: DaysOff = field(default=(), kw_only=True, repr=False)
 
     @classmethod
     def from_string(cls, spec: str, details: str, zone_name: str) -> Self:
@@ -28,7 +31,11 @@ class Cron(WallSchedule):
             prefix, _, expression = details.partition(" ")
         text, pattern = parse_expression(expression)
         return cls._of(
-            spec, f"{prefix} {text}".lstrip(), pattern, prefix.removeprefix(ZONE_PREFIX), zone_name
+            spec,
+            f"{prefix} {plain_spelling(text)}".lstrip(),
+            pattern,
+            prefix.removeprefix(ZONE_PREFIX),
+            zone_name,
         )
 
     @classmethod
@@ -50,21 +57,40 @@ class Cron(WallSchedule):
         return True
 
     @property
-    def is_new_format(self) -> bool:
+    def format(self) -> int:
         days = self.pattern.days
+        if days.working_days:
+            return 3
         counts_back = any(day < LAST_ONE for day in days.monthdays)
-        return counts_back or bool(days.nearest_workdays) or self.text.startswith(ZONE_PREFIX)
+        return 2 if counts_back or days.nearest_workdays or self.text.startswith(ZONE_PREFIX) else 1
 
     @property
     def words(self) -> str:
-        return english.sentence(english.cron(self.pattern), self.own_zone)
+        return english.sentence(english.cron(self.pattern, self.zone_name), self.own_zone)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if not self.spec.startswith("cron:"):
+        if not self.pattern.days.either:
             return ()
+        does = english.cron(self.pattern, self.zone_name)
+        return (f"{self.text!r} ticks {does}, as either day field is enough. {self._for_both_days()}",)
+
+    def with_days_off(self, days_off: DaysOff) -> Schedule:
+        if not self.pattern.days.working_days:
+            return self
+        pattern = replace(self.pattern, days=self.pattern.days._replace(days_off=days_off))
+        return replace(self, pattern=pattern, days_off=days_off)
+
+    def _for_both_days(self) -> str:
         prefix = f"{ZONE_PREFIX}{self.own_zone} " if self.own_zone else ""
-        return cron_warnings(self.text.removeprefix(prefix), self.pattern, self.own_zone)
+        fields = self.text.removeprefix(prefix).split()
+        if fields[2] in ("L", "1") and self.pattern.days.weekdays == (1, 2, 3, 4, 5):
+            meant = prefix + " ".join([*fields[:2], f"{fields[2]}W", fields[3], "*", *fields[5:]])
+            return f"For the month's {'last' if fields[2] == 'L' else 'first'} weekday, write {meant!r}."
+        if self.pattern.seconds != (0,):
+            return "For the days that match both, write an RRULE with BYMONTHDAY and BYDAY."
+        meant = " ".join([*fields[:5], *filter(None, [self.own_zone])])
+        return f"For the days that match both, write 'crontab({meant})'."
 
     def _to_celery(self, app: Any) -> object:
         pattern, days = self.pattern, self.pattern.days

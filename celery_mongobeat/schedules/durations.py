@@ -53,8 +53,22 @@ def format_duration(ms: int) -> str:
     """The shortest exact text in days and smaller units, such as ``1h30m``."""
     if ms < 0:
         return "-" + format_duration(-ms)
+    return _format(ms, ("d", "h", "m", "s", "ms"))
+
+
+def format_in_hours(ms: int) -> str:
+    """Like `format_duration`, but a day is ``24h``."""
+    return _format(ms, ("h", "m", "s", "ms"))
+
+
+def unit_size(word: str) -> int | None:
+    """The milliseconds in a unit, such as ``min`` or ``hours``."""
+    return _UNITS.get(word.lower())
+
+
+def _format(ms: int, units: tuple[str, ...]) -> str:
     parts = []
-    for unit in ("d", "h", "m", "s", "ms"):
+    for unit in units:
         amount, ms = divmod(ms, _SIZES[unit])
         if amount:
             parts.append(f"{amount}{unit}")

@@ -1,18 +1,27 @@
-"""Schedules in English. The phrases come from parsed fields, so that they cannot contradict the ticks."""
+"""Schedules in English. The phrases come from parsed fields, so that they cannot contradict the ticks.
 
+Users paste these words back. `phrases` must then read them to the same ticks, or refuse them.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from itertools import groupby
 
+from .clock import changing_hours
 from .instants import from_ms
-from .pattern import Days, Pattern
+from .pattern import Days, Pattern, is_even
 
 # Not from `calendar`, whose names follow the locale.
 WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 
+#: The two things that a schedule can do with a time that the clocks skip or repeat.
+KEEPING_PACE = "keeping pace when the clocks change"
+JUST_ONCE = "just once when the clocks change"
+
 _UNIT_MICROS = {"day": 86_400 * 10**6, "hour": 3600 * 10**6, "minute": 60 * 10**6, "second": 10**6}
-_MOST_TIMES_LISTED = 12
+MOST_TIMES_LISTED = 12
 
 
 def sentence(phrase: str, zone_name: str | None = None) -> str:
@@ -68,9 +77,17 @@ def instant(ms: int) -> str:
     return f"{moment(from_ms(ms))} UTC"
 
 
+def joined(sentences: Iterable[str]) -> str:
+    first, *others = sentences
+    return "; and ".join([first, *(words[0].lower() + words[1:] for words in others)])
+
+
 def every(micros: int) -> str:
     if micros < 10**6:
         return "every millisecond" if micros == 1000 else f"every {micros / 1000:g} milliseconds"
+    days, rest = divmod(micros, _UNIT_MICROS["day"])
+    if not rest:  # "Every day" would promise a time of day, and this moves when the clocks change.
+        return "every 24 hours" if days == 1 else f"every {days} days of 24 hours"
     parts = []
     for unit, size in _UNIT_MICROS.items():
         amount, micros = divmod(micros, size)
@@ -81,18 +98,57 @@ def every(micros: int) -> str:
 
 
 def grid(ms: int) -> str:
-    if 900_000 % ms == 0:  # These look the same in every zone.
-        return every(ms * 1000)
     origin = "midnight UTC" if 86_400_000 % ms == 0 else instant(0)
     return f"{every(ms * 1000)}, counted from {origin}"
 
 
-def cron(pattern: Pattern) -> str:
-    time, days = times(pattern.hours, pattern.minutes, pattern.seconds), _days(pattern.days)
-    if not days and time[3].isdigit():
-        days = "every day"
-    in_months = f"in {months(pattern.days.months)}" if len(pattern.days.months) < 12 else ""
-    return ", ".join(filter(None, [f"{time} {days}".strip(), in_months]))
+def on_the_clock(phrase: str) -> str:
+    """By itself, "every 5 minutes" is an interval, which counts from the job's start."""
+    if phrase == "every minute":
+        return "every minute, on the minute"
+    if match := re.fullmatch(r"every (?:\d+ )?(second|minute)s?", phrase):
+        return f"{phrase}, starting on the {'hour' if match[1] == 'minute' else 'minute'}"
+    return phrase
+
+
+def cron(pattern: Pattern, zone_name: str) -> str:
+    hours, minutes, seconds = pattern.hours, pattern.minutes, pattern.seconds
+    if pattern.real_time and len(minutes) == len(seconds) == 1 and 3 < len(hours) < 24 and is_even(hours, 24):
+        time = f"every {hours[1]} hours starting at {_clock(0, minutes[0], seconds[0])}"
+    else:
+        time = times(hours, minutes, seconds)
+    remark = at_clock_changes(time, hours, minutes, pattern.real_time, zone_name)
+    return on_the_clock(", ".join(filter(None, [on_days(pattern.days, time), remark])))
+
+
+def on_days(days: Days, time: str) -> str:
+    """The words for the times of day, followed by those for the days and the months."""
+    in_month = _days(days) or "every day" * _is_list_of_times(time)
+    in_months = f"in {months(days.months)}" if len(days.months) < 12 else ""
+    return ", ".join(filter(None, [f"{time} {in_month}".strip(), in_months]))
+
+
+def every_step(seconds: int) -> str:
+    """People say `every 90 minutes`, where an interval's words have hours and minutes."""
+    return (
+        f"every {seconds // 60} minutes"
+        if seconds > 60 and seconds % 3600 and not seconds % 60
+        else every(seconds * 10**6)
+    )
+
+
+def time_of_day(time: int) -> str:
+    return _clock(time // 3600, time // 60 % 60, time % 60)
+
+
+def at_clock_changes(
+    time: str, hours: Sequence[int], minutes: Sequence[int], real_time: bool, zone_name: str
+) -> str:
+    """Empty, unless the words for the times would read back to other ticks when the clocks change."""
+    implied = not _is_list_of_times(time) and (is_even(hours, 24) or is_even(minutes, 60))
+    if real_time == implied or changing_hours(zone_name).isdisjoint(hours):
+        return ""
+    return KEEPING_PACE if real_time else JUST_ONCE
 
 
 def times(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int]) -> str:
@@ -102,7 +158,8 @@ def times(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int]) 
     if is_hourly and len(hour_runs) == 1 and 3 < len(hours) < 24:
         first, last = (_clock(hour, minutes[0], seconds[0]) for hour in (hours[0], hours[-1]))
         return f"every hour from {first} to {last}"
-    if len(hours) * len(minutes) * len(seconds) <= (_MOST_TIMES_LISTED if is_hourly else 4):
+    is_few = len(hours) * len(minutes) * len(seconds) <= (MOST_TIMES_LISTED if is_hourly else 4)
+    if is_few or (is_hourly and any(len(run) == 1 for run in hour_runs)):
         return "at " + listed(_clock(h, m, s) for h in hours for m in minutes for s in seconds)
     if tuple(seconds) == (0,):
         pace = _pace("minute", minutes)
@@ -121,9 +178,12 @@ def times(hours: Sequence[int], minutes: Sequence[int], seconds: Sequence[int]) 
     spans = []
     for run in hour_runs:
         first = _clock(run[0], minutes[0], seconds[0], with_seconds=len(seconds) > 1)
-        last = _clock(run[-1], minutes[-1], seconds[-1])
-        spans.append(f"at {first}" if first == last else f"from {first} to {last}")
+        spans.append(f"from {first} to {_clock(run[-1], minutes[-1], seconds[-1])}")
     return f"{phrase} {listed(spans)}"
+
+
+def _is_list_of_times(phrase: str) -> bool:
+    return phrase.removeprefix("at ")[:1].isdigit()
 
 
 def _days(days: Days) -> str:
@@ -133,11 +193,19 @@ def _days(days: Days) -> str:
         return ""
     if any_date:
         return f"on {weekdays(days.weekdays, days.nth_weekdays, 'month')}"
+    left_out = set(range(-31, 0)).difference(days.monthdays)
+    is_only_from_end = len(left_out) + len(days.monthdays) == 31 and not days.either
+    if 0 < len(left_out) < 15 and is_only_from_end and not (days.nearest_workdays or days.working_days):
+        base = "every day" if any_weekday else f"on {weekdays(days.weekdays, days.nth_weekdays, 'month')}"
+        return f"{base} except the {ordinals(left_out)} day of the month"
     dates = [f"the {ordinals(days.monthdays)} day"] if days.monthdays else []
     dates += [
-        "the last weekday" if number == -1 else f"the weekday nearest to the {ordinal(number)} day"
-        for number in days.nearest_workdays
+        {1: "the first weekday", -1: "the last weekday"}.get(
+            n, f"the weekday nearest to the {ordinal(n)} day"
+        )
+        for n in days.nearest_workdays
     ]
+    dates += [f"the {ordinal(n)} working day" for n in sorted(days.working_days, key=lambda n: (n < 0, n))]
     by_date = f"on {listed(dates)} of the month"
     if any_weekday:
         return by_date
@@ -148,10 +216,9 @@ def _days(days: Days) -> str:
 
 def _pace(unit: str, values: Sequence[int]) -> str | None:
     """`every 5 minutes`, if the gap is the same all round the dial."""
-    step = 60 // len(values)
-    if len(values) == 1 or list(values) != list(range(0, 60, step)) or 60 % step:
+    if not is_even(values, 60):
         return None
-    return f"every {unit}" if step == 1 else f"every {step} {unit}s"
+    return f"every {unit}" if values[1] == 1 else f"every {values[1]} {unit}s"
 
 
 def _clock(hour: int, minute: int, second: int, *, with_seconds: bool = False) -> str:

@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 
 from .base import Schedule
@@ -12,6 +12,7 @@ from .combined import Combined, merged
 from .exclusions import DIRECTIONS, Exclusions, OptionError
 from .instants import FIRST, LAST
 from .offsets import DAY
+from .weekends import ticks_on_weekends
 
 # The most excluded days in a row. The planner goes through each of those days, and through each moved tick.
 _LONGEST_SKIPPED, _LONGEST_MOVED, _LONGEST_MOVED_IF_FREQUENT = 3660, 92, 21
@@ -23,11 +24,20 @@ _FEW_TICKS = 16
 _EXACT_DAYS = 366
 
 
-def excluding_spec(spec: str, days: Exclusions, if_excluded: str) -> str:
-    return "except:" + json.dumps([spec, days.entries, if_excluded], separators=(",", ":"))
+#: In a spec and an export, the entry for weekends that are not excluded, but that no tick is moved onto.
+#: Releases of format 2 read it as "weekends", and so get the same ticks. They never write it.
+SPARED_WEEKENDS = "weekend"
 
 
-def excluding(base: Schedule, days: Exclusions, if_excluded: str, job_zone: str) -> "Excluding":
+def excluding_spec(spec: str, days: Exclusions, if_excluded: str, *, spares_weekends: bool = False) -> str:
+    entries = [*[SPARED_WEEKENDS] * spares_weekends, *days.entries]
+    return "except:" + json.dumps([spec, entries, if_excluded], separators=(",", ":"))
+
+
+def excluding(
+    base: Schedule, listed: Exclusions, if_excluded: str, job_zone: str, *, spares_weekends: bool
+) -> "Excluding":
+    days = replace(listed, weekends=True) if spares_weekends else listed
     direction = DIRECTIONS[if_excluded]
     longest = _LONGEST_SKIPPED
     if direction:
@@ -42,12 +52,13 @@ def excluding(base: Schedule, days: Exclusions, if_excluded: str, job_zone: str)
     if direction and base.period < 1000:
         raise OptionError("ticks that are under a second apart cannot be moved: use 'skip'", "if_excluded")
     return (Moving if direction else Skipping)(
-        excluding_spec(base.spec, days, if_excluded),
+        excluding_spec(base.spec, listed, if_excluded, spares_weekends=spares_weekends),
         base.text,
         base.period,
-        base,
+        base.with_days_off(listed),
         base.own_zone or job_zone,
         days,
+        listed,
         direction,
         uses_zone=base.own_zone is None,
     )
@@ -57,8 +68,18 @@ def excluding(base: Schedule, days: Exclusions, if_excluded: str, job_zone: str)
 class Excluding(Combined):
     base: Schedule = field(repr=False)
     zone_name: str
+    #: The days on which nothing ticks, and those of them that the job's `exclude` names.
     days: Exclusions = field(compare=False, repr=False)
+    listed: Exclusions = field(compare=False, repr=False)
     direction: int = field(repr=False)
+
+    @property
+    def format(self) -> int:
+        return max(2, self.base.format)
+
+    @property
+    def spares_weekends(self) -> bool:
+        return self.days.weekends and not self.listed.weekends
 
     @property
     def is_cron(self) -> bool:
@@ -70,7 +91,7 @@ class Excluding(Combined):
 
     @property
     def exclude(self) -> tuple[str, ...]:
-        return self.days.entries
+        return self.listed.entries
 
     @property
     def if_excluded(self) -> str:
@@ -79,6 +100,9 @@ class Excluding(Combined):
     @property
     def warnings(self) -> tuple[str, ...]:
         return self.base.warnings
+
+    def text_in_job(self, zone_name: str, start_at: int | None) -> str:
+        return self.base.text_in_job(zone_name, start_at)
 
     def _day_of(self, t: int) -> int:
         return day_at(self.zone_name, min(max(t, FIRST), LAST) // 1000)
@@ -143,7 +167,18 @@ class Moving(Excluding):
     @property
     def words(self) -> str:
         side = "before" if self.direction < 0 else "after"
-        return f"{self.base.words}; moved from {self.days.words('and')} to the nearest allowed day {side}"
+        day = "weekday" if self.spares_weekends else "day"
+        return f"{self.base.words}; moved from {self.listed.words('and')} to the nearest allowed {day} {side}"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if self.days.weekends or ticks_on_weekends(self.base, self.zone_name):
+            return self.base.warnings
+        warning = (
+            f"{self.text!r} never ticks on a weekend, but an earlier release stored this job, "
+            "so a tick can be moved onto one. To stop that, add 'weekends' to exclude."
+        )
+        return (*self.base.warnings, warning)
 
     def rough_count(self, start: int, end: int, anchor: int) -> int:
         return self.base.rough_count(start, end, anchor)

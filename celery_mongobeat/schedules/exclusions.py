@@ -9,7 +9,7 @@ from datetime import date, datetime
 from functools import lru_cache
 
 from . import english
-from .clock import date_of, day_of
+from .clock import date_of, day_of, is_weekend
 from .holiday_calendars import calendar_name, holidays_in
 from .text import tidy
 
@@ -42,7 +42,7 @@ class Exclusions:
     ranges: tuple[tuple[int, int], ...]
 
     def __contains__(self, day: int) -> bool:
-        if self.weekends and (day + 3) % 7 >= 5:  # Day 0 is a Thursday.
+        if self.weekends and is_weekend(day):
             return True
         if self.ranges:
             index = bisect_right(self.ranges, day, key=lambda days: days[0])
@@ -157,4 +157,4 @@ def _joined(ranges: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
 
 
 def _are_weekend(first: int, last: int) -> bool:
-    return (first + 3) % 7 >= 5 and (last + 3) % 7 >= 5
+    return is_weekend(first) and is_weekend(last)

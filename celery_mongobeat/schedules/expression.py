@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from croniter import croniter
 
-from .pattern import LAST_ONE, Days, Pattern
+from .pattern import LAST_ONE, MOST_WORKING_DAYS, Days, Pattern
 
 _SHORTCUTS = {
     "@yearly": "0 0 1 1 *",
@@ -49,7 +49,7 @@ FIELDS = (MINUTE, HOUR, MONTHDAY, MONTH, WEEKDAY, SECOND)
 
 _TERM = re.compile(r"(?:\*|(?P<start>[a-z0-9]+)(?:-(?P<end>[a-z0-9]+))?)(?:/(?P<step>[0-9]+))?")
 _NTH = re.compile(r"(?P<day>[a-z0-9]+)#(?P<n>[0-9]+)|(?P<before>[a-z0-9]+)#?l|l(?P<behind>[0-9])")
-_FROM_END_OR_NEAREST = re.compile(r"l(?:-(?P<back>[0-9]+))?w?|(?P<day>[0-9]+)w")
+_FROM_END_OR_NEAREST = re.compile(r"l(?:-(?P<back>[0-9]+))?[wb]?|(?P<day>[0-9]+)[wb]")
 
 
 class _Parsed(NamedTuple):
@@ -57,26 +57,28 @@ class _Parsed(NamedTuple):
     values: tuple[int, ...]
     nth_weekdays: tuple[tuple[int, int], ...]
     nearest_workdays: tuple[int, ...]
+    working_days: tuple[int, ...]
 
 
 def parse_expression(text: str) -> tuple[str, Pattern]:
-    """The normal spelling of a cron string or shortcut, and its pattern."""
-    lowered = re.sub(" ?, ?", ",", text.lower())
-    if lowered.startswith("@"):
+    """The normal spelling of a cron string or shortcut, and its pattern.
+
+    This is the stored notation, in which a sixth field is the seconds. `dialects.py` reads what users write.
+    """
+    words = split_fields(text)
+    if (lowered := " ".join(words)).startswith("@"):
         if lowered not in _SHORTCUTS:
             raise ValueError(f"unknown shortcut {text!r}: use one of {', '.join(_SHORTCUTS)}, or '@every 5m'")
         return lowered, parse_expression(_SHORTCUTS[lowered])[1]
-    words = lowered.split()
     if len(words) not in (5, 6):
         raise ValueError(
             f"{text!r} has {len(words)} field{'s' * (len(words) != 1)}, and a cron expression has 5 "
-            "(minute, hour, day of month, month, day of week) or, with seconds last, 6"
+            "(minute, hour, day of month, month, day of week), which 'seconds=30' may follow"
         )
     try:
         parsed = [_parse_field(field, word) for field, word in zip(FIELDS, words, strict=False)]
     except ValueError as error:
-        hint = " (of six fields, the last is the seconds)" if len(words) == 6 else ""
-        raise ValueError(f"in {text!r}, {error}{hint}") from None
+        raise ValueError(f"in {text!r}, {error}") from None
     minute, hour, monthday, month, weekday = parsed[:5]
     either = monthday.text != "*" and weekday.text != "*"
     pattern = Pattern(
@@ -87,6 +89,7 @@ def parse_expression(text: str) -> tuple[str, Pattern]:
             weekday.nth_weekdays,
             either,
             monthday.nearest_workdays,
+            monthday.working_days,
         ),
         hour.values,
         minute.values,
@@ -94,6 +97,10 @@ def parse_expression(text: str) -> tuple[str, Pattern]:
         real_time=minute.text.startswith("*") or hour.text.startswith("*"),
     )
     return " ".join(each.text for each in parsed), pattern
+
+
+def split_fields(text: str) -> list[str]:
+    return re.sub(" ?, ?", ",", text.lower()).split()
 
 
 def write_field(field: Field, values: Iterable[int], *, star: bool) -> str:
@@ -120,14 +127,19 @@ def _parse_field(field: Field, word: str) -> _Parsed:
     texts, plain = [], []
     values: set[int] = set()
     nearest_workdays: set[int] = set()
+    working_days: set[int] = set()
     nth_weekdays = set()
     for term in word.split(","):
         # croniter gets neither of these: it cannot mix "#" with plain weekdays or with a day of month.
         if field is MONTHDAY and (match := _FROM_END_OR_NEAREST.fullmatch(term)):
             text, day = _value(field, match["day"]) if match["day"] else _from_end(int(match["back"] or 0))
-            is_nearest = term.endswith("w")
-            texts.append(text + "W" * is_nearest)
-            (nearest_workdays if is_nearest else values).add(day)
+            suffix = term[-1].upper() if term[-1] in "wb" else ""
+            if suffix == "B" and abs(day) > MOST_WORKING_DAYS:
+                raise ValueError(
+                    f"{term!r} never comes: a month has {MOST_WORKING_DAYS} working days at most"
+                )
+            texts.append(text + suffix)
+            {"": values, "W": nearest_workdays, "B": working_days}[suffix].add(day)
         elif field is WEEKDAY and (match := _NTH.fullmatch(term)):
             name, weekday = _value(field, match["day"] or match["before"] or match["behind"])
             n = int(match["n"] or LAST_ONE)
@@ -142,7 +154,11 @@ def _parse_field(field: Field, word: str) -> _Parsed:
     if plain:
         values.update(_expand(field, ",".join(plain)))
     return _Parsed(
-        ",".join(texts), tuple(sorted(values)), tuple(sorted(nth_weekdays)), tuple(sorted(nearest_workdays))
+        ",".join(texts),
+        tuple(sorted(values)),
+        tuple(sorted(nth_weekdays)),
+        tuple(sorted(nearest_workdays)),
+        tuple(sorted(working_days)),
     )
 
 

@@ -1,7 +1,7 @@
 """Instants: milliseconds since the Unix epoch, to and from ``datetime`` and ISO 8601."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from functools import lru_cache
 
 from .text import tidy
@@ -13,6 +13,8 @@ _MS = timedelta(milliseconds=1)
 # The range of datetime, less a margin in which zones and searches can work without overflow.
 FIRST = (datetime(1, 2, 1, tzinfo=UTC) - _EPOCH) // _MS
 LAST = (datetime(9999, 12, 1, tzinfo=UTC) - _EPOCH) // _MS
+#: Whether a schedule ever ticks is asked from this fixed date, so that all nodes agree, under today's rules.
+RULES_AS_OF = (datetime(2030, 1, 1, tzinfo=UTC) - _EPOCH) // _MS
 _READABLE = range(
     (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MS, (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MS + 1
 )
@@ -63,6 +65,16 @@ def parse_instant(text: str, zone_name: str) -> int:
         choices = " or ".join(written.replace(tzinfo=timezone(each)).isoformat() for each in (before, after))
         raise ValueError(f"{text.strip()!r} {fault} in {zone_name}, as the clocks change: write {choices}")
     return to_ms(first)
+
+
+def parse_end(text: str, zone_name: str) -> int:
+    """Like `parse_instant`, but a date alone is the last instant of that day."""
+    written, has_time = read_iso(text)
+    if has_time:
+        return parse_instant(text, zone_name)
+    if written.date() == date.max:
+        return max(LAST, parse_instant(text, zone_name))
+    return parse_instant((written.date() + timedelta(days=1)).isoformat(), zone_name) - 1
 
 
 def read_iso(text: str) -> tuple[datetime, bool]:

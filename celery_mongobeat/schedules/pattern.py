@@ -5,13 +5,14 @@ A wall time is seconds since 1970-01-01 00:00 on that clock, and a day is days s
 
 from bisect import bisect_left
 from calendar import monthrange
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
+from .clock import DaysOff
 from .offsets import DAY
 
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -21,6 +22,34 @@ _LENGTHS = {month: [monthrange(year, month)[1] for year in range(2001, 2005)] fo
 
 # In place of a day of the month, or of the n in "nth weekday": the last one. -2 is the day before it.
 LAST_ONE = -1
+MOST_WORKING_DAYS = 23
+
+
+def is_even(values: Sequence[int], size: int) -> bool:
+    """Whether there are several values from 0, with the same gap all round a dial of that size."""
+    return len(values) > 1 and list(values) == list(range(0, size, values[1])) and size % values[1] == 0
+
+
+class Times(NamedTuple):
+    """Every combination of these, as a time of day."""
+
+    hours: tuple[int, ...]
+    minutes: tuple[int, ...]
+    seconds: tuple[int, ...]
+
+
+def combinations(times: Iterable[int]) -> Iterator[Times]:
+    """Seconds since midnight, as the fields of as few cron strings as this finds."""
+    seconds_of: dict[int, list[int]] = defaultdict(list)
+    for time in sorted(times):
+        seconds_of[time // 60].append(time % 60)
+    minutes_of: dict[tuple[int, tuple[int, ...]], list[int]] = defaultdict(list)
+    for minute, seconds in seconds_of.items():
+        minutes_of[minute // 60, tuple(seconds)].append(minute % 60)
+    hours_of: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = defaultdict(list)
+    for (hour, same_seconds), minutes in minutes_of.items():
+        hours_of[tuple(minutes), same_seconds].append(hour)
+    return (Times(tuple(hours), *rest) for rest, hours in hours_of.items())
 
 
 class Days(NamedTuple):
@@ -35,11 +64,15 @@ class Days(NamedTuple):
     either: bool = False
     #: Days of the month that stand for the Monday to Friday nearest to them, within the month.
     nearest_workdays: tuple[int, ...] = ()
+    #: Each n stands for the month's nth Monday to Friday that is not one of `days_off`.
+    working_days: tuple[int, ...] = ()
+    days_off: DaysOff = ()
 
     @property
     def is_plain(self) -> bool:
         """Whether three sets of numbers, which must all match, say it all."""
-        return not (self.either or self.nth_weekdays or self.nearest_workdays or self.monthdays[0] < 0)
+        is_special = self.either or self.nth_weekdays or self.nearest_workdays or self.working_days
+        return not (is_special or self.monthdays[0] < 0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -139,11 +172,23 @@ def _days_per_cycle(days: Days) -> int:
 @lru_cache(maxsize=4096)
 def _in_month(days: Days, year: int, month: int) -> tuple[int, ...]:
     eve = date(year, month, 1).toordinal() - _EPOCH - 1
-    return tuple([eve + monthday for monthday in _monthdays(days, *monthrange(year, month))])
+    first_weekday, length = monthrange(year, month)
+    off = tuple(day for day in range(1, length + 1) if eve + day in days.days_off) if days.days_off else ()
+    return tuple([eve + monthday for monthday in _monthdays(days, first_weekday, length, off)])
+
+
+@lru_cache(maxsize=1024)
+def has_weekend_days(days: Days) -> bool:
+    return any(
+        (first_weekday + monthday - 1) % 7 >= 5
+        for length in {length for month in days.months for length in _LENGTHS[month]}
+        for first_weekday in range(7)
+        for monthday in _monthdays(days, first_weekday, length)
+    )
 
 
 @lru_cache(maxsize=4096)
-def _monthdays(days: Days, first_weekday: int, length: int) -> tuple[int, ...]:
+def _monthdays(days: Days, first_weekday: int, length: int, off: tuple[int, ...] = ()) -> tuple[int, ...]:
     def dates_of(weekday: int) -> range:
         return range((weekday - first_weekday - 1) % 7 + 1, length + 1, 7)  # monthrange counts from Monday
 
@@ -151,9 +196,12 @@ def _monthdays(days: Days, first_weekday: int, length: int) -> tuple[int, ...]:
         return {day if day > 0 else length + 1 + day for day in monthdays if abs(day) <= length}
 
     by_date = counted(days.monthdays)
-    for day in counted(days.nearest_workdays):
-        workdays = (each for each in range(1, length + 1) if (first_weekday + each - 1) % 7 < 5)
-        by_date.add(min((abs(each - day), each) for each in workdays)[1])
+    if days.nearest_workdays or days.working_days:
+        workdays = [each for each in range(1, length + 1) if (first_weekday + each - 1) % 7 < 5]
+        for day in counted(days.nearest_workdays):
+            by_date.add(min((abs(each - day), each) for each in workdays)[1])
+        working = [each for each in workdays if each not in off]
+        by_date.update(working[n - (n > 0)] for n in days.working_days if abs(n) <= len(working))
     by_weekday = {day for weekday in days.weekdays for day in dates_of(weekday)}
     for weekday, n in days.nth_weekdays:
         by_weekday.update(dates_of(weekday)[-1:] if n == LAST_ONE else dates_of(weekday)[n - 1 : n])

@@ -13,8 +13,9 @@ from .clock import instant_at, reading_of, wall_at
 from .instants import LAST
 from .offsets import DAY
 from .rule_pattern import RulePattern
-from .rule_text import UNITS, Parts
-from .wall_schedule import WallSchedule
+from .rule_text import UNITS, Parts, Stamp, read_rule
+from .utc_starts import ZoneReadings, two_readings
+from .wall_schedule import WallSchedule, count_ticks
 from .zones import parse_zone
 
 _UNIT_NAMES = dict(zip(UNITS, ("second", "minute", "hour", "day", "week", "month", "year"), strict=True))
@@ -28,6 +29,8 @@ class Rule(WallSchedule):
     #: No tick comes before `start` or after `until`.
     start: int = field(compare=False, repr=False)
     until: int = field(compare=False, repr=False)
+    #: What COUNT counts. In a recurrence set, `pattern` is this less what the set takes out.
+    counted: RulePattern = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, parts: Parts, job_zone: str) -> Self:
@@ -53,16 +56,30 @@ class Rule(WallSchedule):
             parts,
             start * 1000,
             until * 1000,
+            pattern,
             uses_zone=uses_zone,
         )
 
     @property
-    def is_new_format(self) -> bool:
-        return True
+    def format(self) -> int:
+        return 2
 
     @property
     def words(self) -> str:
-        return english.sentence(", ".join([*_recurrence(self.pattern.parts), *self._bounds()]), self.own_zone)
+        return english.sentence(self.phrase, self.own_zone)
+
+    @property
+    def phrase(self) -> str:
+        """The words without the zone."""
+        recurrence = _recurrence(self.pattern.parts, self.zone_name)
+        return english.on_the_clock(", ".join([*recurrence, *self._bounds()]))
+
+    @property
+    def readings(self) -> ZoneReadings | None:
+        return two_readings(self, self.parts.start, self.zone_name, _in_utc)
+
+    def text_in_job(self, zone_name: str, start_at: int | None) -> str:
+        return readings.in_job_zone if (readings := self.readings) else self.text
 
     def after(self, t: int, anchor: int) -> int | None:
         return next(self.walk(t, anchor, 1), None)
@@ -71,22 +88,24 @@ class Rule(WallSchedule):
         return next(self.walk(t + 1, anchor, -1), None)
 
     def count(self, start: int, end: int, anchor: int) -> int:
-        return WallSchedule.count(self, max(start, self.start - 1), self._cut_off(end), anchor)
+        return WallSchedule.count(self, max(start, self.start - 1), self.cut_off(end), anchor)
 
     def walk(self, t: int, anchor: int, step: int) -> Iterator[int]:
         if step < 0:
-            ticks = WallSchedule.walk(self, self._cut_off(t - 1) + 1, anchor, step)
+            ticks = WallSchedule.walk(self, self.cut_off(t - 1) + 1, anchor, step)
             return takewhile(lambda tick: tick >= self.start, ticks)
         ticks = WallSchedule.walk(self, max(t, self.start - 1), anchor, step)
-        return takewhile(lambda tick: self._cut_off(tick) == tick, ticks)
+        return takewhile(lambda tick: self.cut_off(tick) == tick, ticks)
 
-    def _cut_off(self, t: int) -> int:
+    def cut_off(self, t: int) -> int:
         """`t`, or the rule's end if that is earlier."""
         t = min(t, self.until)
         # COUNT may last for centuries, so its end is looked for only about as far as `t`.
         reach_ms = DAY * 1000
         while self.parts.limit is not None:
-            if (last := _last_counted(self, self.parts.limit, reach_ms)) is not None:
+            if (
+                last := _last_counted(self.counted, self.zone_name, self.start, self.parts.limit, reach_ms)
+            ) is not None:
                 return min(t, last)
             if self.start + reach_ms > t:
                 break
@@ -95,7 +114,11 @@ class Rule(WallSchedule):
 
     def _bounds(self) -> Iterator[str]:
         parts = self.parts
-        if parts.start:
+        # A rule needs a start to have a zone of its own. One in 1970 from which nothing counts says no more.
+        is_only_for_zone = (
+            parts.own_zone and parts.start == Stamp(0) and parts.interval == 1 and not parts.limit
+        )
+        if parts.start and not is_only_for_zone:
             yield f"from {english.moment(reading_of(self.pattern.start))}"
         if parts.until:
             yield f"until {english.moment(reading_of(parts.until.wall))}{' UTC' * parts.until.is_utc}"
@@ -103,20 +126,24 @@ class Rule(WallSchedule):
             yield "once" if parts.limit == 1 else f"{parts.limit} times{' at most' * bool(parts.until)}"
 
 
+def _in_utc(text: str) -> Rule:
+    return Rule.of(read_rule(text), "UTC")
+
+
 @lru_cache(maxsize=8192)
-def _last_counted(rule: Rule, limit: int, reach_ms: int) -> int | None:
+def _last_counted(pattern: RulePattern, zone_name: str, start: int, limit: int, reach_ms: int) -> int | None:
     """Tick number `limit`, if it comes within `reach_ms` of the start."""
 
     def ticks_up_to(t: int) -> int:
-        return WallSchedule.count(rule, rule.start - 1, t, 0)
+        return count_ticks(pattern, zone_name, start - 1, t)
 
-    seconds = range(rule.start, rule.start + reach_ms, 1000)
+    seconds = range(start, start + reach_ms, 1000)
     if ticks_up_to(seconds[-1]) < limit:
         return None
     return seconds[bisect_left(seconds, limit, key=ticks_up_to)]
 
 
-def _recurrence(parts: Parts) -> Iterator[str]:
+def _recurrence(parts: Parts, zone_name: str) -> Iterator[str]:
     unit = _UNIT_NAMES[parts.freq]
     yield f"every {unit}" if parts.interval == 1 else f"every {parts.interval} {unit}s"
     if parts.wkst and (parts.freq == "WEEKLY" or parts.byweekno):
@@ -127,7 +154,9 @@ def _recurrence(parts: Parts) -> Iterator[str]:
         yield f"in the {english.ordinals(parts.byweekno)} week of the year"
     yield from _days(parts)
     if parts.unit >= DAY:
-        yield english.times(parts.byhour, parts.byminute, parts.bysecond)
+        yield (time := english.times(parts.byhour, parts.byminute, parts.bysecond))
+        if remark := english.at_clock_changes(time, parts.byhour, parts.byminute, False, zone_name):
+            yield remark
     else:
         for name, values, size, length in (
             ("hour", parts.byhour, 24, 3600),

@@ -34,7 +34,7 @@ class _DayFilter(NamedTuple):
     week_start: int
 
 
-class _Year(NamedTuple):
+class Year(NamedTuple):
     days: Sequence[int]
     times: list[Sequence[int]]  # For each of the days, its seconds in order.
 
@@ -84,19 +84,22 @@ class RulePattern:
                 total -= len(last_times) - bisect_left(last_times, high - year.days[end - 1] * DAY)
         return total
 
-    def _years(self, low: int, high: int, step: int) -> Iterator[tuple[_Year, int, int]]:
+    def in_year(self, number: int) -> Year:
+        return _year(self, number)
+
+    def _years(self, low: int, high: int, step: int) -> Iterator[tuple[Year, int, int]]:
         """Each year that touches `[low, high)`, with the range of its days that do."""
         first, last = low // DAY, (high - 1) // DAY
         if low < high:
             for number in range(date_of(first).year, date_of(last).year + 1)[::step]:
-                year = _year(self, number)
+                year = self.in_year(number)
                 yield year, bisect_left(year.days, first), bisect_left(year.days, last + 1)
 
 
 @lru_cache(maxsize=2048)
-def _year(pattern: RulePattern, year: int) -> _Year:
+def _year(pattern: RulePattern, year: int) -> Year:
     found = _daily_or_finer(pattern, year) if pattern.parts.unit <= DAY else _weekly_or_coarser(pattern, year)
-    return _Year(array("i", found), list(found.values()))
+    return Year(array("i", found), list(found.values()))
 
 
 def _daily_or_finer(pattern: RulePattern, year: int) -> dict[int, Sequence[int]]:

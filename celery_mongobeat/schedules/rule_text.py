@@ -42,7 +42,7 @@ _START = re.compile(
 
 
 class Stamp(NamedTuple):
-    """The value of DTSTART or UNTIL."""
+    """The value of DTSTART or UNTIL, or one of RDATE or EXDATE."""
 
     wall: int
     is_utc: bool = False
@@ -102,24 +102,28 @@ class Parts(NamedTuple):
 
 
 def is_rule(text: str) -> bool:
-    return re.search(r"RRULE|DTSTART|FREQ\s*=", text, re.IGNORECASE) is not None
+    return re.search(r"RRULE|DTSTART|RDATE|EXDATE|FREQ\s*=", text, re.IGNORECASE) is not None
 
 
-def read_rule(text: str) -> Parts:
-    # Without white space, folded lines, indented lines and every kind of line end read alike.
-    text = re.sub(r" |\\[RN]", "", tidy(text, "a schedule").upper())
-    if found := re.search("EXDATE|EXRULE|RDATE", text):
-        fix = "a list of schedules" if found[0] == "RDATE" else "the exclude option"
-        raise ValueError(f"{found[0]} is not supported: use {fix}")
+def squeezed(text: str) -> str:
+    """Without white space, folded lines, indented lines and every kind of line end read alike."""
+    return re.sub(r"\s|\\[RN]", "", text.upper())
+
+
+def take_start(text: str) -> tuple[Stamp | None, str | None, str]:
+    """DTSTART's time and zone, and the rest of the squeezed text."""
     start, own_zone = None, None
     if match := _START.search(text):
-        start = _stamp("DTSTART", match["time"], "T000000")
+        start = read_stamp("DTSTART", match["time"], "T000000")
         own_zone = parse_zone(match["zone"]) if match["zone"] else None
         text = f"{text[: match.start()]};{text[match.end() :]}"
     if "DTSTART" in text:
         raise ValueError("give DTSTART once, like 'DTSTART:20300107T090000'")
-    if text.count("RRULE:") > 1:
-        raise ValueError("there are several RRULE lines: give a list of schedules, with one rule in each")
+    return start, own_zone, text
+
+
+def read_rule(text: str) -> Parts:
+    start, own_zone, text = take_start(squeezed(tidy(text, "a schedule")))
     values: dict[str, str] = {}
     for part in filter(None, text.replace("RRULE:", ";").split(";")):
         name, _, value = part.partition("=")
@@ -138,7 +142,7 @@ def with_start(parts: Parts, start_at: int | None, zone_name: str) -> Parts:
     if start_at is not None:
         # Rounded up, or the first tick would come a moment before the job starts.
         reading = reading_of(wall_at(zone_name, -(-start_at // 1000)))
-        return parts._replace(start=_stamp("start_at", reading.isoformat(), ""))
+        return parts._replace(start=read_stamp("start_at", reading.isoformat(), ""))
     needs = {
         "INTERVAL counts": parts.interval > 1,
         "COUNT counts": parts.limit is not None,
@@ -163,7 +167,7 @@ def _parts(values: dict[str, str]) -> Parts:
         freq,
         interval=_number("INTERVAL", values.get("INTERVAL", "1"), 1, _MAX_STEP // UNITS[freq]),
         limit=_number("COUNT", values["COUNT"], 1, _MAX_COUNT) if "COUNT" in values else None,
-        until=_stamp("UNTIL", values["UNTIL"], "T235959") if "UNTIL" in values else None,
+        until=read_stamp("UNTIL", values["UNTIL"], "T235959") if "UNTIL" in values else None,
         wkst=DAY_CODES.index(values.get("WKST", "MO")),
         byday=tuple(sorted(set(map(_weekday, values["BYDAY"].split(","))))) if "BYDAY" in values else (),
     )
@@ -200,7 +204,7 @@ def _weekday(word: str) -> tuple[int, int]:
     return DAY_CODES.index(match[2]), int(match[1] or 0)
 
 
-def _stamp(name: str, word: str, time_of_a_date: str) -> Stamp:
+def read_stamp(name: str, word: str, time_of_a_date: str) -> Stamp:
     digits = re.sub("[-:Z]", "", word)
     try:
         reading = datetime.fromisoformat(digits if "T" in digits else digits + time_of_a_date)

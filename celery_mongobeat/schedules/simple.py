@@ -8,7 +8,7 @@ from celery.schedules import schedule
 
 from . import english
 from .base import NO_PERIOD, Schedule
-from .durations import format_duration
+from .durations import format_duration, format_in_hours
 from .instants import LAST, iso
 
 _SHORTEST_GRID = 10
@@ -28,6 +28,10 @@ class Grid(Schedule):
     @property
     def words(self) -> str:
         return english.sentence(english.grid(self.period))
+
+    def text_in_job(self, zone_name: str, start_at: int | None) -> str:
+        # In any other job, a duration that is written in days is refused or counts from `start_at`.
+        return self.text if zone_name == "UTC" and start_at is None else format_in_hours(self.period)
 
     def after(self, t: int, anchor: int) -> int | None:
         tick = t - t % self.period + self.period
@@ -97,8 +101,8 @@ class StartedInterval(Schedule):
         return cls(f"{interval.spec} from {iso(first)}", text, interval.period, interval, first)
 
     @property
-    def is_new_format(self) -> bool:
-        return True
+    def format(self) -> int:
+        return 2
 
     @property
     def words(self) -> str:

@@ -46,12 +46,7 @@ class WallSchedule(Schedule):
         return _last_before(self.pattern, self.zone_name, t // 1000 + 1)
 
     def count(self, start: int, end: int, anchor: int) -> int:
-        low, high = max(start // 1000 + 1, _FIRST), min(end // 1000 + 1, _LAST)
-        # Whole blocks come from the cache, so that a second count over decades costs next to nothing.
-        return sum(
-            _count(self.pattern, self.zone_name, max(low, edge), min(high, edge + BLOCK))
-            for edge in range(low - low % BLOCK, high, BLOCK)
-        )
+        return count_ticks(self.pattern, self.zone_name, start, end)
 
     def walk(self, t: int, anchor: int, step: int) -> Iterator[int]:
         pattern, zone_name = self.pattern, self.zone_name
@@ -70,6 +65,16 @@ class WallSchedule(Schedule):
                 for wall in pattern.matches(span.low, span.high, step):
                     if (tick := span.tick(wall)) != t:
                         yield (t := tick)
+
+
+def count_ticks(pattern: WallTimes, zone_name: str, start: int, end: int) -> int:
+    """The number of ticks in ``(start, end]``."""
+    low, high = max(start // 1000 + 1, _FIRST), min(end // 1000 + 1, _LAST)
+    # Whole blocks come from the cache, so that a second count over decades costs next to nothing.
+    return sum(
+        _count(pattern, zone_name, max(low, edge), min(high, edge + BLOCK))
+        for edge in range(low - low % BLOCK, high, BLOCK)
+    )
 
 
 class _Span(NamedTuple):

@@ -14,6 +14,7 @@ from .text import tidy
 
 _UTC_NAMES = {"utc", "uct", "universal", "zulu", "z", "gmt", "gmt0", "gmt+0", "gmt-0", "greenwich"}
 _FIXED = re.compile(r"(?:utc)?([+-])([01][0-9]|2[0-3]):([0-5][0-9])")
+_REGIONS = ("Africa", "America", "Asia", "Atlantic", "Australia", "Europe", "Indian", "Pacific")
 _FIX = "use an IANA name such as 'Europe/Berlin' or 'UTC'"
 
 
@@ -41,6 +42,11 @@ def zone(name: str) -> tzinfo:
         return UTC
     offset = _fixed_offset(name)
     return ZoneInfo(name) if offset is None else timezone(offset)
+
+
+def zone_of_city(city: str) -> str | None:
+    """The zone that is named after a city, such as `new york`."""
+    return next(filter(None, (_lookup(f"{region}/{city}") for region in _REGIONS)), None)
 
 
 @lru_cache(maxsize=1024)

@@ -44,7 +44,7 @@ def ticks(value, count, **options):
             "RRULE:FREQ=YEARLY;UNTIL=20400101T235959;WKST=SU;BYDAY=2MO",
         ),
         (("5m", crontab(0, 3), " ", "5 min"), {}, 'list:["crontab:0 3 * * *","grid:5m"]'),
-        ([60, "1d"], {"start_at": 0}, 'list:["grid:1d","interval:60s from 1970-01-01T00:00:00.000Z"]'),
+        ([60, "24h"], {"start_at": 0}, 'list:["grid:1d","interval:60s from 1970-01-01T00:00:00.000Z"]'),
         (
             "@daily",
             {"exclude": [date(2030, 12, 26), "2030-12-24 / 2030-12-25", " Holidays: de-by", "WEEKENDS", ""]},
@@ -59,11 +59,10 @@ def ticks(value, count, **options):
 )
 def test_stored_forms_that_need_format_2(value, options, spec):
     parsed = parse_schedule(value, BERLIN, **options)
-    assert (parsed.spec, parsed.is_new_format) == (spec, True)
+    assert (parsed.spec, parsed.format) == (spec, 2)
     assert load_schedule(spec, BERLIN) is parsed is parse_schedule(parsed, BERLIN)
-    assert (
-        parse_schedule(parsed.text, BERLIN, exclude=parsed.exclude, if_excluded=parsed.if_excluded) is parsed
-    )
+    text = parsed.text_in_job(BERLIN, None)
+    assert parse_schedule(text, BERLIN, exclude=parsed.exclude, if_excluded=parsed.if_excluded) is parsed
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_stored_forms_that_need_format_2(value, options, spec):
 )
 def test_what_format_1_can_hold_stays_in_it(value, spec):
     parsed = parse_schedule(value, BERLIN, start_at=START, exclude=[], if_excluded="later")
-    assert (parsed.spec, parsed.is_new_format, parsed.exclude, parsed.if_excluded) == (spec, False, (), None)
+    assert (parsed.spec, parsed.format, parsed.exclude, parsed.if_excluded) == (spec, 1, (), None)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ def test_what_format_1_can_hold_stays_in_it(value, spec):
         f"DTSTART:20300101T000000\r\n{FORTNIGHT}\r\n",
         f"\n    {FORTNIGHT.lower()};\r    dtstart;value=date:20300101\n",
         f"DTSTART:20300101T000000\\n{FORTNIGHT[:20]}\r\n {FORTNIGHT[20:]}",
-        f"DTSTART:20291231T230000Z {FORTNIGHT.removeprefix('RRULE:')}",
+        f"DTSTART:20300101T000000 {FORTNIGHT.removeprefix('RRULE:')}",
         f"DTSTART:1975-01-14T00:00:00 {FORTNIGHT}",
     ],
 )
@@ -138,8 +137,6 @@ def test_a_parsed_schedule_takes_other_exclusions():
         ("FREQ=MONTHLY;BYDAY=6TH", "never comes"),
         ("FREQ=DAILY;FREQ=WEEKLY", "FREQ twice"),
         ("FREQ=DAILY;COLOUR=RED", "not a part"),
-        ("RRULE:FREQ=DAILY\nRRULE:FREQ=WEEKLY", "give a list"),
-        ("RRULE:FREQ=DAILY\nEXDATE:20300101", "exclude option"),
         ("DTSTART:20300230T000000 FREQ=DAILY", "not a real time"),
         ("DTSTART:tomorrow FREQ=DAILY", "give DTSTART once"),
         ("DTSTART:20300101 FREQ=DAILY;UNTIL=20290101", "never ticks"),
@@ -244,26 +241,34 @@ def test_only_holidays_need_their_package():
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        ("* * * * *", "Every minute"),
+        ("* * * * *", "Every minute, on the minute"),
         ("@hourly", "At minute 0 of every hour"),
         ("@daily", "At 00:00 every day"),
         ("*/15 9-17 * * mon-fri", "Every 15 minutes from 09:00 to 17:45 on Monday to Friday"),
         ("*/25 * * * *", "At minutes 0, 25 and 50 of every hour"),
         ("5 9-17 * 1-3 *", "Every hour from 09:05 to 17:05, in January to March"),
-        ("* * * * * */10", "Every 10 seconds"),
-        ("0 18 ? * mon *", "Every second from 18:00:00 to 18:00:59 on Monday"),
+        ("* * * * * seconds=*/10", "Every 10 seconds, starting on the minute"),
+        ("0 18 * * mon seconds=*", "Every second from 18:00:00 to 18:00:59 on Monday"),
         ("0 9 * * fri#2,5L", "At 09:00 on the last Friday of the month and the 2nd Friday of the month"),
         ("0 9 13 * fri", "At 09:00 on the 13th day of the month, and also on Friday"),
         ("0 9 1-31 * fri", "At 09:00 every day"),
         (crontab(0, 9, "fri,sun", 13), "At 09:00 on the 13th day of the month, if that is Friday or Sunday"),
         ("CRON_TZ=Asia/Tokyo 0 9 LW * *", "At 09:00 on the last weekday of the month (Asia/Tokyo time)"),
         ("0 9 L-2 * *", "At 09:00 on the 3rd to last day of the month"),
-        ("500ms", "Every 500 milliseconds"),
-        ("1d", "Every day, counted from midnight UTC"),
-        ("1w", "Every 7 days, counted from 1 January 1970 at 00:00 UTC"),
+        ("500ms", "Every 500 milliseconds, counted from midnight UTC"),
+        ("24h", "Every 24 hours, counted from midnight UTC"),
+        (timedelta(days=1), "Every 24 hours"),
+        ("every 90 minutes 9am-6pm mon-fri", "Every 90 minutes from 09:00 to 18:00 on Monday to Friday"),
+        ("every 30 minutes from 10pm to 2am", "Every 30 minutes from 22:00 to 02:00"),
+        (["0 9 * * *", "30 17 * * *"], "At 09:00 and 17:30 every day"),
+        ("*/5 * * * *", "Every 5 minutes, starting on the hour"),
+        ("30 */2 * * *", "Every 2 hours starting at 00:30"),
+        ("0 0-23 * * *", "At minute 0 of every hour, just once when the clocks change"),
+        ("0 9 3B,LB * *", "At 09:00 on the 3rd working day and the last working day of the month"),
+        ("168h", "Every 7 days of 24 hours, counted from 1 January 1970 at 00:00 UTC"),
         (5400.5, "Every 1 hour, 30 minutes and 0.5 seconds"),
         ("2030-01-07T10:00+01:00", "Once, on 7 January 2030 at 09:00 UTC"),
-        (["0 9 * * mon", "5m"], "At 09:00 on Monday; and every 5 minutes"),
+        (["0 9 * * mon", "5m"], "At 09:00 on Monday; and every 5 minutes, counted from midnight UTC"),
         (
             f"DTSTART:20300101 {FORTNIGHT}",
             "Every 2 weeks, on Thursday, at 07:15, from 1 January 2030 at 00:00",
@@ -293,12 +298,6 @@ def test_words_name_the_excluded_days():
 @pytest.mark.parametrize(
     ("value", "meant"),
     [
-        ("0 */5 * * * *", ["*/5 * * * *", "0 */5 * * *"]),
-        ("*/10 * * * * *", ["* * * * * */10", "*/10 * * * *"]),
-        ("0 0 9 * * 1-5", ["0 9 * * 1-5"]),
-        ("0 15 10 * * 1", ["15 10 * * 1"]),
-        ("0 18 ? * mon *", ["0 18 * * mon"]),
-        ("0 18 ? * 6#3 *", ["0 18 * * fri#3"]),
         ("CRON_TZ=UTC 0 9 L * mon-fri", ["CRON_TZ=UTC 0 9 LW * *"]),
         ("0 0 */2 * mon", ["crontab(0 0 */2 * mon)"]),
         (["5m", "0 0 1-7 * */2"], ["crontab(0 0 1-7 * */2)"]),
@@ -313,7 +312,7 @@ def test_a_string_that_likely_means_something_else_says_how_to_write_that(value,
 def test_ordinary_schedules_get_no_warning():
     for value in (
         *("*/5 * * * *", "0 9 * * mon-fri", "0 0 */2 * *", "0 0 1,15 * ?", "0 9 LW * *", "@daily", "5m"),
-        *("* * * * * *", "* * * * * */10", "* 9-17 * * * *", "0 9 * * * 30", "0 9 * * * 5", "0 0 1 * * 0"),
+        *("* * * * * *", "* * * * * */10", "* 9-17 * * * seconds=*", "0 9 * * * seconds=5"),
         *("*/5 * * * * 0,30", crontab(0, 0, 5, 13), 30),
     ):
         assert parse_schedule(value, BERLIN).warnings == (), value

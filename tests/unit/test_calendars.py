@@ -137,7 +137,7 @@ PARTS = [
     "10 */2 * * sat,sun",
     "30 1 * * fri-mon",
     "50m",
-    "1d",
+    "24h",
     timedelta(hours=7, milliseconds=1),
     timedelta(days=2),
     "FREQ=WEEKLY;BYDAY=SA,SU,WE;BYHOUR=1,23;BYMINUTE=30",
@@ -179,11 +179,11 @@ def test_lists_and_excluded_days_agree_with_a_walk_from_day_to_day(seed):
         assert_ticks(schedule, ticks, low, high, rng, anchor)
         assert load_schedule(schedule.spec, zone_name) is schedule
         options = {"exclude": schedule.exclude, "if_excluded": schedule.if_excluded}
-        assert parse_schedule(schedule.text, zone_name, **options) is schedule
+        assert parse_schedule(schedule.text_in_job(zone_name, None), zone_name, **options) is schedule
 
 
 @pytest.mark.parametrize("policy", ["skip", "earlier", "later"])
-@pytest.mark.parametrize("value", ["1d", "5m", "@daily"])
+@pytest.mark.parametrize("value", ["24h", "5m", "@daily"])
 def test_a_search_stops_at_the_ends_of_the_calendar(value, policy):
     schedule = parse_schedule(value, "Pacific/Auckland", exclude="weekends", if_excluded=policy)
     assert schedule.latest(FIRST - 9 * DAY, 0) is schedule.after(LAST + 9 * DAY, 0) is None
@@ -251,3 +251,48 @@ def test_a_long_count_of_a_combined_schedule_is_exact_for_a_catch_up_and_close_b
     assert counts[:2] == [per_week, 50 * per_week]
     assert counts == sorted(counts)
     assert counts[-1] == pytest.approx(3000 * per_week, rel=0.01)
+
+
+@pytest.mark.parametrize(("field", "index"), [("1B", 0), ("3B", 2), ("21B", 20), ("LB", -1), ("L-2B", -3)])
+@pytest.mark.parametrize("exclude", [[], ["holidays:US", "2030-03-01/2030-03-12"]])
+def test_working_days_are_monday_to_friday_less_the_excluded_ones(field, index, exclude):
+    closed = holidays.country_holidays("US")
+
+    def is_off(day):
+        return day.weekday() >= 5 or (
+            exclude and (day in closed or date(2030, 3, 1) <= day <= date(2030, 3, 12))
+        )
+
+    ticks = []
+    for year in range(2028, 2033):
+        for month in range(1, 13):
+            days = [date(year, month, day) for day in range(1, monthrange(year, month)[1] + 1)]
+            working = [day for day in days if not is_off(day)]
+            ticks += [
+                first_instant(datetime.combine(day, time(9)), "Asia/Tokyo") for day in working[index:][:1]
+            ]
+    for value in (f"0 9 {field} * *", [f"0 9 {field} 1-6 *", f"0 9 {field} 7-12 *"]):
+        for policy in ("skip", "earlier"):
+            schedule = parse_schedule(value, "Asia/Tokyo", exclude=exclude, if_excluded=policy)
+            assert_ticks(schedule, ticks, ticks[0] - 1, ticks[-1], random.Random(0))
+            assert schedule.format == 3
+
+
+@pytest.mark.parametrize(
+    ("value", "day"),
+    [
+        ("0 9 * * fri", 7),
+        ("0 9 4 1 mon-fri", 5),  # The 4th of January is a Saturday in other years.
+        ("0 9,10 * * mon-fri", 7),
+        ("FREQ=MONTHLY;BYDAY=1FR;BYHOUR=9", 7),
+        (["0 9 * * fri", "0 9 * * thu"], 7),
+        (["0 9 * * fri", "0 9 * * sun"], 5),
+        ("every 7d from 2029-12-28T09:00Z", 7),
+        ("every 8d from 2029-12-27T09:00Z", 5),
+        ("2030-01-04T09:00Z", 7),
+    ],
+)
+def test_a_schedule_that_never_ticks_on_a_weekend_is_never_moved_onto_one(value, day):
+    schedule = parse_schedule(value, "UTC", exclude="2030-01-04", if_excluded="later")  # A Friday.
+    assert from_ms(schedule.after(midnight(date(2030, 1, 4), "UTC"), 0)).day == day
+    assert (schedule.exclude, schedule.format) == (("2030-01-04",), 2)

@@ -82,7 +82,7 @@ def test_ticks(value, expected):
     [
         ("* * * *", "has 4 fields"),
         ("*/5", "has 1 field,"),
-        ("0 0 1 1 * 0 2027", "has 7 fields"),
+        ("0 0 1 1 * 0 2027 1", "has 8 fields"),
         ("60 * * * *", "'60' is not a valid minute: use 0 to 59"),
         ("0 24 * * *", "'24' is not a valid hour"),
         ("0 0 0 * *", "'0' is not a valid day of month"),
@@ -93,7 +93,8 @@ def test_ticks(value, expected):
         ("0 0 * * L", "not a valid day of week"),
         ("0 0 * * fri#6", "#1 to #5"),
         ("0 0 * * fri#0", "#1 to #5"),
-        ("0 0 12 * * ?", "the last is the seconds"),
+        ("0 9 24B * *", "23 working days at most"),
+        ("0 9 22B 2 *", "never ticks"),
         ("1,,2 * * * *", "not a valid minute"),
         ("\u00b2 * * * *", "not a valid minute"),
         ("*/0 * * * *", "must be 1 to 60"),
@@ -169,9 +170,11 @@ def test_strings_agree_with_cronsim(zone_name):
 def test_seconds_agree_with_croniter():
     rng = random.Random(3)
     for _ in range(100):
-        text = f"{random_field(rng, 0, 59)} {random_field(rng, 0, 23)} * * * {random_field(rng, 0, 59)}"
+        text = f"{random_field(rng, 0, 59)} {random_field(rng, 0, 23)} * * *"
+        seconds = random_field(rng, 0, 59)
         start = START + rng.randrange(YEAR // 1000) * 1000
-        walk = croniter(text, from_ms(start))
+        walk = croniter(f"{text} {seconds}", from_ms(start))
+        text += f" seconds={seconds}"
         assert ticks(text, 20, start) == [to_ms(walk.get_next(datetime)) for _ in range(20)], text
 
 

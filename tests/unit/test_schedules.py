@@ -63,6 +63,8 @@ STORED = [
     ("\t0  02 * JANUARY Monday-FRI\n", "cron:0 2 * jan mon-fri", "0 2 * jan mon-fri"),
     ("0 0 1, 15,l * ?", "cron:0 0 1,15,L * *", "0 0 1,15,L * *"),
     ("0 0 * * l5,Tues#2", "cron:0 0 * * 5L,tue#2", "0 0 * * 5L,tue#2"),
+    ("0 9 * * MON  Seconds = 0,30", "cron:0 9 * * mon 0,30", "0 9 * * mon seconds=0,30"),
+    ("Weekdays at 6 PM", "cron:0 18 * * mon-fri", "0 18 * * mon-fri"),
     (" @Daily", "cron:@daily", "@daily"),
     ("90 Min", "grid:1h30m", "1h30m"),
     ("1 h 30 m 5 s", "grid:1h30m5s", "1h30m5s"),
@@ -108,7 +110,7 @@ def test_stored_form(value, spec, text):
     assert parsed.is_cron == spec.startswith("cron")
     assert parsed.uses_zone == (parsed.is_cron and "Tokyo" not in spec)
     assert load_schedule(spec, BERLIN) is parsed is parse_schedule(text, BERLIN)
-    assert not parsed.is_new_format
+    assert parsed.format == 1
 
 
 @pytest.mark.parametrize(("value", "text"), CUSTOM, ids=[text for _, text in CUSTOM])
@@ -181,7 +183,7 @@ def test_equal_schedules_share_one_immutable_object():
 
 
 def test_a_duration_ticks_on_the_epoch_grid_whatever_the_zone_and_anchor():
-    daily = parse_schedule("1d", BERLIN)
+    daily = parse_schedule("24h", BERLIN)
     assert iso(daily.after(NOW, NOW)) == "2027-01-06T00:00:00.000Z"
     assert iso(daily.latest(NOW, NOW)) == "2027-01-05T00:00:00.000Z"
     assert parse_schedule("100ms", BERLIN).count(NOW, NOW + 30 * 86_400_000, NOW) == 25_920_000
@@ -243,7 +245,7 @@ def test_a_crontab_does_not_keep_the_zone_of_the_app_that_it_was_built_for(app):
     [
         ("*/15 9-17 * * mon-fri", crontab("*/15", "9-17", "1-5")),
         ("@monthly", crontab(0, 0, day_of_month=1)),
-        ("0 0 * * 7 0", crontab(0, 0, 0)),
+        ("0 0 * * 7 seconds=0", crontab(0, 0, 0)),
         (crontab(0, 0, 5, 13), crontab(0, 0, 5, 13)),
         ("5m", schedule(300)),
         (1.5, schedule(1.5)),
@@ -269,7 +271,7 @@ def test_sentry_reads_the_expression_and_the_zone(app):
     }
 
 
-@pytest.mark.parametrize("value", ["0 0 L * *", "0 0 * * fri#2", "0 0 1 * mon", "0 0 1 * * 30"])
+@pytest.mark.parametrize("value", ["0 0 L * *", "0 0 * * fri#2", "0 0 1 * mon", "0 0 1 * * seconds=30"])
 def test_what_a_crontab_cannot_say_is_not_passed_off_as_one(app, value):
     equivalent = parse_schedule(value, BERLIN).celery(app)
     assert isinstance(equivalent, BaseSchedule)

@@ -1,0 +1,227 @@
+"""A sentence as clauses, each with its own days and times. Their parts may come in any order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+from .. import english
+from ..offsets import DAY
+from .days import Item, read_days, read_months, read_ordinals
+from .terms import ALL_MONTHS, Term
+from .times import (
+    DAY_PARTS,
+    Clock,
+    Marks,
+    Window,
+    read_instant,
+    read_marks,
+    read_start,
+    read_step,
+    read_times,
+    read_windows,
+)
+from .tokens import Misread, Tokens
+from .unknown import unknown_word
+
+_PERIODS = {"daily": "day", "weekly": "week", "monthly": "month", "quarterly": "quarter", "yearly": "year"}
+_COUNTS = {"once": 1, "twice": 2, "thrice": 3}
+
+
+class Repeat(NamedTuple):
+    """`every week`, `monthly`, `twice a day`."""
+
+    period: str
+    times: int | None = None
+
+
+class Origin(NamedTuple):
+    """An instant in UTC: a "one-off", the "first" tick of an interval, or where a "grid" is counted from."""
+
+    kind: str
+    instant: int
+
+
+@dataclass
+class Clause:
+    """Each field is one part of the phrase, or None."""
+
+    times: list[Clock] | None = None
+    step: Fraction | None = None
+    marks: Marks | None = None
+    start: Clock | Marks | None = None
+    windows: list[Window] | None = None
+    day_part: str | None = None
+    repeat: Repeat | None = None
+    days: list[Item] | None = None
+    months: frozenset[int] | None = None
+    except_days: list[Item] | None = None
+    except_times: list[Clock] | list[Window] | None = None
+    positions: list[int] | None = None
+    keeps_pace: bool | None = None
+    origin: Origin | None = None
+    #: For each part, what the user wrote, in the order in which it came.
+    typed: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_complete(self) -> bool:
+        has_days = self.days or self.repeat or self.day_part
+        return bool(
+            self.step or (self.marks and (self.marks.step or self.repeat)) or (self.times and has_days)
+        )
+
+
+def read_clauses(tokens: Tokens, zone_name: str | None) -> list[Clause]:
+    clauses = [Clause()]
+    tokens.take("run", "runs", "repeat")
+    while not tokens.is_at_end:
+        tokens.take(",", ":")
+        if tokens.peek() == "and" and clauses[-1].is_complete:
+            tokens.take("and also", "and")
+            clauses.append(Clause())
+        start = tokens.position
+        part, value = _read_part(tokens, zone_name)
+        if _belongs_to_next(clauses[-1], part):
+            if not clauses[-1].is_complete:
+                earlier = clauses[-1].typed.get(part) or next(iter(clauses[-1].typed.values()))
+                raise Misread(
+                    f"{tokens.typed(start)!r} does not go with {earlier!r}",
+                    "mondays at 9am and fridays at 5pm",
+                )
+            clauses.append(Clause())
+        setattr(clauses[-1], part, value)
+        clauses[-1].typed[part] = tokens.typed(start)
+        if (
+            part == "repeat"
+            and isinstance(value, Repeat)
+            and (word := tokens.peek(-1).removesuffix("ly")) in DAY_PARTS
+        ):
+            clauses[-1].day_part = word
+    _check_reach(clauses)
+    return clauses
+
+
+def _read_part(tokens: Tokens, zone_name: str | None) -> tuple[str, object]:
+    readers: list[tuple[str, Callable[[Tokens], object]]] = [
+        ("origin", lambda each: _origin(each) if zone_name == "UTC" else None),
+        ("keeps_pace", _at_clock_changes),
+        ("positions", _positions),
+        ("except_times", lambda each: _except(each) and (each.attempt(read_windows) or read_times(each))),
+        ("except_days", lambda each: _except(each) and _excepted_days(each)),
+        ("step", read_step),
+        ("repeat", _repeat),
+        ("windows", read_windows),
+        ("marks", read_marks),
+        ("start", read_start),
+        ("days", read_days),
+        ("times", read_times),
+        ("months", read_months),
+        ("day_part", _day_part),
+    ]
+    for part, read in readers:
+        if (value := tokens.attempt(read)) is not None:
+            return part, value
+    raise unknown_word(tokens)
+
+
+def _belongs_to_next(clause: Clause, part: str) -> bool:
+    rivals = {"times": ("step", "marks"), "step": ("times",), "marks": ("times",)}
+    if part == "times" and (clause.step or 0) >= DAY:  # "Every 2 days at 9am" gets a refusal of its own.
+        return False
+    return any(each in clause.typed for each in (part, *rivals.get(part, ())))
+
+
+def _check_reach(clauses: list[Clause]) -> None:
+    """Refuse words that may belong to one part of the phrase, or to all of it."""
+    for clause in clauses:
+        parts = list(clause.typed)
+        for part, unclear in (("except_times", ("days", "months")), ("except_days", ("windows",))):
+            for later in parts[parts.index(part) :] if part in parts else ():
+                if later in unclear:
+                    problem = f"{clause.typed[later]!r} may or may not belong to {clause.typed[part]!r}"
+                    raise Misread(problem, "every hour from 9am to 5pm on weekdays except fridays")
+
+    def has_months(clause: Clause) -> bool:
+        return clause.months is not None or any(item.term.months != ALL_MONTHS for item in clause.days or ())
+
+    for clause in (clauses[0], clauses[-1]):
+        is_long = clause.repeat is not None and clause.repeat.period in ("quarter", "year")
+        for part, typed in clause.typed.items():
+            if part == "months" or (part == "repeat" and is_long):
+                is_shared = all(map(has_months, (each for each in clauses if each is not clause)))
+            else:
+                is_shared = not part.startswith("except") or all(part in each.typed for each in clauses)
+            # An exception at the end of the first clause can only be that clause's.
+            if not is_shared and not (part.startswith("except") and clause is clauses[0]):
+                raise Misread(
+                    f"{typed!r} may apply to one part of it or to all",
+                    "mondays at 9am; fridays at 5pm in january",
+                    "mondays at 9am in january and fridays at 5pm in january",
+                )
+
+
+def _repeat(tokens: Tokens) -> Repeat | None:
+    word = tokens.take(*_COUNTS)
+    times = (
+        _COUNTS[word]
+        if word
+        else tokens.attempt(lambda each: n if (n := each.number()) and each.take("times") else None)
+    )
+    if word := tokens.take(*_PERIODS, "nightly"):
+        return Repeat(_PERIODS.get(word, "day"), times)
+    if not (tokens.take("every", "on every", "on all", "all") or (times and tokens.take("a", "an", "per"))):
+        return None
+    if tokens.take("day of the week", "single day", *DAY_PARTS):
+        return Repeat("day", times)
+    period = tokens.take(*_PERIODS.values(), *["hour"] * bool(times))
+    if period is None or (period, tokens.peek()) in (("week", "day"), ("month", "end")):
+        return None
+    if period == "day":
+        tokens.take("of the month", "of the year", "of every month")
+    return Repeat(period, times)
+
+
+def _day_part(tokens: Tokens) -> str | None:
+    tokens.take("in the", "at")
+    return tokens.take(*DAY_PARTS)
+
+
+def _except(tokens: Tokens) -> str | None:
+    return tokens.take("except for", "except", "but not", "but", "other than", "apart from", "not")
+
+
+def _excepted_days(tokens: Tokens) -> list[Item] | None:
+    def days_or_months(each: Tokens) -> list[Item] | None:
+        if (days := each.attempt(read_days)) is not None:
+            return days
+        start = each.position
+        months = read_months(each)
+        return None if months is None else [Item(Term(months=months), each.typed(start), "named")]
+
+    def another(each: Tokens) -> list[Item] | None:
+        # After a comma, "in January" narrows the whole clause, as it does in a schedule's own words.
+        return days_or_months(each) if each.take("and except", "and", "or", ", except") else None
+
+    items: list[Item] = []
+    while (found := tokens.attempt(another if items else days_or_months)) is not None:
+        items += found
+    return items or None
+
+
+def _positions(tokens: Tokens) -> list[int] | None:
+    numbers = read_ordinals(tokens) if tokens.take("but only the") else None
+    return numbers if tokens.take("of these in the month") else None
+
+
+def _at_clock_changes(tokens: Tokens) -> bool | None:
+    found = tokens.take(english.KEEPING_PACE, english.JUST_ONCE)
+    return None if found is None else found == english.KEEPING_PACE
+
+
+def _origin(tokens: Tokens) -> Origin | None:
+    if tokens.take("counted from midnight"):
+        return Origin("grid", 0)
+    kinds = {"counted from": "grid", "from": "first", "once , on": "one-off", "once on": "one-off"}
+    words = tokens.take(*kinds)
+    instant = read_instant(tokens) if words else None
+    return None if words is None or instant is None else Origin(kinds[words], instant)
