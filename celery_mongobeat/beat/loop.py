@@ -21,6 +21,7 @@ from ..ticks.confirmations import Confirmations
 from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .claimer import Claimer
+from .held_jobs import settled_jobs
 from .maintenance.runner import Maintenance
 from .membership import Membership
 from .outage import Outages
@@ -54,6 +55,7 @@ class Loop:
         self._confirm_sizer = BatchSizer(db.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
+        self._to_declare: Mapping[str, Declared] | None = None  # The next turn does it, as it needs MongoDB.
         logger.info(
             "Node %s joins namespace %r.",
             membership.id,
@@ -63,8 +65,7 @@ class Loop:
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
         """Between two turns, say which jobs this node's app declares."""
-        self._membership.declare(jobs)
-        self._poller.declare(jobs)
+        self._to_declare = jobs
 
     def run_once(self, stopping: Callable[[], bool]) -> float:
         """One turn: send what is due. Returns the seconds to sleep. No outage makes it raise."""
@@ -93,6 +94,10 @@ class Loop:
         )
 
     def _turn(self, stopping: Callable[[], bool]) -> float:
+        if self._to_declare is not None:
+            jobs, self._to_declare = settled_jobs(self._db, self._to_declare), None
+            self._membership.declare(jobs)
+            self._poller.declare(jobs)
         self._confirm_leftovers()
         self._keep_up()
         has_work = self._poller.has_work() or self._sender.awaits_user_code

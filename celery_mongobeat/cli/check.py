@@ -19,6 +19,7 @@ from ..jobs.arguments import TaskArguments
 from ..jobs.checks import invalid, suggestion
 from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.options import JOB_OPTIONS
+from ..jobs.readings import differences
 from ..monitoring.alerts.receivers import url_receivers
 from ..settings import load_settings, misspelled_settings
 from ..text import describe
@@ -90,8 +91,11 @@ def _check(target: Target, external: Sequence[str]) -> tuple[int, list[tuple[str
         note(f"Warning: {warning}")
     known = JOB_OPTIONS | _PUBLISH_OPTIONS | inspect.signature(app.send_task).parameters.keys()
     for name, job in jobs.items():
-        if job.error:
-            problems.append((name, job.error))
+        if_held = " ".join(differences(job.definition, job.earlier) if job.definition else ())
+        if refusal := job.settled(name, None).error:
+            problems.append((name, f"{refusal}. {if_held}" if if_held else refusal))
+        elif if_held:
+            note(f"Warning: job {name!r}: {if_held}")
         for warning in job.definition.parsed_schedule.warnings if job.definition else ():
             note(f"Warning: job {name!r}: {warning}")
         for field, problem in (*_task_problems(app, job, external), *_near_misses(job, known)):

@@ -59,7 +59,7 @@ def job_info(
         trouble=summary.trouble and str(summary.trouble),
         trouble_since=_time(troubled_since(summary)),
         trouble_hint=hint(summary, has_nodes=bool(snapshot.nodes)),
-        schedule=schedule.text if schedule else None,
+        schedule=job.schedule_text if schedule else None,
         timezone=job.timezone or None,
         args=list(call.args) if call else None,
         kwargs=dict(call.kwargs) if call else None,

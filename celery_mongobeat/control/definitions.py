@@ -10,6 +10,7 @@ from ..jobs.checks import invalid
 from ..jobs.definition import Definition
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
+from ..schedules.starts import tick_at_creation
 from ..states import SendStatus, Source, Trigger
 from ..ticks.owed import Owed
 from ..ticks.plan import next_due
@@ -114,6 +115,9 @@ def redefine(row: Row, definition: Definition, now: int, last_run: int | None = 
         anchor = start
         if last_run is None or (definition.start_at or last_run) > last_run:
             anchor = anchor_for(definition, start)
+        first = tick_at_creation(definition.parsed_schedule, definition.start_at, anchor, now)
+        if first is not None and last_run is None and not row.paused:
+            start = first - 1
         # A tombstone's watermark stays, so that registering a name again cannot repeat its ticks.
         row = row._replace(anchor=anchor, watermark=max(start, row.watermark), ask_again_at=0)
     elif _timing(old) != _timing(definition):
@@ -179,7 +183,7 @@ def difference(old: Definition, new: Definition) -> str:
     parts = [field.removesuffix("_ms") for field in changed]
     if old.schedule != new.schedule:
         before, after = old.parsed_schedule, new.parsed_schedule
-        details = [f"schedule from {before.text} to {after.text}"] * (before.text != after.text)
+        details = [f"schedule from {old.schedule_text} to {new.schedule_text}"] * (before.text != after.text)
         details += [
             each for each in ("exclude", "if_excluded") if getattr(before, each) != getattr(after, each)
         ]

@@ -35,11 +35,11 @@ class StoredArrival(NamedTuple):
         return self.job.name
 
     def apply(self, row: Row, now: int) -> Row:
-        arrival = self
+        arrival = self._replace(job=self.job.settled(row))
         if self.pauses and row.source == "stored":
             # A pause that has ended since the export is no difference, and must not stop the job again.
             left = tuple(each for each in self.pauses if each.until is None or each.until > now)
-            arrival = self._replace(job=self.job._replace(paused=bool(left)), pauses=left)
+            arrival = arrival._replace(job=arrival.job._replace(paused=bool(left)), pauses=left)
             row = lift_ended(row, now)
         row = arrival._placed(row, now)
         if arrival._has_other_pauses(row):

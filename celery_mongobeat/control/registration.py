@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from ..errors import InvalidJob
 from ..jobs.arguments import encode_call
 from ..jobs.checks import check_name, checked, instant, invalid
-from ..jobs.definition import Definition, define
+from ..jobs.definition import Definition
+from ..jobs.readings import Earlier, define_both_ways, settle
 from ..schedules import format_duration, iso
 from ..ticks.rows import Row
 from ..timing import SECOND_MS
@@ -24,11 +25,17 @@ class Registration(NamedTuple):
     replace: bool
     paused: bool
     last_run: int | None
+    earlier: Earlier | None = None
+
+    def settled(self, row: Row) -> "Registration":
+        """With the reading of its text that applies to this row. Raises `InvalidJob` if that is a refusal."""
+        definition = settle(self.name, self.definition, self.earlier, row.definition)
+        return self._replace(definition=definition, earlier=None)
 
     def apply(self, row: Row, now: int) -> Row:
         return definitions.register(
             row,
-            self.definition,
+            settle(self.name, self.definition, self.earlier, row.definition),
             self.arguments,
             now,
             replace=self.replace,
@@ -56,7 +63,7 @@ def read_registration(job: object, default_zone: str) -> Registration:
         raise InvalidJob(f"a job is a dict with a name, a task and a schedule, not {type(job).__name__}")
     name = check_name(job.get("name"))
     job_options: dict[str, Any] = {key: job[key] for key in job.keys() - _KEYS}
-    definition, options = define(
+    definition, options, earlier = define_both_ways(
         name, job.get("task"), job.get("schedule"), job.get("options"), job_options, default_zone
     )
     definitions.check_storable(name, definition)
@@ -71,4 +78,5 @@ def read_registration(job: object, default_zone: str) -> Registration:
         bool(job.get("replace")),
         bool(job.get("paused")),
         None if last_run is None else checked(name, "last_run_at", instant, last_run, definition.timezone),
+        earlier,
     )

@@ -15,7 +15,8 @@ from ..states import Overlap
 from ..text import bounded, describe
 from .arguments import TaskArguments
 from .checks import MAX_NAME, check_name, invalid
-from .definition import NEEDS_INSTALL, Definition, define
+from .definition import NEEDS_INSTALL, Definition
+from .readings import Earlier, define_both_ways, settle, with_held_start
 
 ENTRY_KEYS = frozenset(
     {
@@ -45,6 +46,17 @@ class Declared(NamedTuple):
     entry: Mapping[str, Any]
     options: Mapping[str, Any] | None = None
     original: object = None  # The dict, or the `ScheduleEntry`, as the app gave it.
+    earlier: Earlier | None = None  # If it has this, its row decides what it means: see `settled`.
+
+    def settled(self, name: str, held: Definition | None) -> "Declared":
+        """The entry for a job whose row has the definition `held`, or for a new job."""
+        if self.definition is None:
+            return self
+        try:
+            definition = with_held_start(settle(name, self.definition, self.earlier, held), held)
+        except InvalidJob as error:
+            return Declared(None, bounded(str(error)), {})
+        return self._replace(definition=definition, earlier=None)
 
     @property
     def call(self) -> TaskArguments:
@@ -117,7 +129,7 @@ def _read_entry(name: str, entry: object, zone: str, guarded: bool) -> Declared:
     if isinstance(entry.get("task"), Signature):
         advice = "schedule a task that builds it and calls apply_async"
         raise invalid(name, "task", f"it is a chain, a group or another signature, and not a name: {advice}")
-    definition, options = define(
+    definition, options, earlier = define_both_ways(
         name,
         entry.get("task"),
         entry.get("schedule"),
@@ -128,4 +140,4 @@ def _read_entry(name: str, entry: object, zone: str, guarded: bool) -> Declared:
     )
     if definition.overlap != Overlap.ALLOW and not guarded:
         raise invalid(name, "overlap", NEEDS_INSTALL)
-    return Declared(definition, None, entry, options or None)
+    return Declared(definition, None, entry, options or None, earlier=earlier)

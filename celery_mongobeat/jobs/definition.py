@@ -54,6 +54,11 @@ class Definition(NamedTuple):
         return schedule.base if isinstance(schedule, Excluding) else schedule
 
     @property
+    def schedule_text(self) -> str:
+        """What status shows: a spelling that gives a new job with these options the same ticks."""
+        return self.parsed_schedule.text_in_job(self.timezone, self.start_at)
+
+    @property
     def format(self) -> int:
         """The oldest format whose readers would send this job's ticks as they should."""
         return _format_of(self)
@@ -97,8 +102,9 @@ class Definition(NamedTuple):
 
 @lru_cache(maxsize=4096)  # Each claim asks.
 def _format_of(definition: Definition) -> int:
-    of_schedule = 2 if definition.parsed_schedule.is_new_format else 1
-    return max([of_schedule, *(option.row_format for option, _ in definition.options_set())])
+    return max(
+        [definition.parsed_schedule.format, *(option.row_format for option, _ in definition.options_set())]
+    )
 
 
 @lru_cache(maxsize=4096)

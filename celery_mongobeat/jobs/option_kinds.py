@@ -1,12 +1,12 @@
 """The kinds of value that a job option can have. A kind parses, stores and shows a value."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ..db import codec
-from ..schedules import format_duration, from_ms, iso, parse_duration
+from ..schedules import format_duration, from_ms, iso, parse_duration, parse_end
 from ..settings import lease_length, stall_length
 from .checks import choice, instant, positive_duration, whole_number
 
@@ -56,6 +56,12 @@ def _description(value: object, zone: str) -> str | None:
     return value.replace("\r\n", "\n").strip() or None
 
 
+def _end(value: object, zone: str) -> int:
+    """A date includes its day."""
+    value = value.isoformat() if isinstance(value, date) and not isinstance(value, datetime) else value
+    return parse_end(value, zone) if isinstance(value, str) else instant(value, zone)
+
+
 def _seconds(length: int) -> float:
     return length / 1000 if length % 1000 else length // 1000
 
@@ -65,4 +71,5 @@ DURATION_OR_ZERO = _duration(parse_duration)
 STALL_LENGTH = _duration(stall_length)
 LEASE_LENGTH = _duration(lease_length)._replace(metavar="SECONDS", report=_seconds)
 TIME = OptionKind("TIME", instant, codec.TIME, iso, from_ms)
+END_TIME = TIME._replace(parse=_end)
 DESCRIPTION = OptionKind("TEXT", _description)

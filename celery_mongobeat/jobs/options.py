@@ -13,6 +13,7 @@ from .option_kinds import (
     DESCRIPTION,
     DURATION,
     DURATION_OR_ZERO,
+    END_TIME,
     LEASE_LENGTH,
     STALL_LENGTH,
     TIME,
@@ -77,7 +78,7 @@ OPTIONS = (
     ),
     Option(
         "end_at",
-        kind=TIME,
+        kind=END_TIME,
         field="end_at",
         key="endAt",
         group=_TICKS,

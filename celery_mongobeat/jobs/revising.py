@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..schedules import Schedule
-from ..schedules.combined import Several
-from ..schedules.rule import Rule
-from ..schedules.rule_text import with_start
-from ..schedules.simple import StartedInterval
-from .definition import Definition, define
+from ..schedules.starts import without_start
+from .definition import Definition
 from .options import JOB_OPTIONS
+from .readings import define_both_ways, settle
 
 
 def revise(
@@ -23,10 +20,12 @@ def revise(
     named = {key: value for key, value in changes.items() if key not in ("task", "schedule", "options")}
     schedule: object = old.base_schedule
     if old.start_at is not None and changes.get("start_at", old.start_at) is not None:
-        parts = schedule.parts if isinstance(schedule, Several) else (old.base_schedule,)
-        schedule = [_without_start(part, old.start_at, old.timezone) for part in parts]
+        schedule = without_start(old.parsed_schedule, old.start_at, old.timezone)
     task, schedule = changes.get("task", old.task), changes.get("schedule", schedule)
-    return define(name, task, schedule, options, kept | named, default_zone)
+    new, options, earlier = define_both_ways(name, task, schedule, options, kept | named, default_zone)
+    # An update names `end_at` only to change it.
+    earlier = earlier and earlier._replace(end_at=new.end_at)
+    return settle(name, new, earlier, old), options
 
 
 def written_options(definition: Definition) -> dict[str, object]:
@@ -35,14 +34,3 @@ def written_options(definition: Definition) -> dict[str, object]:
     if (schedule := definition.parsed_schedule).exclude:
         written |= {"exclude": list(schedule.exclude), "if_excluded": schedule.if_excluded}
     return written
-
-
-def _without_start(schedule: Schedule, start_at: int, zone: str) -> object:
-    """A rule or an interval that took its start from `start_at` follows a change of that."""
-    if isinstance(schedule, StartedInterval) and schedule.first == start_at:
-        return schedule.interval
-    if isinstance(schedule, Rule):
-        bare = schedule.parts._replace(start=None, own_zone=None)
-        if with_start(bare, start_at, zone) == schedule.parts:
-            return str(bare)
-    return schedule

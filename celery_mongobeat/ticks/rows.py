@@ -133,9 +133,9 @@ class Row(NamedTuple):
     @property
     def format(self) -> int:
         """The oldest stored format that holds this row, so that older releases serve all that they can."""
-        if any(span.is_new_format for span in self.backlog):  # They may be of an earlier schedule.
-            return 2
-        return 1 if self.definition is None else self.definition.format
+        own = 1 if self.definition is None else self.definition.format
+        # Owed ticks may be of an earlier schedule.
+        return max(own, *(span.format for span in self.backlog)) if self.backlog else own
 
     @property
     def runs_left(self) -> int | None:

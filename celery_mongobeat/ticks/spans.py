@@ -24,8 +24,8 @@ class Span(NamedTuple):
     is_counted: bool = False  # The requested runs stand in for scheduled ones, and count towards `max_runs`.
 
     @property
-    def is_new_format(self) -> bool:
-        return bool(self.schedule) and load_schedule(self.schedule, self.timezone).is_new_format
+    def format(self) -> int:
+        return load_schedule(self.schedule, self.timezone).format if self.schedule else 1
 
     @property
     def is_catchup(self) -> bool:

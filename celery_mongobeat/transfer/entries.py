@@ -102,6 +102,7 @@ def _left_out(name: str, reason: str) -> Item:
 
 
 def _declared(name: str, entry: ForeignEntry, job: Declared) -> Item:
+    job = job.settled(name, None)
     if job.definition is None:
         raise InvalidJob(f"its entry in beat_schedule must be mended first: {job.error}")
     disabled = "" if entry.enabled else "; it was disabled there and will run here, unless you pause it"

@@ -21,8 +21,9 @@ from ..jobs.arguments import MAX_NESTING
 from ..jobs.checks import check_name, checked, instant, invalid, suggestion, whole_number
 from ..jobs.options import JOB_OPTIONS, MAX_RUNS, OPTIONS
 from ..jobs.revising import written_options
-from ..schedules import iso, load_schedule
+from ..schedules import AsBefore, iso, load_schedule
 from ..schedules.combined import Several
+from ..schedules.stored import stored_exclude
 from ..text import describe
 from ..ticks.rows import MAX_PAUSES, Pause, Row
 from .loading import Item
@@ -60,6 +61,7 @@ def write_line(job: Row) -> str:
             "kwargs": kwargs,
             "options": options,
             **job_options,
+            **stored_exclude(definition.parsed_schedule),
             **({"counted_runs": job.counted_runs} if job.counted_runs else {}),
             "paused": job.paused,
             **({"pauses": list(map(_written_pause, job.pauses))} if has_details else {}),
@@ -166,6 +168,8 @@ def _read_job(fields: dict[str, Any], default_zone: str, replace: bool) -> Store
         raise invalid(name, key[:100], f"unknown key{suggestion(key[:100], _KEYS) or _ELSEWHERE}")
     given = {key: value for key, value in fields.items() if key in _REGISTERED}
     schedule = checked(name, "schedule", _read_schedule, given.get("schedule"))
+    if schedule != given.get("schedule"):  # The stored form has one meaning, in every release.
+        schedule = AsBefore(schedule, is_exported=True)
     job = read_registration({**given, "schedule": schedule, "replace": replace}, default_zone)
     last_tick, anchor = (
         None if fields.get(key) is None else checked(name, key, instant, fields[key], job.definition.timezone)
@@ -199,7 +203,7 @@ def _read_schedule(value: object) -> object:
         return value
     kind, _, details = value.partition(":")
     kind = kind.strip().lower()
-    if kind in ("cron", "rrule"):
+    if kind in ("cron", "rrule", "ruleset"):
         return details
     # The job's zone is applied later: only the schedule's stored form is used.
     return load_schedule(f"{kind}:{details.strip()}", "UTC") if kind in _STORED_KINDS else value

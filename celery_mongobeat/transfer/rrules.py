@@ -76,9 +76,8 @@ def _cron(rule: Any, parts: dict[str, list[int]], start: datetime) -> str:
     if "byweekday" in fields:  # From Monday as 0 to Sunday as 0.
         fields["byweekday"] = [(day + 1) % 7 for day in fields["byweekday"]]
     order = ["byminute", "byhour", "bymonthday", "bymonth", "byweekday"]
-    if fields.get("bysecond") != [0]:
-        order.append("bysecond")
-    return " ".join(
+    *five, seconds = (
         ",".join("L" if value == -1 else str(value) for value in fields.get(part, ())) or "*"
-        for part in order
+        for part in (*order, "bysecond")
     )
+    return " ".join(five if seconds == "0" else [*five, f"seconds={seconds}"])

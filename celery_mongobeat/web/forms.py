@@ -55,7 +55,7 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
             fields[option.name] = _shortest(getattr(job, option.field), job.timezone, option.kind.parse)
     fields["schedule"] = _IN_UTC.sub(
         lambda time: _shortest(parse_instant(time[0], "UTC"), job.timezone, parse_instant, may_be_date=False),
-        job.base_schedule.text,
+        job.schedule_text,
     )
     call = plain_call(row.arguments or "")
     call = call._replace(

@@ -58,7 +58,7 @@ def test_a_customer_previews_saves_is_suspended_and_restored(cluster, mongo_url,
 
         refused = customer.submit("/acme/", timezone="Europe/Berln", save="")
         assert re.search(r"did you mean 'Europe/Berlin'.{0,200}name=\"timezone\"", refused, re.DOTALL)
-        assert 'role="alert"' in customer.submit("/acme/", timezone="europe/berlin", schedule="0 */5 * * * *")
+        assert 'role="alert"' in customer.submit("/acme/", timezone="europe/berlin", schedule="0 9 13 * fri")
         previewed = customer.submit("/acme/", schedule=THURSDAYS, exclude="2026-01-15", if_excluded="later")
         assert re.search(r"<h2>Every 2 weeks.*Thursday", previewed)
         assert len(re.findall(r"<li>(?:Thursday|Friday) .*?, 08:00</li>", previewed)) == 5

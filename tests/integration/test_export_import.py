@@ -73,7 +73,7 @@ def test_format_1_is_read_with_its_meaning(run, client):
 def test_round_trip_gives_the_same_bytes_and_the_same_rows(run, client, rows, tmp_path):
     own_zone = crontab(30, 1)
     own_zone.tz = "Asia/Tokyo"
-    schedules = ["@daily", "0 0 L * * 15", "0 9 * * 5L", "*/7 * 1,15 * fri#2", "1h30m", 0.0015, 1 / 3]
+    schedules = ["@daily", "0 0 L * * seconds=15", "0 9 * * 5L", "*/7 * 1,15 * fri#2", "1h30m", 0.0015, 1 / 3]
     schedules += [crontab("*/5"), own_zone, datetime(2100, 1, 1, tzinfo=UTC)]
     for number, schedule in enumerate(schedules):
         client.register(f"job {number}", "t", schedule, timezone="America/St_Johns", paused=number % 2 == 0)

@@ -164,10 +164,10 @@ def test_the_commands_take_and_show_the_options(stage):
     assert offline == document(cli("next job --json"))
     assert len(offline["ticks"]) == 3
 
-    updated = cli("update job --schedule '0 */5 * * * *' --unset exclude --unset Max-Runs")
+    updated = cli("update job --schedule '0 9 13 * fri' --unset exclude --unset Max-Runs")
     job = stage.client.job("job")
     assert (job.exclude, job.max_runs, job.description, job.jitter.seconds) == ((), None, "For Acme", 5)
-    for result in (updated, cli("next job"), cli("status job"), mongobeat("next '0 */5 * * * *'")):
+    for result in (updated, cli("next job"), cli("status job"), mongobeat("next '0 9 13 * fri'")):
         assert f"Warning: {job.warnings[0]}" in prose(result)
     assert "is unchanged" in cli("update job --jitter 5s").stdout
     assert "did you mean 'jitter'" in cli("update job --unset jiter", 1).stderr

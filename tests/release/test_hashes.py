@@ -28,7 +28,7 @@ ENTRIES = {
         "deadline": "10m",
         "jitter": "1h",
         "start_at": "2030-01-01",
-        "end_at": "2040-01-01",
+        "end_at": "2040-01-01 00:00",
         "options": {"task_id": "own"},
         "description": "Zürich",
         "max_runs": 12,

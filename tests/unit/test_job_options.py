@@ -71,6 +71,7 @@ def test_an_interval_follows_its_start_and_keeps_its_ticks_through_other_changes
 
 def test_a_declared_interval_that_starts_with_each_node_keeps_counting():
     row = declare(Row("job"), DAILY, T, start_at=iso(T))
+    row = look(row, T)
     assert declare(row, DAILY, T + HOUR, start_at=iso(T + HOUR - 5)).due_at == T + DAY
 
 

@@ -10,7 +10,7 @@ from celery.schedules import maybe_schedule
 from ...jobs.arguments import decode_call
 from ...jobs.declared import ENTRY_KEYS, Declared
 from ...jobs.options import JOB_OPTIONS
-from ...schedules import parse_schedule, parse_zone
+from ...schedules import AsBefore, parse_schedule, parse_zone
 from ...states import Source
 from ...ticks.rows import Row
 
@@ -121,4 +121,5 @@ def _as_celerys(schedule: Any, fields: Mapping[str, Any], app: Any) -> Any:
     if _is_celerys(schedule):
         return schedule
     zone = fields.get("timezone") or (app and app.timezone) or "UTC"
-    return parse_schedule(schedule, parse_zone(zone)).celery(app)
+    # MongoDB may hold a job whose text would be refused as new.
+    return parse_schedule(AsBefore(schedule), parse_zone(zone)).celery(app)
