@@ -16,6 +16,17 @@ from harness.server import Server
 # Celery's workers use both, and RabbitMQ is phasing them out.
 _DEPRECATED_FEATURES = ["transient_nonexcl_queues", "global_qos"]
 
+# Each run of `rabbitmqctl` costs a second of CPU. So one run does what `add_vhost` and `set_permissions` do,
+# for several virtual hosts.
+_HOSTS_AT_ONCE = 8
+_ADD_HOSTS = """
+    User = <<"guest">>, All = <<".*">>,
+    [begin
+        ok = rabbit_vhost:add(Host, User),
+        ok = rabbit_auth_backend_internal:set_permissions(User, Host, All, All, All, User)
+    end || Host <- [{hosts}]].
+"""
+
 
 class RabbitMQ(Server):
     def __init__(self) -> None:
@@ -23,6 +34,7 @@ class RabbitMQ(Server):
         super().__init__()
         self._epmd_port, self._distribution_port = Port(), Port()
         self._epmd: Process | None = None
+        self._unused_hosts: list[str] = []
         self._path = f"{self._server.parent}{os.pathsep}{os.environ['PATH']}"
         settings = [f"listeners.tcp.1 = 127.0.0.1:{self.port}", f"max_message_size = {2**24}"]
         settings += [f"deprecated_features.permit.{name} = true" for name in _DEPRECATED_FEATURES]
@@ -53,10 +65,11 @@ class RabbitMQ(Server):
         return f"amqp://guest:guest@127.0.0.1:{self.port}//"
 
     def fresh_url(self) -> str:
-        host = f"test_{uuid.uuid4().hex[:12]}"
-        self.ctl("add_vhost", host)
-        self.ctl("set_permissions", "-p", host, "guest", ".*", ".*", ".*")
-        return f"amqp://guest:guest@127.0.0.1:{self.port}/{host}"
+        if not self._unused_hosts:
+            hosts = [f"test_{uuid.uuid4().hex[:12]}" for _ in range(_HOSTS_AT_ONCE)]
+            self.ctl("eval", _ADD_HOSTS.format(hosts=", ".join(f'<<"{host}">>' for host in hosts)))
+            self._unused_hosts = hosts
+        return f"amqp://guest:guest@127.0.0.1:{self.port}/{self._unused_hosts.pop()}"
 
     def ctl(self, *args: str) -> str:
         """Run `rabbitmqctl` on this server."""
