@@ -13,11 +13,13 @@ from ..states import SendStatus
 from ..ticks.claims import Claims, Refused, Swap
 from ..ticks.plan import Decision
 from ..ticks.reading import Rows
+from ..ticks.receipts import IN_MONGODB, claim_id
 from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
 from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
 from .eligibility import Eligibility
+from .inquiry import Inquiry
 from .membership import Membership
 from .pacing import BatchSizer, weight
 from .publish import Publisher
@@ -48,9 +50,14 @@ class Claimer:
             publisher,
         )
         self._eligibility = Eligibility(db, membership, user_code)
+        self._inquiry = Inquiry(db, publisher)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
         self.sizer = BatchSizer(db.runtime)
         self.won = self.lost = 0
+
+    @property
+    def knows_all_its_claims(self) -> bool:
+        return not self._unanswered
 
     def read(self, names: Sequence[str]) -> list[Row]:
         """Large rows that do not fit the link are left for a later batch."""
@@ -111,11 +118,27 @@ class Claimer:
         return Claim(tuple(batch), decisions, has_new_rows)
 
     def _context(self, rows: Sequence[Row]) -> PlanContext:
+        context = self._bare_context()
+        if unfinished := [row for row in rows if row.pending]:
+            context = self._takeover_context(unfinished, context)
+        return context._replace(run_progress=RequestQueries(self._db).progress(rows))
+
+    def _takeover_context(self, rows: Sequence[Row], context: PlanContext) -> PlanContext:
+        workers, declared = self._membership.workers, self._membership.declared
+        # Asking may take seconds, and may replace this node's own session. So the claim begins afterwards.
+        receipts = self._inquiry.receipts(rows, context)
+        unguarded = {row.name for row in rows if not workers.drop_copies(row, declared)}
+        context = self._bare_context()._replace(receipts=receipts, unguarded_jobs=unguarded)
+        return context._replace(delivered_runs=self._delivered_runs(rows, context))
+
+    def _bare_context(self) -> PlanContext:
         settings, membership = self._db.settings, self._membership
         now = membership.clock.now()
-        context = PlanContext(
+        return PlanContext(
             now=now,
-            claim=f"{membership.id}/{self._db.runtime.random_id()}",
+            claim=claim_id(
+                membership.id, self._db.runtime.random_id(), self._publisher.session or IN_MONGODB
+            ),
             owned_until=now + ownership_ms(membership.clock.round_trip_ms, self._publisher.round_trip_ms),
             namespace=settings.namespace,
             lease_ms=settings.lease_ms,
@@ -126,8 +149,6 @@ class Claimer:
             unanswered_claims=self._unanswered,
             has_sender=membership.has_sender,
         )
-        progress = RequestQueries(self._db).progress(rows)
-        return context._replace(delivered_runs=self._delivered_runs(rows, context), run_progress=progress)
 
     def _delivered_runs(self, rows: Sequence[Row], context: PlanContext) -> set[str]:
         """Of the sends that other claims left unfinished, those that history shows to have gone out."""
@@ -135,7 +156,7 @@ class Claimer:
             run_id(context.namespace, row.name, send.id)
             for row in rows
             for send in row.pending
-            if send.is_pending and is_free(send, context)
+            if send.is_pending and is_free(row, send, context)
         ]
         if not in_doubt:
             return set()

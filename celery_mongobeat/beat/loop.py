@@ -31,7 +31,7 @@ from .publish import Publisher
 from .sender import Sender
 from .user_code.calls import UserCode
 
-#: With the size of a batch, this bounds how many ticks a crash can leave unconfirmed.
+#: With the size of a batch, this bounds how many ticks a crash can delay.
 BATCHES_IN_FLIGHT = 2
 _LONGEST_TURN_SECONDS = 5.0
 _LAST_SIGNALS_SECONDS = 1.0
@@ -85,6 +85,8 @@ class Loop:
             with suppress(StoreUnavailable):
                 self._confirm_leftovers()
                 Nodes(self._db).leave(membership.id)
+                if self._claimer.knows_all_its_claims:
+                    self._sender.end_sessions()
         self._signals.flush(_LAST_SIGNALS_SECONDS)
         self._sender.close()
         self._maintenance.close()

@@ -11,7 +11,8 @@ from .pacing import Every
 from .publish import Publisher
 from .user_code.executor import MAX_ABANDONED_CALLS, Executor
 
-_IDLE_PROBE_MS = 10 * SECOND_MS
+#: Often enough to stand in for the heartbeats that RabbitMQ expects.
+_IDLE_PROBE_MS = 8 * SECOND_MS
 #: A turn that works proves little, since it may not have made the request that MongoDB refuses.
 _REFUSAL_OVER_SECONDS = 10.0
 
@@ -71,6 +72,7 @@ class Outages:
         self._of_broker = _Outage("The broker", membership.id, runtime)
         self._refusal = _Refusal(membership.id, runtime)
         self._probe = Every(runtime, _IDLE_PROBE_MS)
+        membership.delivery = publisher.delivery
         if publisher.caveat:
             logger.warning("%s", publisher.caveat, extra=fields(node=membership.id))
 
@@ -109,4 +111,5 @@ class Outages:
 
     def _show(self) -> None:
         causes = (self._of_broker, self._of_app, self._of_mongo, self._refusal)
+        self._membership.delivery = self._publisher.delivery
         self._membership.problem = next((each.cause for each in causes if each.cause), None)

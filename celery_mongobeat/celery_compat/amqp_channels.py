@@ -20,8 +20,8 @@ class Channel:
     def __init__(self, connection: Any) -> None:
         #: Why the broker has closed this channel. It has then ignored everything that was written later.
         self.error: Any = None
-        #: The correlation ids of mandatory messages that reached no queue.
-        self.returned: list[str | None] = []
+        #: The exchange, routing key and correlation id of each mandatory message that reached no queue.
+        self._returned: set[tuple[str, str, str | None]] = set()
         self._unanswered = 0
         self._frame_bytes = connection.frame_max
         self.raw = connection.Channel(connection)
@@ -43,6 +43,18 @@ class Channel:
         arguments = (0, message.exchange, message.routing_key, mandatory, False)
         self.raw.send_method(spec.Basic.Publish, "Bssbb", arguments, content)
 
+    def has_returned(self, message: Message) -> bool:
+        key = (message.exchange, message.routing_key, message.properties.get("correlation_id"))
+        return key in self._returned
+
+    def forget_returns(self) -> None:
+        self._returned.clear()
+
+    def close(self) -> None:
+        """Without waiting. The broker drops an open transaction, and puts back what the channel has read."""
+        if self.error is None:
+            self.raw.send_method(spec.Channel.Close, "BsBB", (200, "", 0, 0))
+
     def _request(self, method: object, *arguments: object) -> None:
         self._unanswered += 1
         self.raw.send_method(method, *arguments)
@@ -56,7 +68,7 @@ class Channel:
         self.raw.collect()
 
     def _on_return(self, code: int, text: str, exchange: str, routing_key: str, content: Any) -> None:
-        self.returned.append(content.properties.get("correlation_id"))
+        self._returned.add((exchange, routing_key, content.properties.get("correlation_id")))
 
 
 class TransactionChannel(Channel):
@@ -73,7 +85,7 @@ class TransactionChannel(Channel):
         self._request(spec.Tx.Select)
 
     def commit(self) -> None:
-        self.returned.clear()
+        self.forget_returns()
         self._request(spec.Tx.Commit)
 
     def rollback(self) -> None:
@@ -85,26 +97,62 @@ class QueueChannel(Channel):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        for answer in (spec.Queue.DeclareOk, spec.Queue.DeleteOk):
+        #: What `read_up_to` has read, oldest first.
+        self.bodies: list[str] = []
+        self._last, self._keeps_last = b"", True
+        for answer in (spec.Queue.DeclareOk, spec.Queue.DeleteOk, spec.Basic.ConsumeOk):
             self.raw._callbacks[answer] = self._on_answer
+        self.raw._callbacks[spec.Basic.Deliver] = self._on_delivery
+        self.raw.auto_decode = False
 
     def declare(self, queue: str, *, life_ms: int) -> None:
         """A durable queue, which the broker removes when nobody has used it for that long."""
-        self._declare(queue, durable=True, arguments={"x-expires": life_ms, "x-queue-type": "classic"})
+        self._declare(queue, {"x-expires": life_ms, "x-queue-type": "classic"}, durable=True)
+
+    def declare_exclusive(self, queue: str) -> None:
+        """The broker removes it when this connection closes."""
+        self._declare(queue, {"x-queue-type": "classic"}, exclusive=True)
 
     def look_for(self, queue: str) -> None:
         """The broker closes the channel if there is no such queue, or if it is another connection's."""
-        self._declare(queue, passive=True, arguments={})
+        self._declare(queue, {}, passive=True)
 
-    def close(self) -> None:
-        if self.error is None:
-            self.raw.send_method(spec.Channel.Close, "BsBB", (200, "", 0, 0))
+    def delete(self, queue: str) -> None:
+        self._request(spec.Queue.Delete, "Bsbbb", (0, queue, False, False, False))
+
+    def read_up_to(self, last: Message, *, keep: bool) -> None:
+        """Publish a message, and read its queue as far as that. The others all stay in the queue.
+
+        The broker closes the channel if another is reading, since each would see only a part.
+        """
+        assert isinstance(last.body, bytes)
+        self._last, self._keeps_last = last.body, keep
+        no_local, no_ack, exclusive, no_wait = False, False, True, False
+        arguments = (0, last.routing_key, "", no_local, no_ack, exclusive, no_wait, None)
+        self._request(spec.Basic.Consume, "BssbbbbF", arguments)
+        self._unanswered += 1
+        self.publish(last)
 
     def _declare(
-        self, queue: str, *, arguments: dict[str, Any], passive: bool = False, durable: bool = False
+        self,
+        queue: str,
+        arguments: dict[str, Any],
+        *,
+        passive: bool = False,
+        durable: bool = False,
+        exclusive: bool = False,
     ) -> None:
-        flags = (passive, durable, False, False, False)
+        auto_delete = no_wait = False
+        flags = (passive, durable, exclusive, auto_delete, no_wait)
         self._request(spec.Queue.Declare, "BsbbbbbF", (0, queue, *flags, arguments))
+
+    def _on_delivery(self, consumer: str, number: int, *details: Any) -> None:
+        body = bytes(details[-1].body)
+        self.bodies.append(body.decode(errors="replace"))
+        if body == self._last:
+            self._on_answer()
+            if not self._keeps_last:
+                self.raw.send_method(spec.Basic.Ack, "Lb", (number, False))
 
 
 class ConfirmChannel(Channel):

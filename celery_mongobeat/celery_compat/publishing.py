@@ -5,6 +5,7 @@ Making a message runs users' code, which may hang. Delivering it waits for the b
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,9 @@ class Message:
     declare: tuple[Any, ...] = ()
     #: False for an event, such as the `task-sent` that Celery publishes after a task.
     is_task: bool = True
+    #: If set, the broker takes the message only while this session is open, and puts `entry` on a receipt.
+    session: str | None = None
+    entry: str = ""
 
     def prepared_for(self, channel: Any) -> Any:
         """The message as that channel's `basic_publish` takes it."""
@@ -102,6 +106,19 @@ class CapturingProducer(Producer):  # type: ignore[misc]
                 is_task=not self._is_event,
             )
         )
+
+
+@functools.cache
+def call_before_real_publishes(hook: Callable[[], None]) -> None:
+    """From now on, and on the publishing thread. A `CapturingProducer` does not call it."""
+    original = Producer._publish
+
+    @functools.wraps(original)
+    def publish(*args: Any, **kwargs: Any) -> Any:
+        hook()
+        return original(*args, **kwargs)
+
+    Producer._publish = publish
 
 
 @functools.cache

@@ -225,15 +225,20 @@ class SqsChannel(RecordingChannel):
         self._client = channel.sqs
         channel.sqs = lambda queue=None: _SendRecorder(self._calls, self._client(queue=queue))
 
-    def ask(self) -> None:
+    @property
+    def predefined_queues(self) -> list[str]:
+        """Each may have credentials and a region of its own."""
+        return list(self.channel.predefined_queues or ())
+
+    def ask(self, predefined_queue: str | None) -> None:
         """Make one call of a kind that kombu makes too, and that the app's credentials therefore allow."""
-        if queues := self.channel.predefined_queues:
-            name, queue = next(iter(queues.items()))
-            self._client(queue=name).get_queue_attributes(
-                QueueUrl=queue["url"], AttributeNames=["ApproximateNumberOfMessages"]
-            )
-        else:
+        if predefined_queue is None:
             self._client().list_queues(QueueNamePrefix=self.channel.queue_name_prefix, MaxResults=1)
+        else:
+            self._client(queue=predefined_queue).get_queue_attributes(
+                QueueUrl=self.channel.predefined_queues[predefined_queue]["url"],
+                AttributeNames=["ApproximateNumberOfMessages"],
+            )
 
     def broadcasts(self, message: Message) -> bool:
         return bool(self.channel.supports_fanout and self.channel.typeof(message.exchange).type == "fanout")

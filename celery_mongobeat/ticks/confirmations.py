@@ -13,12 +13,14 @@ from .failures import send_failure_noted
 from .results import LastSend, LastSkip
 from .rows import Batch, ClaimedSend
 from .schema import COUNTERS, DOUBTED_SEND_IDS, LAST_SEND, LAST_SKIP
-from .sends import Send, run_id
+from .sends import REPEAT, Send, run_id
 
 #: In a pipeline: bring the row to the nodes at once if work has been waiting for the lease or a reservation.
 WAKE_IF_WAITING = {"$cond": ["$waiting", NOW, "$wake"]}
 
 _DOUBTS_KEPT = 32
+#: After this many, which takes about 8 s, the job shows as failing while its tick is still being tried.
+_REFUSALS_SHOWN = 5
 
 
 class Confirmations:
@@ -35,6 +37,15 @@ class Confirmations:
             # One statement covers many rows and stops at the first bad one. So go again, row by row.
             self._mend_counters(batch)
             return self._try(batch, row_by_row=True)
+
+    def put_in_doubt(self, claimed: ClaimedSend) -> bool:
+        """Count a try that will leave no receipt, before it begins. False if the claim has lost the send."""
+        db, send = self._db, claimed.send
+        still_owned = {"$elemMatch": {"id": send.id, "owner": claimed.claim}}
+        values = {"rev": db.new_rev(), "pending.$.tries": send.tries + 1, "pending.$.repeat": None}
+        with db.call():
+            where = {"_id": db.key(claimed.row.name), "pending": still_owned}
+            return db.locks.update_one(where, {"$set": values}).matched_count == 1
 
     def _try(self, batch: Batch, *, row_by_row: bool = False) -> dict[str, str]:
         # In a burst, the sends of one claim are equal on many rows. One statement serves them all.
@@ -76,14 +87,25 @@ class Confirmations:
 
     def _confirm(self, send: Send, claim: str, names: list[str]) -> UpdateMany:
         rows, rev = self._ids(names), self._db.new_rev()
+        still_owned = {**rows, "pending": {"$elemMatch": {"id": send.id, "owner": claim}}}
         if send.is_pending:
-            fields = {"owner": None, "until": send.free_at, "tries": send.tries, "reason": send.reason}
+            fields: Doc = {
+                "owner": send.owner,
+                "until": send.free_at,
+                "tries": send.tries,
+                "reason": send.reason,
+            }
             fields |= {"refusals": send.refusals} if send.refusals else {}
-            return UpdateMany(
-                {**rows, "pending": {"$elemMatch": {"id": send.id, "owner": claim}}},
-                {"$set": {"rev": rev, **{f"pending.$.{key}": value for key, value in fields.items()}}},
-            )
-        update: Doc = {"$pull": {"pending": {"id": send.id}}, "$set": {"rev": rev}}
+            if send.tries > send.refusals:
+                fields["repeat"] = send.repeat and REPEAT.write(send.repeat)
+            update: Doc = {
+                "$set": {"rev": rev, **{f"pending.$.{key}": value for key, value in fields.items()}}
+            }
+            if send.refusals >= _REFUSALS_SHOWN and send.reason and send.is_live:
+                # If a later try works, its confirmation is greater, and takes this one's place.
+                update["$max"] = {"sent": _last_send(send._replace(status=SendStatus.ERROR))}
+            return UpdateMany(still_owned, update)
+        update = {"$pull": {"pending": {"id": send.id}}, "$set": {"rev": rev}}
         # `$max`, so that a late confirmation cannot hide a later one.
         if send.status in (SendStatus.SKIPPED, SendStatus.MISSED):
             skip = LastSkip(send.claimed_at, send.tick, send.status, send.reason or "")
@@ -95,8 +117,10 @@ class Confirmations:
                 update["$max"] = {"sent": _last_send(send)}
         if send.status in FAILED_SENDS:
             update["$push"] = {DOUBTED_SEND_IDS: {"$each": [send.id], "$slice": -_DOUBTS_KEPT}}
-        # By id, not by owner: a node that wakes late and has sent knows better than the one that took over.
-        return UpdateMany({**rows, "pending.id": send.id}, update)
+        # A node that wakes late knows better than the one that took over only if it has sent.
+        return UpdateMany(
+            {**rows, "pending.id": send.id} if send.status is SendStatus.SENT else still_owned, update
+        )
 
     def _correct(self, send: Send, names: list[str]) -> UpdateMany:
         """The send was counted as a failure, and has reached the broker after all."""

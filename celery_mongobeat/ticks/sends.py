@@ -5,15 +5,16 @@ node will come back to it.
 
     status    owner  free_at  The send is
     PENDING   set    ahead    being published by its owner
-    PENDING   set    past     in doubt: its owner fell silent, and may have published it
+    PENDING   set    past     in doubt: its owner fell silent, or got no answer. Its receipts may tell
     PENDING   None   any      given back: any node may publish it from `free_at` on
+    PENDING   ""     any      given back after a try that may have published it, or a part of it
     another   any    any      finished, and waiting for a node to write it to history
 """
 
 import hashlib
 from typing import NamedTuple, Self
 
-from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Key, one_of
+from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, FieldType, Key, one_of
 from ..states import Overlap, SendStatus, Trigger
 from ..timing import REPUBLISH_MAX_MS
 
@@ -21,6 +22,8 @@ MAX_TRIES = 10
 #: Starts the id of the request that `resume(catchup=...)` makes.
 CATCHUP = "catchup-"
 
+#: In place of an owner. A node of 0.1.0 would repeat a send that has none, even without the guard.
+_NOBODY = ""
 _APP_FAILURE = "app-failure"
 _RUN_ID_SEED = bytes.fromhex("6d6f6e676f6265617400000000000001")
 
@@ -29,6 +32,17 @@ class TickRange(NamedTuple):
     first: int
     last: int
     tick_count: int
+
+
+class Repeat(NamedTuple):
+    """How a send that the broker may have can be published again, with no message twice."""
+
+    shape: str  # A digest of its messages. A try that makes others is no repeat.
+    taken: frozenset[int] = frozenset()  # The broker has these of its messages, and none of the others.
+    until: int | None = None  # Or else: until this time the broker drops the messages that it has.
+
+    def is_open(self, now: int) -> bool:
+        return self.until is None or now < self.until
 
 
 class Send(NamedTuple):
@@ -42,7 +56,8 @@ class Send(NamedTuple):
     owner: str | None = None  # The id of the claim that holds it.
     free_at: int = 0  # No other claim takes it before this.
     tries: int = 0  # Publishes that failed, or whose node fell silent.
-    refusals: int = 0  # How many of those tries the broker answered with a no.
+    refusals: int = 0  # How many of those tries are known to have published nothing.
+    repeat: Repeat | None = None  # Set if it accounts for all the other tries.
     overlap: Overlap = Overlap.ALLOW  # What the worker does if it finds the lease held.
     cancelled: bool = False  # The job was paused or removed, so nobody repeats the publish.
     is_counted: bool = False  # Towards `max_runs`. If it ends skipped or missed, the job gets the run back.
@@ -83,7 +98,11 @@ class Send(NamedTuple):
 
     @property
     def may_have_been_published(self) -> bool:
-        return self.owner is not None or self.tries > self.refusals
+        return bool(self.owner) or self.tries > self.refusals
+
+    def might_double(self, now: int) -> bool:
+        """Whether a try that has ended may have published what the next one would."""
+        return self.tries > self.refusals and not (self.repeat and self.repeat.is_open(now))
 
     # Changes of owner.
 
@@ -92,15 +111,15 @@ class Send(NamedTuple):
 
     def taken_over(self, claim: str, until: int) -> Self:
         """To publish it. An owner that fell silent may have done so already, which counts as a try."""
-        return self._replace(owner=claim, free_at=until, tries=self.tries + (self.owner is not None))
+        return (self._tried(None) if self.owner else self).owned_by(claim, until)
 
     def given_back(self, now: int) -> Self:
         """Its owner is not publishing it. The more often it has failed, the longer the next try waits."""
-        return self._replace(owner=None, free_at=now + min(self.tries**2 * 250, REPUBLISH_MAX_MS))
+        return self.disowned()._replace(free_at=now + _pause_ms(self.tries))
 
     def disowned(self) -> Self:
-        """Its claim got no answer, so its owner never knew of it and published nothing."""
-        return self._replace(owner=None)
+        """Its owner's try is accounted for, or there was none, as when its claim got no answer."""
+        return self._replace(owner=_NOBODY if self.tries > self.refusals else None)
 
     def cancel(self) -> Self:
         return self._replace(cancelled=True)
@@ -110,11 +129,16 @@ class Send(NamedTuple):
     def published(self) -> Self:
         return self._replace(status=SendStatus.SENT, reason=None)
 
-    def unanswered(self, reason: str, now: int) -> Self:
-        return self._replace(tries=self.tries + 1, reason=reason).given_back(now)
+    def awaiting_receipts(self, reason: str, now: int) -> Self:
+        """No answer came. It keeps its owner, so whoever takes it next reads that claim's receipts."""
+        return self._replace(reason=reason, free_at=now + _pause_ms(self.tries + 1))
+
+    def unanswered(self, reason: str, now: int, repeat: Repeat | None = None) -> Self:
+        """The broker may have it, or a part of it, and no receipt will tell more."""
+        return self._tried(repeat)._replace(reason=reason).given_back(now)
 
     def refused(self, reason: str, now: int) -> Self:
-        return self._replace(refusals=self.refusals + 1).unanswered(reason, now)
+        return self.found_unpublished()._replace(reason=reason).given_back(now)
 
     def failed(self, reason: str) -> Self:
         """No repeat can help. An earlier try may have reached the broker all the same."""
@@ -131,14 +155,20 @@ class Send(NamedTuple):
 
     # What another node concludes.
 
+    def found_unpublished(self) -> Self:
+        return self._replace(tries=self.tries + 1, refusals=self.refusals + 1).disowned()
+
+    def found_repeatable(self, repeat: Repeat) -> Self:
+        return self._tried(repeat).disowned()
+
     def given_up(self, reason: str) -> Self:
         """Nobody will publish it again. The status never says more than is known."""
         if self.may_have_been_published:
             status = SendStatus.UNCONFIRMED
         elif self.cancelled:
             status = SendStatus.SKIPPED
-        elif self.refusals:
-            status, reason = SendStatus.ERROR, self.reason or reason
+        elif self.refusals and self.reason:
+            status, reason = SendStatus.ERROR, self.reason
         else:
             status = SendStatus.MISSED
         return self._replace(status=status, reason=reason)
@@ -146,6 +176,16 @@ class Send(NamedTuple):
     def voided(self, reason: str) -> Self:
         """Its claim landed on a row that had been deleted, so it won nothing and nobody publishes it."""
         return self._replace(status=SendStatus.MISSED, owner=None, free_at=0, reason=reason)
+
+    def _tried(self, repeat: Repeat | None) -> Self:
+        """Count a try that may have published. `repeat` holds only if it covers the earlier ones too."""
+        is_first = self.tries == self.refusals
+        is_alike = repeat and self.repeat and repeat._replace(taken=self.repeat.taken) == self.repeat
+        return self._replace(tries=self.tries + 1, repeat=repeat if is_first or is_alike else None)
+
+
+def _pause_ms(tries: int) -> int:
+    return min(tries**2 * 250, REPUBLISH_MAX_MS)
 
 
 def is_live_run(trigger: str | None, request: str) -> bool:
@@ -167,6 +207,21 @@ def run_id(namespace: str, job_name: str, send: str) -> str:
     return f"{h[:8]}-{h[8:12]}-5{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:32]}"
 
 
+def _read_indexes(value: object) -> frozenset[int]:
+    bits = int(TEXT.read(value), 16)
+    return frozenset(index for index in range(bits.bit_length()) if bits >> index & 1)
+
+
+#: As bits, since a tick may be thousands of messages.
+_INDEXES = FieldType(_read_indexes, lambda indexes: f"{sum(1 << index for index in indexes):x}")
+REPEAT = Codec(
+    Repeat,
+    {
+        "shape": Key("shape", TEXT),
+        "taken": Key("taken", _INDEXES, frozenset()),
+        "until": Key("until", TIME, None),
+    },
+)
 #: The stored form. A key may be added. None may be renamed, or change its default.
 SEND = Codec(
     Send,
@@ -180,6 +235,7 @@ SEND = Codec(
         "until": Key("free_at", TIME, 0, always_written=True, nullable=False),  # An index finds sends by it.
         "tries": Key("tries", NUMBER, 0),
         "refusals": Key("refusals", NUMBER, 0),
+        "repeat": Key("repeat", REPEAT.kind, None),
         "overlap": Key("overlap", one_of(Overlap), Overlap.ALLOW),
         "cancelled": Key("cancelled", FLAG, False),
         "counted": Key("is_counted", FLAG, False),

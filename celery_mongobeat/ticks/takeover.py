@@ -1,11 +1,12 @@
 """What a node does about a send that its owner did not finish. No I/O."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 from ..states import Trigger
-from ..timing import ABANDONED_MS, REPEAT_WINDOW_MS
+from ..timing import ABANDONED_MS, RECEIPTS_KEPT_MS, REPEAT_WINDOW_MS
 from .queued import RunProgress
+from .receipts import Receipts, session_of
 from .rows import Row
 from .sends import MAX_TRIES, Send, run_id
 
@@ -20,8 +21,10 @@ class PlanContext(NamedTuple):
     lease_ms: int
     history_ms: int
     cron_deadline_ms: int | None = None
-    #: Whether workers drop copies, which makes it safe to repeat a send that is in doubt.
+    #: Whether this node's app calls `install`.
     guarded: bool = False
+    #: Of the jobs that have sends on their rows, those that may reach a worker without the guard even so.
+    unguarded_jobs: Container[str] = ()
     #: False just after an outage, when other nodes have not had the time to confirm their sends.
     trusts_silence: bool = True
     #: This node's claims that got no answer. It published nothing for them.
@@ -30,19 +33,41 @@ class PlanContext(NamedTuple):
     delivered_runs: Container[str] = ()
     #: Of the rows' `queued_runs`, what history knows.
     run_progress: RunProgress = RunProgress()
+    #: By claim: the receipts of the sessions that this node has found closed.
+    receipts: Mapping[str, Receipts] = {}
     #: Whether another node may yet repeat the sends of a row that this one cannot serve.
     has_sender: Callable[[Row], bool] = lambda row: False
     #: The jobs whose workers may lack the guard, and so would never end a run's reservation.
     unreported_jobs: Container[str] = ()
 
+    def drops_copies(self, row: Row) -> bool:
+        """Whether the job's workers do, which makes it safe to repeat a send that is in doubt."""
+        return self.guarded and row.name not in self.unguarded_jobs
 
-def is_free(send: Send, context: PlanContext) -> bool:
+
+def is_free(row: Row, send: Send, context: PlanContext) -> bool:
     """Whether this node may take the send."""
-    if send.owner is None:
+    if not send.owner:
         return send.free_at <= context.now
     if send.owner in context.unanswered_claims:
         return True
+    return has_lapsed(send, context) and (context.drops_copies(row) or not _awaits_receipts(send, context))
+
+
+def has_lapsed(send: Send, context: PlanContext) -> bool:
+    """Whether its owner has had its time."""
     return send.free_at <= context.now and context.trusts_silence
+
+
+def has_outlived_receipts(send: Send, now: int) -> bool:
+    return now - send.free_at > RECEIPTS_KEPT_MS
+
+
+def _awaits_receipts(send: Send, context: PlanContext) -> bool:
+    """The broker is down, or RabbitMQ still has the owner's connection."""
+    owner = send.owner or ""
+    is_asked_for = send.is_pending and session_of(owner) is not None and owner not in context.receipts
+    return is_asked_for and not has_outlived_receipts(send, context.now)
 
 
 def judge(row: Row, send: Send, context: PlanContext, deadline_ms: int | None) -> Send:
@@ -51,10 +76,16 @@ def judge(row: Row, send: Send, context: PlanContext, deadline_ms: int | None) -
         return send
     if send.owner in context.unanswered_claims:
         send = send.disowned()
-    if run_id(context.namespace, row.name, send.id) in context.delivered_runs:
+    run = run_id(context.namespace, row.name, send.id)
+    if run in context.delivered_runs:
         return send.published()
-    if send.owner is not None and not context.guarded:
-        return send.given_up("its node went silent between the claim and the confirmation")
+    if send.owner and send.owner in context.receipts:
+        send = context.receipts[send.owner].settle(send, run)
+        if not send.is_pending:
+            return send
+    if not context.drops_copies(row) and (send.owner or send.might_double(context.now)):
+        cause = send.reason or "its node went silent between the claim and the confirmation"
+        return send.given_up(f"nothing shows whether the broker has it: {cause}")
     if send.cancelled or row.definition is None:
         return send.cancel().given_up("the job was paused or unregistered before the send was repeated")
     if send.tries >= MAX_TRIES:
@@ -73,7 +104,7 @@ def wind_up(row: Row, context: PlanContext) -> Row:
     """For a row whose task this node cannot send: take only the sends that need no publish any more."""
     pending = []
     for send in row.pending:
-        if is_free(send, context):
+        if is_free(row, send, context):
             send = judge(row, send, context, None)
             if send.is_pending and context.now - send.free_at > ABANDONED_MS and not context.has_sender(row):
                 send = send.given_up("no live node could repeat the send")

@@ -77,40 +77,31 @@ def outcome(client, name):
     return [entry.status for entry in client.history(name)], job.last_status, job.run_count, job.fail_count
 
 
-def test_without_install_a_doubtful_send_is_reported_and_never_repeated(cluster, mongo_url, redis_url):
+def test_without_install_each_tick_gets_exactly_one_message_on_redis(cluster, mongo_url, redis_url):
     cluster.env.update(MONGOBEAT_URL=mongo_url, CELERY_BROKER_URL=redis_url)
     client, nodes = fail_in_each_window(cluster)
 
-    sent, unconfirmed = (["sent"], "sent", 1, 0), (["unconfirmed"], "unconfirmed", 0, 1)
-    assert {name: outcome(client, name) for name in WINDOWS} == {
-        "claimed": unconfirmed,
-        "published": unconfirmed,
-        "recorded": sent,
-        "frozen": unconfirmed,
-    }
-    assert "went silent" in client.history("claimed")[0].reason
-    assert nodes["survivor"].log().count("Could not confirm the tick") == 3
-
-    # Only the node that wakes late can still send, and its word corrects the record.
+    assert "delivery -> exactly one message for each tick" in nodes["survivor"].log()
+    assert {node.delivery for node in client.nodes()} == {"exactly-one"}
+    # The node that wakes late finds its session closed.
     assert nodes["frozen"].terminate() == 0
-    assert outcome(client, "frozen") == sent
+    assert [outcome(client, name) for name in WINDOWS] == [(["sent"], "sent", 1, 0)] * 4
     queued = Counter(message.headers["mongobeat_job"] for message in drain(redis_url))
-    assert queued == {"published": 1, "recorded": 1, "frozen": 1}
+    assert queued == dict.fromkeys(WINDOWS, 1)
 
 
-def test_with_install_a_doubtful_send_is_repeated_and_starts_once(cluster, mongo_url, redis_url):
+def test_with_install_a_doubtful_send_is_taken_over_in_time_and_starts_once(cluster, mongo_url, redis_url):
     cluster.env.update(MONGOBEAT_URL=mongo_url, CELERY_BROKER_URL=redis_url, GUARD="1")
     client, nodes = fail_in_each_window(cluster)
 
     resent = cluster.records(event="publish", process="survivor")
-    assert sorted(line["job"] for line in resent) == ["claimed", "frozen", "published"]
+    assert sorted(line["job"] for line in resent) == ["claimed", "frozen"]
     last_fault = cluster.records(event="fault")[-1]["monotonic"]
     assert max(line["monotonic"] for line in resent) - last_fault < 10 + SLACK
     assert nodes["frozen"].terminate() == 0
-    assert cluster.records(event="publish", process="frozen") == []
 
     cluster.worker(wait=False)
-    wait_for(lambda: len(cluster.records(event="handled")) == 5, what="the worker to handle five messages")
+    wait_for(lambda: len(cluster.records(event="handled")) == 4, what="the worker to handle four messages")
     assert Counter(line["job"] for line in cluster.records(event="start")) == dict.fromkeys(WINDOWS, 1)
     assert [outcome(client, name) for name in WINDOWS] == [(["ok"], "ok", 1, 0)] * 4
 

@@ -1,4 +1,4 @@
-"""Real beats on Redis Sentinel and on SQS: they outlive an outage, say so, and lose no tick."""
+"""Real beats on Redis Sentinel and on SQS: they outlive an outage, say so, and repeat no tick."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -49,10 +49,11 @@ class Watched:
         assert not [text for text in ("Traceback", *secrets) if text in self.beat.log()]
         ticks = (message.headers["mongobeat_tick"] for message in drain(broker_url, options=self._options))
         queued = Counter(("all", milliseconds(tick)) for tick in ticks)
-        assert set(account(self.client, queued, "all", PERIOD_MS).values()) == {"sent"}
-        # A broker that takes a message without answering holds it twice. Nothing else may be repeated.
-        assert max(queued.values()) <= 2
-        assert sum(count > 1 for count in queued.values()) <= 2 * outages
+        fates = Counter(account(self.client, queued, "all", PERIOD_MS).values())
+        # After a failover, and on a standard SQS queue, nothing shows what became of a publish in flight.
+        assert fates.keys() <= {"sent", "unconfirmed"}
+        assert fates["unconfirmed"] <= 2 * outages
+        assert max(queued.values()) == 1
 
 
 def test_sentinel_down_at_the_start_then_a_failover_then_a_frozen_master(cluster, mongo_url):

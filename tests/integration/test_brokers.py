@@ -293,7 +293,7 @@ def test_redis_that_answers_and_refuses_writes_is_a_problem(sender):
             assert ours.send(0, 1) == [NOT_TRIED] * 2
             assert cause in ours.broker.problem
             client.execute_command(*end.split())
-        assert client.keys() == []
+        assert [key for key in client.scan_iter() if b"mongobeat.session" not in key] == []
         ours.wait_until_ready()
         assert ours.send(2) == [ACCEPTED]
         assert client.exists("_kombu.binding.celery")

@@ -106,7 +106,7 @@ class SimulatedPublisher(ConnectedPublisher):
             raise OSError(_READ_ONLY)
         for parcel, publish, is_accepted in zip(parcels, publishes, accepted, strict=True):
             publish.is_acknowledged = is_accepted
-            parcel.delivery = (
+            parcel.result = (
                 ACCEPTED if is_accepted else PublishResult(PublishStatus.REFUSED, "the queue is refused")
             )
 

@@ -5,11 +5,12 @@ from typing import Any
 from ...celery_compat.transports import has_tested_internals
 from ...runtime import Runtime
 from .base import Publisher, PublishResult, PublishStatus
+from .delivery import Delivery
 from .generic import GenericPublisher
 from .mongodb import MongoPublisher
 from .rabbitmq import RabbitPublisher
 
-__all__ = ["PublishResult", "PublishStatus", "Publisher", "open_publisher"]
+__all__ = ["PublishResult", "PublishStatus", "Publisher", "find_delivery", "open_publisher"]
 
 
 def open_publisher(app: Any, runtime: Runtime) -> Publisher:
@@ -31,3 +32,12 @@ def open_publisher(app: Any, runtime: Runtime) -> Publisher:
 
         return SqsPublisher(app, runtime)
     return GenericPublisher(app, runtime)
+
+
+def find_delivery(app: Any, runtime: Runtime) -> Delivery:
+    """Ask the broker what it allows. If it does not answer in seconds, assume the best of its kind."""
+    publisher = open_publisher(app, runtime)
+    if publisher.delivery is Delivery.EXACTLY_ONE and publisher.ready():
+        publisher.end_sessions()
+    publisher.close()
+    return publisher.delivery

@@ -6,6 +6,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...celery_compat.publishing import Message
+from ...ticks.receipts import Receipts
+from .delivery import Delivery
 
 
 class PublishStatus(Enum):
@@ -26,6 +28,8 @@ class PublishResult(NamedTuple):
 
     status: PublishStatus
     reason: str | None = None
+    #: Of an unanswered message: its session's receipts will show whether the broker has it.
+    receipts_will_tell: bool = False
 
 
 class Publisher(ABC):
@@ -39,6 +43,27 @@ class Publisher(ABC):
     round_trip_ms: float = 0.0
     #: What `sent` means on this transport, if that is less than "the broker has the message".
     caveat: str | None = None
+    #: What a tick gets here without the guard. It may drop when `ready` finds that the user lacks a right.
+    delivery: Delivery = Delivery.NEVER_TWO
+    #: About how many messages one exchange with the broker carries.
+    messages_at_once: int = 1000
+
+    @property
+    @abstractmethod
+    def session(self) -> str | None:
+        """The session for new claims, which `ready` opens. None if the broker keeps none."""
+
+    @abstractmethod
+    def close_session(self, session: str) -> Receipts | None:
+        """End any node's session, and read it. None if that has to be tried again later. Never raises."""
+
+    @abstractmethod
+    def end_sessions(self) -> None:
+        """When the node leaves with all its sends confirmed: remove the receipts that nobody will need."""
+
+    def scopes(self, messages: Sequence[Message]) -> list[str] | None:
+        """If the broker drops a repeat of each of these tasks: where and by what. Never raises."""
+        return None
 
     @abstractmethod
     def ready(self) -> bool:

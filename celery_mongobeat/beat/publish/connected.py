@@ -18,7 +18,10 @@ from ...celery_compat import transports
 from ...celery_compat.publishing import Message
 from ...runtime import Future, Runtime
 from ...text import address, describe, printable
+from ...ticks.receipts import Receipts
 from .base import Publisher, PublishResult, PublishStatus
+from .delivery import Delivery
+from .sessions import Sessions
 
 CALL_SECONDS = timing.BROKER_CALL_MS / 1000
 #: An attempt to connect is left behind after this long.
@@ -27,6 +30,7 @@ OPEN_SECONDS = 5 * CALL_SECONDS
 ACCEPTED = PublishResult(PublishStatus.ACCEPTED)
 UNANSWERED = PublishResult(PublishStatus.UNANSWERED)
 NOT_TRIED = PublishResult(PublishStatus.NOT_TRIED)
+SESSION_CLOSED = PublishResult(PublishStatus.NOT_TRIED, "its claim's session with the broker had ended")
 
 _MIN_EXCHANGE_BYTES = 64 * 1024
 _FIRST_EXCHANGE_BYTES = 2 * 1024 * 1024
@@ -34,6 +38,7 @@ _MAX_EXCHANGE_BYTES = 8 * 1024 * 1024
 #: About what a task's headers and properties take.
 _ENVELOPE_BYTES = 1024
 _TURN_POLL_SECONDS = 0.002
+_LEAVE_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -69,6 +74,9 @@ def mark(publishes: Iterable[PendingPublish], result: PublishResult) -> None:
 
 
 class ConnectedPublisher(Publisher):
+    #: Whether this kind of broker can keep sessions. The subclass then has the three methods for them.
+    _keeps_sessions = False
+
     def __init__(self, app: Any, runtime: Runtime) -> None:
         self._app, self._runtime = app, runtime
         self.identity = address(app.connection_for_write().as_uri())
@@ -81,6 +89,13 @@ class ConnectedPublisher(Publisher):
         self._paused_until = 0.0
         self._exchange_bytes = _FIRST_EXCHANGE_BYTES
         self._in_use = threading.Lock()
+        self._sessions = Sessions()
+        if self._keeps_sessions:
+            self.delivery = Delivery.EXACTLY_ONE
+
+    @property
+    def session(self) -> str | None:
+        return self._sessions.current
 
     def _transport_options(self) -> dict[str, Any]:
         """What to use in place of the app's own `broker_transport_options`."""
@@ -110,6 +125,17 @@ class ConnectedPublisher(Publisher):
         """Raise only if the broker is down."""
         return None
 
+    def _open_session(self, session: str) -> bool:
+        """False if the broker does not allow it. Raise only if the broker is down."""
+        return False
+
+    def _end_session(self, session: str, *, keep_receipts: bool) -> None:
+        """End one of this node's own. Raise only if the broker is down."""
+
+    def _close_session(self, session: str) -> Receipts | None:
+        """Raise only if the broker is down."""
+        return Receipts()
+
     def ready(self) -> bool:
         with self._turn():
             return self._ready()
@@ -124,6 +150,37 @@ class ConnectedPublisher(Publisher):
 
     def has_marker(self, name: str) -> bool | None:
         return self._ask(partial(self._has_marker, name))
+
+    def close_session(self, session: str) -> Receipts | None:
+        def close() -> Receipts | None:
+            self._lose_session(session)
+            receipts = self._close_session(session)
+            self._renew_sessions()
+            return receipts
+
+        return self._ask(close)
+
+    def end_sessions(self) -> None:
+        def end() -> None:
+            with self._turn(), suppress(Exception):
+                for session, is_needed in self._sessions.take_all().items():
+                    self._end_session(session, keep_receipts=is_needed)
+
+        if self._keeps_sessions and self._connection is not None and self.problem is None:
+            self._runtime.submit("broker", end).done.wait(_LEAVE_SECONDS)
+
+    def _lose_session(self, session: str | None) -> None:
+        if session == self.session:
+            self._sessions.lose(self._runtime.uptime())
+
+    def _renew_sessions(self) -> None:
+        sessions, now = self._sessions, self._runtime.uptime()
+        if self._keeps_sessions and sessions.wants_another(now):
+            name = self._runtime.random_id()
+            sessions.replace(name if self._open_session(name) else None, now)
+            self.delivery = Delivery.EXACTLY_ONE if sessions.current else Delivery.NEVER_TWO
+            for session, is_needed in sessions.take_spent(now).items():
+                self._end_session(session, keep_receipts=is_needed)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -179,12 +236,14 @@ class ConnectedPublisher(Publisher):
             self._fit_link(size_bytes, self._runtime.uptime() - began)
             if self.problem is not None:
                 break
-        return [
-            each.result._replace(reason=self.problem)
-            if each.result in (UNANSWERED, NOT_TRIED)
-            else each.result
-            for each in publishes
-        ]
+        return [each.result if each.result is ACCEPTED else self._explained(each) for each in publishes]
+
+    def _explained(self, pending: PendingPublish) -> PublishResult:
+        """A result that has no reason of its own is that of a connection that broke."""
+        if pending.result == UNANSWERED and (session := pending.message.session):
+            self._sessions.keep(session)
+            return pending.result._replace(reason=self.problem, receipts_will_tell=True)
+        return pending.result._replace(reason=pending.result.reason or self.problem)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -227,6 +286,7 @@ class ConnectedPublisher(Publisher):
         self._probe()
         took_ms = (self._runtime.uptime() - began) * 1000
         self.round_trip_ms = (self.round_trip_ms + took_ms) / 2 if self.round_trip_ms else took_ms
+        self._renew_sessions()
         self.problem = None
         return True
 

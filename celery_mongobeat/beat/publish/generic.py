@@ -15,6 +15,9 @@ _MAX_LEFT_BEHIND = 8
 
 
 class GenericPublisher(ConnectedPublisher):
+    # They go one by one, and a write to MongoDB before each would halve the pace.
+    messages_at_once = 25
+
     def __init__(self, app: Any, runtime: Runtime) -> None:
         super().__init__(app, runtime)
         name = app.connection_for_write().transport.driver_type

@@ -4,11 +4,13 @@ A broker that has stopped reading would apply a commit when it goes on, however 
 add a copy. So it gets one only after it has answered behind the messages. Until then it has none of them.
 
 RabbitMQ refuses a message by closing its channel. So each route has a channel and a transaction of its own.
+A queue that answers nothing holds up only its own channel too. The receipt is part of the transaction.
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from amqp.exceptions import AMQPError, RecoverableConnectionError
@@ -17,23 +19,27 @@ from ...celery_compat import transports
 from ...celery_compat.amqp_channels import (
     Channel,
     ConfirmChannel,
-    QueueChannel,
     TransactionChannel,
     is_about_a_publish,
 )
 from ...celery_compat.publishing import Message
 from ...runtime import Runtime
+from ...ticks.receipts import Receipts, doubtful_receipt, receipt
 from .base import PublishResult, PublishStatus
 from .connected import (
     ACCEPTED,
     CALL_SECONDS,
+    SESSION_CLOSED,
     UNANSWERED,
     ConnectedPublisher,
     PendingPublish,
     Unavailable,
     mark,
 )
+from .rabbitmq_queues import OwnQueues, receipt_message
 
+#: RabbitMQ closes a connection that has been silent for two to three times as long.
+_HEARTBEAT_SECONDS = 9
 _MAX_CHANNELS = 100
 _MAX_REMEMBERED_ROUTES = 1000
 _CONNECTION_FORCED, _ACCESS_REFUSED, _NOT_FOUND, _PRECONDITION_FAILED = 320, 403, 404, 406
@@ -43,6 +49,11 @@ _BLOCKED = "it blocks publishers, for want of memory or disk"
 _FULL = PublishResult(
     PublishStatus.REFUSED, "RabbitMQ did not take the message: its queue is full or unavailable"
 )
+_PARTLY_FULL = PublishResult(
+    PublishStatus.UNANSWERED, "RabbitMQ did not take all the messages for a full queue"
+)
+_SILENT = PublishResult(PublishStatus.UNANSWERED, "RabbitMQ is well, but the message's queue does not answer")
+_STILL_SILENT = _SILENT._replace(status=PublishStatus.REFUSED)
 #: No queue has this routing key, and the message is rolled back as well.
 _PROBE = Message(b"", "application/data", "binary", routing_key="mongobeat.probe")
 
@@ -52,10 +63,13 @@ class _Group:
     """Messages on one route, in order."""
 
     route: Hashable
+    session: str | None
     publishes: list[PendingPublish]
 
 
 class RabbitPublisher(ConnectedPublisher):
+    _keeps_sessions = True
+
     def __init__(self, app: Any, runtime: Runtime) -> None:
         super().__init__(app, runtime)
         self._blocked = False  # RabbitMQ is short of memory or disk, and reads nothing from this connection.
@@ -67,6 +81,12 @@ class RabbitPublisher(ConnectedPublisher):
     def _transport_options(self) -> dict[str, Any]:
         return {"confirm_publish": False}
 
+    def _new_connection(self, **options: Any) -> Any:
+        connection = super()._new_connection(**options)
+        # Others wait for a frozen node's connection to close. The loop's probes count as its heartbeats.
+        connection.heartbeat = _HEARTBEAT_SECONDS
+        return connection
+
     def _open(self, connection: Any) -> Any:
         return connection.ensure_connection(max_retries=0).connection
 
@@ -76,12 +96,15 @@ class RabbitPublisher(ConnectedPublisher):
         self._amqp.on_blocked = lambda reason: setattr(self, "_blocked", True)
         self._amqp.on_unblocked = lambda: setattr(self, "_blocked", False)
         self._idle: list[TransactionChannel] = []
-        self._confirming: ConfirmChannel | None = None
         self._probe_publishes = True
         self._was_blocked = False
+        self._own = OwnQueues(opened, partial(self._wait, unless_blocked=True), self._runtime)
+        #: Routes whose queue has not answered, each with the channel that still waits for it.
+        self._silent: dict[Hashable, Channel] = {}
 
     def close(self) -> None:
         self._blocked = False
+        self._lose_session(self.session)
         super().close()
 
     def _keeps_connection(self, error: Exception) -> bool:
@@ -106,38 +129,54 @@ class RabbitPublisher(ConnectedPublisher):
             raise channel.error
 
     def _put_marker(self, name: str, life_ms: int) -> bool:
-        channel = QueueChannel(self._amqp)
-        channel.declare(f"mongobeat.marker.{name}", life_ms=life_ms)
-        self._wait([channel], unless_blocked=True)
-        channel.close()
-        return channel.error is None
+        return self._own.put_marker(name, life_ms)
 
     def _has_marker(self, name: str) -> bool | None:
-        channel = QueueChannel(self._amqp)
-        channel.look_for(f"mongobeat.marker.{name}")
-        self._wait([channel], unless_blocked=True)
-        channel.close()
-        if channel.error is None:
-            return True
-        # A queue whose cluster member is down is not found either, in other words.
-        return False if "no queue" in channel.error.reply_text else None
+        return self._own.has_marker(name)
+
+    def _open_session(self, session: str) -> bool:
+        return self._own.open_session(session)
+
+    def _end_session(self, session: str, *, keep_receipts: bool) -> None:
+        self._own.end_session(session, keep_receipts=keep_receipts)
+
+    def _close_session(self, session: str) -> Receipts | None:
+        return self._own.close_session(session)
 
     def _exchange(self, publishes: list[PendingPublish], until: float) -> None:
-        routes: dict[Hashable, list[PendingPublish]] = {}
+        self._forget_answered_silences()
+        groups: dict[tuple[Hashable, str | None], list[PendingPublish]] = {}
         for pending in publishes:
-            routes.setdefault(_route(pending.message), []).append(pending)
-        waiting = [_Group(route, members) for route, members in routes.items()]
+            groups.setdefault((_route(pending.message), pending.message.session), []).append(pending)
+        waiting = [_Group(route, session, members) for (route, session), members in groups.items()]
         while waiting:
             if self._connection is None:
                 self._connect()
-            groups = self._next_groups(waiting)
-            waiting = self._send(groups) + [group for group in waiting if group not in groups]
+            if waiting := [group for group in waiting if self._may_go(group)]:
+                going = self._next_groups(waiting)
+                waiting = self._send(going) + [group for group in waiting if group not in going]
             if self._runtime.uptime() >= until:
                 break
 
+    def _may_go(self, group: _Group) -> bool:
+        """If not, this judges its messages."""
+        if group.session is not None and group.session not in self._own.open_sessions:
+            mark(group.publishes, SESSION_CLOSED)
+        elif group.route in self._silent:
+            mark(group.publishes, _STILL_SILENT)
+        else:
+            return True
+        return False
+
+    def _forget_answered_silences(self) -> None:
+        answered = {channel for channel in self._silent.values() if not channel.waits}
+        self._silent = {route: each for route, each in self._silent.items() if each not in answered}
+        for channel in answered:
+            channel.close()
+
     def _next_groups(self, waiting: list[_Group]) -> list[_Group]:
         """The first group of each route, for as many routes as there are channels."""
-        limit = max(min(_MAX_CHANNELS, self._amqp.channel_max - 1), 1)
+        limit = max(min(_MAX_CHANNELS, (self._amqp.channel_max - len(self._silent)) // 2 - 1), 1)
         firsts: dict[Hashable, _Group] = {}
         for group in waiting:
             if group.route not in self._suspects and len(firsts) < limit:
@@ -149,7 +188,7 @@ class RabbitPublisher(ConnectedPublisher):
         channels = {group: self._channel() for group in groups}
         try:
             offered = {group: self._offer(group, channel) for group, channel in channels.items()}
-            self._wait(channels.values(), unless_blocked=True)
+            self._wait_for_queues(list(channels.values()), unless_blocked=True)
         except TimeoutError:
             self._listen()
             raise
@@ -163,18 +202,26 @@ class RabbitPublisher(ConnectedPublisher):
             self._suspects.discard(group.route)
             if channel.error is not None:
                 again += self._after_refusal(offered[group], channel.error)
-            elif offered[group].publishes:
+            elif channel.waits:
+                self._silent[group.route] = channel
+                mark(offered[group].publishes, _STILL_SILENT)
+            elif not offered[group].publishes:
+                channel.rollback()  # It may hold a receipt.
+            else:
                 ready[offered[group]] = channel
                 entities = filter(transports.stays_declared, group.publishes[0].message.declare)
                 self._declared.update(map(hash, entities))
         self._commit(ready)
-        self._idle += [channel for channel in channels.values() if channel.error is None]
+        silent = self._silent.values()
+        self._idle += [each for each in channels.values() if each.error is None and each not in silent]
         return again
 
     def _offer(self, group: _Group, channel: TransactionChannel) -> _Group:
         """Write the group's declarations and messages, and return those that could be written."""
         written: list[PendingPublish] = []
         undeclared = self._undeclared(group.publishes[0].message)
+        # The receipt comes first: a channel that dies halfway through its commit must not cause a repeat.
+        self._write_receipt(channel, group, group.publishes, receipt)
         for pending in group.publishes:
             try:
                 while undeclared:
@@ -186,64 +233,94 @@ class RabbitPublisher(ConnectedPublisher):
                 raise
             except Exception as error:  # Such as FrameSyntaxError, for a header that AMQP cannot carry.
                 pending.result = PublishResult(PublishStatus.REJECTED, self._reason(error))
+        if len(written) < len(group.publishes):
+            self._write_receipt(channel, group, set(group.publishes).difference(written), doubtful_receipt)
         channel.ask()
         return replace(group, publishes=written)
+
+    def _write_receipt(
+        self,
+        channel: Channel,
+        group: _Group,
+        publishes: Iterable[PendingPublish],
+        words: Callable[[Iterable[str]], str],
+    ) -> None:
+        if group.session is not None:
+            channel.publish(receipt_message(group.session, words(each.message.entry for each in publishes)))
+            self._sessions.count_receipt(group.session)
 
     def _commit(self, ready: dict[_Group, TransactionChannel]) -> None:
         # A commit that a full queue turns down does not say which messages it took. Confirms do, so for such
         # a queue the offer was only a check, and the messages are published again.
-        limited = [group for group in ready if self._is_limited(group)]
-        if limited and (self._confirming is None or self._confirming.error is not None):
-            self._confirming = ConfirmChannel(self._amqp)
-        confirming = self._confirming
-        committed: list[_Group] = []
+        committed = {group: channel for group, channel in ready.items() if not self._is_limited(group)}
+        limited = {group: ConfirmChannel(self._amqp) for group in ready if group not in committed}
         numbers: dict[PendingPublish, int] = {}
         try:
-            for group, channel in ready.items():
-                if group in limited:
-                    channel.rollback()
-                else:
-                    mark(group.publishes, UNANSWERED)
-                    channel.commit()
-                    committed.append(group)
-            for pending in (pending for group in limited for pending in group.publishes):
-                assert confirming is not None
-                pending.result = UNANSWERED
-                confirming.publish(pending.message, mandatory=_needs_a_queue(pending.message))
-                numbers[pending] = confirming.count
-            self._wait([*ready.values(), *filter(None, [confirming])], unless_blocked=False)
+            for group, channel in committed.items():
+                mark(group.publishes, UNANSWERED)
+                channel.commit()
+            for group, confirming in limited.items():
+                ready[group].rollback()
+                self._write_receipt(confirming, group, group.publishes, doubtful_receipt)
+                for pending in group.publishes:
+                    pending.result = UNANSWERED
+                    confirming.publish(pending.message, mandatory=_needs_a_queue(pending.message))
+                    numbers[pending] = confirming.count
+            self._wait_for_queues([*ready.values(), *limited.values()], unless_blocked=False)
         finally:  # What the broker has answered holds, even if the connection broke before the rest.
-            for group in committed:
-                self._judge_commit(group, ready[group])
-            if confirming is not None:
-                self._judge_confirms(numbers, confirming)
+            for group, channel in committed.items():
+                self._judge_commit(group, channel)
+            for group, confirming in limited.items():
+                self._judge_confirms(group, numbers, confirming)
+        used: dict[_Group, Channel] = {**committed, **limited}
+        for group, each in used.items():
+            if each.waits:
+                self._silent[group.route] = each
+                mark([pending for pending in group.publishes if pending.result is UNANSWERED], _SILENT)
+            elif group in limited:
+                each.close()
+        self._take_back_receipts(committed)
+
+    def _take_back_receipts(self, committed: Iterable[_Group]) -> None:
+        """If this node dies before it has recorded a failure, a receipt must not pass for a success."""
+        failed = {group: [p for p in group.publishes if p.result is not ACCEPTED] for group in committed}
+        if failed := {group: publishes for group, publishes in failed.items() if publishes and group.session}:
+            channel = self._channel()
+            for group, publishes in failed.items():
+                self._write_receipt(channel, group, publishes, doubtful_receipt)
+            channel.commit()
+            self._wait([channel], unless_blocked=False)
+            self._idle += [channel] if channel.error is None else []
 
     def _judge_commit(self, group: _Group, channel: TransactionChannel) -> None:
         if channel.error is None:
             for pending in group.publishes if not channel.waits else ():
-                pending.result = self._taken(pending.message, channel)
+                if pending.result is UNANSWERED:
+                    pending.result = self._taken(pending.message, channel)
         elif channel.error.reply_code != _PRECONDITION_FAILED:
             mark(group.publishes, PublishResult(PublishStatus.UNANSWERED, self._reason(channel.error)))
         else:  # A policy limits the queue, which its declaration did not show.
             _remember(self._limited, group.route)
-            unknown = PublishResult(
-                PublishStatus.UNANSWERED, "RabbitMQ did not take all the messages for a full queue"
-            )
-            mark(group.publishes, _FULL if len(group.publishes) == 1 else unknown)
+            first, *others = group.publishes
+            mark(group.publishes, _PARTLY_FULL if others else _turned_away(first.message))
 
-    def _judge_confirms(self, numbers: dict[PendingPublish, int], channel: ConfirmChannel) -> None:
-        for pending, number in numbers.items():
-            if (taken := channel.taken.pop(number, None)) is not None:
-                pending.result = self._taken(pending.message, channel) if taken else _FULL
+    def _judge_confirms(
+        self, group: _Group, numbers: dict[PendingPublish, int], channel: ConfirmChannel
+    ) -> None:
+        for pending in filter(numbers.__contains__, group.publishes):
+            if (taken := channel.taken.get(numbers[pending])) is not None:
+                message = pending.message
+                pending.result = self._taken(message, channel) if taken else _turned_away(message)
             elif channel.error is not None:
                 pending.result = PublishResult(PublishStatus.UNANSWERED, self._reason(channel.error))
-        channel.returned.clear()
 
     def _taken(self, message: Message, channel: Channel) -> PublishResult:
-        if channel.returned and message.properties.get("correlation_id") in channel.returned:
-            self._forget_declarations(message)  # Somebody has deleted the queue. A repeat declares it again.
-            return PublishResult(PublishStatus.REFUSED, f"RabbitMQ has no queue {message.routing_key!r}")
-        return ACCEPTED
+        if not channel.has_returned(message):
+            return ACCEPTED
+        self._forget_declarations(message)  # Somebody has deleted the queue. A repeat declares it again.
+        key, exchange = message.routing_key, message.exchange
+        lack = f"bound to exchange {exchange!r} with routing key {key!r}" if exchange else repr(key)
+        return PublishResult(PublishStatus.REFUSED, f"RabbitMQ has no queue {lack}")
 
     def _after_refusal(self, group: _Group, error: Any) -> list[_Group]:
         """RabbitMQ has none of the group. Judge the messages that are to blame, and return the others."""
@@ -295,8 +372,24 @@ class RabbitPublisher(ConnectedPublisher):
     def _channel(self) -> TransactionChannel:
         return self._idle.pop() if self._idle else TransactionChannel(self._amqp)
 
-    def _wait(self, channels: Iterable[Channel], *, unless_blocked: bool) -> None:
-        until = self._runtime.uptime() + CALL_SECONDS
+    def _wait_for_queues(self, channels: list[Channel], *, unless_blocked: bool) -> None:
+        """Raise if RabbitMQ does not answer. If only some queues do not, their channels still wait."""
+        try:
+            self._wait(channels, unless_blocked=unless_blocked, seconds=CALL_SECONDS * 2 / 3)
+        except TimeoutError:
+            witness = self._channel()
+            witness.ask()
+            try:
+                self._wait([witness, *channels], unless_blocked=unless_blocked, seconds=CALL_SECONDS / 3)
+            except TimeoutError:
+                if witness.waits or self._blocked:
+                    raise
+            self._idle.append(witness)
+
+    def _wait(
+        self, channels: Iterable[Channel], *, unless_blocked: bool, seconds: float = CALL_SECONDS
+    ) -> None:
+        until = self._runtime.uptime() + seconds
         try:
             for channel in channels:
                 while channel.waits:
@@ -329,8 +422,17 @@ def _route(message: Message) -> Hashable:
 
 
 def _needs_a_queue(message: Message) -> bool:
-    """A named exchange may rightly route to no queue: a broadcast with no worker, or a delayed message."""
-    return message.is_task and not message.exchange
+    """The delayed-message plugin returns every message as unroutable, though it routes it later."""
+    if not (message.is_task and message.exchange):
+        return message.is_task
+    exchanges = (getattr(entity, "exchange", entity) for entity in message.declare)
+    is_delayed = any(getattr(exchange, "type", None) == "x-delayed-message" for exchange in exchanges)
+    return not (is_delayed or "x-delay" in message.headers)
+
+
+def _turned_away(message: Message) -> PublishResult:
+    """A named exchange may route to several queues, of which the others have taken it."""
+    return _FULL._replace(status=PublishStatus.UNANSWERED) if message.exchange else _FULL
 
 
 def _size_bytes(message: Message) -> int:

@@ -36,7 +36,9 @@ class Answers:
         if refusal is None:
             self._taken[pending] += 1
         else:
-            self._refusals[pending] = refusal
+            # A doubt about one of its queues outweighs a refusal by another.
+            if self._refusals.get(pending, NOT_TRIED).status is not PublishStatus.UNANSWERED:
+                self._refusals[pending] = refusal
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +116,7 @@ class RecordedPublisher(ConnectedPublisher, Generic[Channel]):
         return None if own else self._without_calls(pending)
 
     def _call(self, method: Any, argument: Any) -> list[RecordedCommand]:
-        """RecordedCommand the channel, which may ask the broker."""
+        """Call the channel, which may ask the broker."""
         calls: list[RecordedCommand] = method(argument)
         return calls
 

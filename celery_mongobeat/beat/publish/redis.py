@@ -1,6 +1,7 @@
 """Redis, alone or behind Sentinel. An exchange is one pipeline."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from redis import exceptions
@@ -9,8 +10,10 @@ from redis.retry import Retry
 
 from ... import timing
 from ...celery_compat.transports import RecordedCommand, RedisChannel
+from ...ticks.receipts import Receipts, receipt
+from . import redis_sessions
 from .base import PublishResult, PublishStatus
-from .connected import CALL_SECONDS, NOT_TRIED, PendingPublish
+from .connected import CALL_SECONDS, NOT_TRIED, SESSION_CLOSED, PendingPublish
 from .recorded import Answers, RecordedPublisher
 
 #: Kombu writes keys with such names too, so an ACL made for Celery allows them.
@@ -21,6 +24,8 @@ _TIME_LIMITS = {"socket_timeout": CALL_SECONDS, "socket_connect_timeout": CALL_S
 
 
 class RedisPublisher(RecordedPublisher[RedisChannel]):
+    _keeps_sessions = True
+
     def _transport_options(self) -> dict[str, Any]:
         # The probe takes the place of redis-py's health check, which would add a round trip.
         return {**_TIME_LIMITS, "retry_on_timeout": False, "health_check_interval": 0}
@@ -31,8 +36,34 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
         return channel
 
     def _probe(self) -> None:
-        if error := self._execute(self._channel.client.pipeline(transaction=False))[1]:
+        pipeline, session = self._channel.client.pipeline(transaction=False), self.session
+        if session is not None:
+            redis_sessions.ask_if_open(pipeline, self._key("session", session))
+        replies, error = self._execute(pipeline)
+        if error:
             raise error
+        if session is not None and replies != [1]:
+            self._lose_session(session)
+
+    def _open_session(self, session: str) -> bool:
+        try:
+            redis_sessions.open_session(self._channel.plain_client, self._key("session", session))
+        except exceptions.ResponseError:
+            self._probe()  # Raises if Redis refuses everything.
+            return False
+        return True
+
+    def _end_session(self, session: str, *, keep_receipts: bool) -> None:
+        if not keep_receipts:
+            with suppress(exceptions.ResponseError):
+                self._channel.plain_client.delete(self._key("session", session))
+
+    def _close_session(self, session: str) -> Receipts:
+        try:
+            return redis_sessions.close_session(self._channel.plain_client, self._key("session", session))
+        except exceptions.ResponseError:
+            self._probe()
+            return Receipts()
 
     def _put_marker(self, name: str, life_ms: int) -> bool:
         try:
@@ -62,12 +93,17 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
         # All messages for a queue go in one LPUSH, which Redis applies or refuses as a whole.
         pushes: dict[str, list[tuple[PendingPublish, str]]] = defaultdict(list)
         others: list[tuple[PendingPublish | None, RecordedCommand]] = []
+        in_sessions: dict[PendingPublish, list[RecordedCommand]] = defaultdict(list)
         for pending, call in calls:
-            if pending is not None and call.method == "lpush":
+            if pending is not None and pending.message.session:
+                in_sessions[pending].append(call)
+            elif pending is not None and call.method == "lpush":
                 pushes[call.args[0]].append((pending, call.args[1]))
             else:
                 others.append((pending, call))
-        carried: list[list[PendingPublish]] = []  # For each command, the messages that it carries.
+        # For each command, the messages that it carries: each as often as it has queues there.
+        carried = self._add_scripts(pipeline, in_sessions)
+        scripts = len(carried)
         for key, entries in pushes.items():
             pipeline.lpush(key, *(payload for _, payload in entries))
             carried.append([pending for pending, _ in entries])
@@ -78,7 +114,7 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
         with Answers(calls) as answers:
             answers.expect(pending for publishes in carried for pending in publishes)
             replies, refusal_of_all = self._execute(pipeline)
-            for publishes, reply in zip(carried, replies, strict=True):
+            for index, (publishes, reply) in enumerate(zip(carried, replies, strict=True)):
                 refusal = None
                 if isinstance(reply, Exception):
                     refusal = (
@@ -86,10 +122,37 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
                         if refusal_of_all
                         else PublishResult(PublishStatus.REFUSED, self._reason(reply))
                     )
+                elif index < scripts and reply == redis_sessions.CLOSED:
+                    refusal = SESSION_CLOSED
+                    self._lose_session(publishes[0].message.session)
+                elif index < scripts and reply == redis_sessions.PARTLY:
+                    refusal = PublishResult(PublishStatus.UNANSWERED, "Redis refused some of its queues")
                 for pending in publishes:
                     answers.add(pending, refusal)
         if refusal_of_all:
             raise refusal_of_all
+
+    def _add_scripts(
+        self, pipeline: Any, calls: dict[PendingPublish, list[RecordedCommand]]
+    ) -> list[list[PendingPublish]]:
+        """One script for the messages that go to the same queues. All get a message, or none does."""
+        groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[PendingPublish]] = defaultdict(list)
+        for pending, own in calls.items():
+            targets = tuple([(call.method, call.args[0]) for call in own])
+            groups[pending.message.session or "", targets].append(pending)
+        prefix, carried = self._channel.key_prefix, []
+        for (session, targets), members in groups.items():
+            queues = [prefix + name for method, name in targets if method == "lpush"]
+            topics = [prefix + name for method, name in targets if method != "lpush"]
+            for start in range(0, len(members), redis_sessions.MAX_MESSAGES):
+                part = members[start : start + redis_sessions.MAX_MESSAGES]
+                text, payloads = receipt(p.message.entry for p in part), [calls[p][0].args[1] for p in part]
+                redis_sessions.publish(
+                    pipeline, self._key("session", session), text, queues, topics, payloads
+                )
+                self._sessions.count_receipt(session)
+                carried.append(part * len(targets))
+        return carried
 
     def _execute(self, pipeline: Any) -> tuple[list[object], Exception | None]:
         """Return the replies to a pipeline, and the error with which Redis refuses every write, if it does.
