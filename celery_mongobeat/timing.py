@@ -39,6 +39,15 @@ ABANDONED_MS = MINUTE_MS
 #: Nodes claim nothing on a row for this long after an operator has lost a race for it.
 EDIT_PRIORITY_MS = 2000
 
+# Receipts.
+
+#: A session takes new claims for this long, and then stays open as long again.
+SESSION_MS = 2 * MINUTE_MS
+#: How long receipts are kept. A send that nobody has taken over by then is unconfirmed.
+RECEIPTS_KEPT_MS = HOUR_MS
+#: A node repeats a send to an SQS FIFO queue for this long. SQS drops a repeat for a minute longer.
+DEDUPLICATED_MS = 4 * MINUTE_MS
+
 # Finding work.
 
 #: How often a node asks the index for rows that will soon be due.
@@ -141,5 +150,7 @@ assert min(SETTLING_MS, LAPSE_GRACE_MS) > HEARTBEAT_RETRY_MS
 assert ANNOUNCE_MS + MONGO_CALL_MS + SETTLING_MS < SILENCE_MS
 # A send is abandoned only when its owner is surely gone, and never after its start mark could be.
 assert max(ownership_ms(MONGO_CALL_MS, BROKER_CALL_MS), SILENCE_MS) < ABANDONED_MS < START_MARK_MIN_MS
+# A message that comes as late as it may still finds its session open, and no session expires in use.
+assert ownership_ms(MONGO_CALL_MS, BROKER_CALL_MS) + ABANDONED_MS < SESSION_MS < RECEIPTS_KEPT_MS / 2
 # A tombstone still holds the pending ticks that a node may finish.
 assert REPEAT_WINDOW_MS <= TOMBSTONE_MS

@@ -45,6 +45,7 @@ class Membership:
         self.schedule_hash = ""
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
+        self.delivery: str | None = None  # What a tick gets on its broker without the guard.
         self.live: list[NodeHeartbeat] = []
         self.workers = GuardedWorkers(db, user_code)
         self.damaged_jobs: set[str] = set()  # The monitor takes them from here.
@@ -116,6 +117,7 @@ class Membership:
             definitions_written=self.definitions_written,
             warnings=(*problem, *(text for _, text in self._warnings.values()))[:_MAX_WARNINGS],
             problem=self.problem,
+            delivery=self.delivery,
             hung_jobs=hung,
         )
         Nodes(self._db).announce(self._me)

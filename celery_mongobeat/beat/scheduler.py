@@ -22,7 +22,7 @@ from ..settings import load_settings, misspelled_settings
 from ..text import address, describe, printable
 from ..timing import MONGO_CALL_MS, SECOND_MS
 from .loop import Loop
-from .publish import open_publisher
+from .publish import find_delivery, open_publisher
 from .stopping import signals_deferred
 from .unnamed import unsteady_names
 from .user_code.calls import UserCode
@@ -65,7 +65,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def info(self) -> str:
         if self._db is None:
             return "    . db -> none: mongobeat_enabled is false"
-        return f"    . db -> {printable(address(self._settings.url))}, namespace {self._settings.namespace}"
+        place = f"{printable(address(self._settings.url))}, namespace {self._settings.namespace}"
+        return f"    . db -> {place}\n    . delivery -> {find_delivery(self.app, SYSTEM).words}"
 
     @property
     def schedule(self) -> dict[str, Any]:

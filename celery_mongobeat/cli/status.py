@@ -154,9 +154,9 @@ def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
 
 
 def _nodes(nodes: Sequence[NodeInfo], now: datetime) -> None:
-    rows = [["NODE", "UP", "SEEN", "CLOCK", "VERSION"]]
+    rows = [["NODE", "UP", "SEEN", "CLOCK", "VERSION", "DELIVERY"]]
     for node in nodes:
         skew = f"{'-' if node.clock_skew_ms < 0 else '+'}{took(abs(node.clock_skew_ms))}"
         seen = relative(min(node.seen_at, now), now)
-        rows.append([node.id, rough(now - node.started_at), seen, skew, node.version])
+        rows.append([node.id, rough(now - node.started_at), seen, skew, node.version, node.delivery or "-"])
     terminal.named_table(rows, terminal.widths(rows))

@@ -111,6 +111,7 @@ def node_info(node: NodeHeartbeat) -> NodeInfo:
         app=node.app,
         broker=node.broker,
         installed=node.guarded,
+        delivery=node.delivery,
         warnings=tuple(node.warnings),
     )
 

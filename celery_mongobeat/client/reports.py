@@ -134,6 +134,8 @@ class NodeInfo:
     broker: str
     #: Whether its app calls `install`.
     installed: bool
+    #: What a tick gets without `install`: "exactly-one" message, "exactly-one-on-fifo" or "never-two".
+    delivery: str | None = None
     warnings: tuple[str, ...]
 
 

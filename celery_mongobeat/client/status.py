@@ -40,7 +40,7 @@ _SUMMARY = [
     "trouble_since",
     "trouble_hint",
 ]
-_NODE = ["id", "started_at", "seen_at", "clock_skew_ms", "version"]
+_NODE = ["id", "started_at", "seen_at", "clock_skew_ms", "version", "delivery"]
 
 
 class Status(NamedTuple):

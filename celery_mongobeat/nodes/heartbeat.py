@@ -27,6 +27,7 @@ class NodeHeartbeat(NamedTuple):
     hung_jobs: tuple[str, ...] = ()  # Jobs whose code hangs on this node, for the others to leave alone.
     deploy: int = 0
     unnamed: tuple[str, ...] = ()  # See `unnamed.digests`.
+    delivery: str | None = None  # What a tick gets without the guard. Nodes of 0.1.0 do not say.
 
     @property
     def problem_sentence(self) -> str:
@@ -54,6 +55,7 @@ NODE_HEARTBEAT = Codec(
         "warnings": Key("warnings", list_of(TEXT)),
         "problem": Key("problem", TEXT, None),
         "hung": Key("hung_jobs", list_of(TEXT), ()),
+        "delivery": Key("delivery", TEXT, None),
         "deploy": Key("deploy", NUMBER, 0),
         "unnamed": Key("unnamed", list_of(TEXT), ()),
     },

@@ -97,7 +97,7 @@ class _Planner:
         context = self.context
         deadline_ms = None if self.deadline_ms is None else self.deadline_ms + self.delay_ms
         for index, send in enumerate(self.pending):
-            if not is_free(send, context):
+            if not is_free(self.row, send, context):
                 continue
             send = judge(self.row, send, context, deadline_ms)
             if not send.is_pending:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from celery import Task, beat, signals
 
 from ...celery_compat.frames import overrides
-from ...celery_compat.publishing import CapturingProducer, Message
+from ...celery_compat.publishing import CapturingProducer, Message, call_before_real_publishes
 from ...jobs.declared import Declared
 from ...log import fields
 from ...schedules import from_ms, to_ms
@@ -83,6 +83,9 @@ class MessageBuilder(logging.Filter):
         self._producers: list[CapturingProducer] = []
         self.queues = JobQueues(scheduler.app, may_fan_out=may_fan_out)
         self._watches_publishes = False
+        #: Called before users' code publishes for a tick through a producer of its own. It may raise.
+        self.before_own_publish: Callable[[ClaimedSend], None] = lambda claimed: None
+        call_before_real_publishes(_announce_own_publish)
         if may_fan_out:
             self._watch_publishes()
 
@@ -183,6 +186,11 @@ def apply_within_tick(entry: Any, producer: Any, publish: Callable[[Any, Any], A
     """For `Scheduler.apply_async`, which users' code may also call outside any tick."""
     draft = _draft.get()
     return publish(entry, producer) if draft is None else draft.message_builder.apply(draft, entry, publish)
+
+
+def _announce_own_publish() -> None:
+    if (draft := _draft.get()) is not None:
+        draft.message_builder.before_own_publish(draft.claimed)
 
 
 def _note_publish(**_: object) -> None:
