@@ -319,14 +319,14 @@ def test_picker_and_text_follow_each_other_and_typing_survives(screen, stage):
         ("5 * * * *", {"How often": "hourly", "At minute": "5"}),
         ("0 7 L * *", {"How often": "monthly", "Which day": "last", "What time": "07:00"}),
         ("15m", {"How often": ""}),
-        ("0 18 * * 1-5", {"How often": "weekly", "What time": "18:00"}),
+        ("weekdays at 6pm", {"How often": "weekly", "What time": "18:00"}),
     ):
         field("Schedule").fill(text)
         for label, value in picked.items():
             expect(field(label)).to_have_value(value)
     field("Tue").uncheck()
     field("What time").fill("08:30")
-    expect(field("Schedule")).to_have_value("30 8 * * mon,wed,thu,fri")
+    expect(field("Schedule")).to_have_value("every monday, wednesday, thursday and friday at 08:30")
     for often, words in (
         ("minutes", "10 minutes"),
         ("hourly", "5"),
@@ -377,10 +377,16 @@ def test_preview_is_the_job_that_is_saved_and_conflicts_say_what_happened(screen
     page, field, client = screen.page, screen.field, stage.client
     options = {"retry_policy": {"max_retries": 3}, "queue": "mail"}
     stage.store_job(
-        "a", timedelta(hours=7), timezone="Europe/Berlin", start_at="2040-01-07 09:00", options=options
+        "a",
+        timedelta(hours=7),
+        timezone="Europe/Berlin",
+        start_at="2040-01-07 09:00",
+        end_at="2040-12-31",
+        options=options,
     )
     screen.open("edit=a")
     expect(field("Starts")).to_have_value("2040-01-07 09:00")
+    expect(field("Ends")).to_have_value("2040-12-31")
     expect(screen.note("Celery options")).to_contain_text("retry_policy")
     field("Time zone").fill("Asia/Tokyo")
     field("Celery options").fill('{"queue": "slow"}')

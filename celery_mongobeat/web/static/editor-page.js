@@ -11,7 +11,7 @@ import { picker } from "./picker.js";
 const NAME = { name: "name", label: "Name", example: "digest/42" };
 const TASK = { name: "task", label: "Task", kind: "code" };
 const WHEN = [
-  { name: "schedule", label: "Schedule", example: "0 8 * * mon-fri", help: "Cron, a duration such as 15m, an RRULE, or one time." },
+  { name: "schedule", label: "Schedule", example: "weekdays at 8am", help: "In English or cron, a duration such as 15m, an RRULE, or one time." },
   { name: "timezone", label: "Time zone", example: "Europe/Berlin", suggestions: ["UTC", ...Intl.supportedValuesOf("timeZone")], help: "For every time in this form." },
 ];
 const CALL = [

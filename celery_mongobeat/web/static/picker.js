@@ -1,4 +1,4 @@
-// Chooses a schedule by how often, which days and what time. It writes cron into the schedule's field, and
+// Chooses a schedule by how often, which days and what time. It writes English into the schedule's field, and
 // the preview tells it what a typed schedule comes to.
 
 import { h } from "./dom.js";
@@ -11,7 +11,7 @@ export const UNPICKED = { often: "", minutes: "15", minute: "0", weekdays: ["mon
 const WEEK = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const upTo = (count, first) => Array.from({ length: count }, (_, index) => String(first + index));
 const ordinal = (day) => day + ({ one: "st", two: "nd", few: "rd" }[new Intl.PluralRules("en", { type: "ordinal" }).select(day)] ?? "th");
-const cronTime = (time) => time.split(":").reverse().map(Number).join(" ");
+const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 
 const PARTS = {
   minutes: { label: "Every", choices: [1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30].map((step) => [String(step), plural(step, "minute")]) },
@@ -24,11 +24,11 @@ const PARTS = {
 
 // For each answer to "How often": its label, the parts that it asks for, and the schedule that they make.
 const KINDS = {
-  minutes: ["Every few minutes", ["minutes"], ({ minutes }) => `*/${minutes} * * * *`],
-  hourly: ["Every hour", ["minute"], ({ minute }) => `${minute} * * * *`],
-  daily: ["Every day", ["time"], ({ time }) => `${cronTime(time)} * * *`],
-  weekly: ["Every week", ["time", "weekdays"], ({ weekdays, time }) => `${cronTime(time)} * * ${weekdays.map((day) => day.slice(0, 3))}`],
-  monthly: ["Every month", ["monthday", "time"], ({ monthday, time }) => `${cronTime(time)} ${monthday === "last" ? "L" : monthday} * *`],
+  minutes: ["Every few minutes", ["minutes"], ({ minutes }) => `every ${minutes} minutes on the hour`],
+  hourly: ["Every hour", ["minute"], ({ minute }) => `every hour at minute ${minute}`],
+  daily: ["Every day", ["time"], ({ time }) => `every day at ${time}`],
+  weekly: ["Every week", ["time", "weekdays"], ({ weekdays, time }) => `every ${listed(weekdays)} at ${time}`],
+  monthly: ["Every month", ["monthday", "time"], ({ monthday, time }) => `${monthday === "last" ? "last day" : ordinal(monthday)} of the month at ${time}`],
   once: ["Once", ["date", "time"], ({ date, time }) => `${date} ${time}`],
 };
 
