@@ -339,6 +339,7 @@ class Scenario:
             "POST /api/cron/jitter/a/run-now",
             'POST /api/cron/pause {"prefix": "jitter/", "reason": "deploy", "dry_run": true}',
             'POST /api/cron/resume {"prefix": "paused", "dry_run": true}',
+            'POST /api/cron/resume {"prefix": "paused", "reason": "unpaid", "dry_run": true}',
             'POST /api/cron/rule/backfill {"start": "2020-01-01", "end": "2020-02-01", "dry_run": true}',
             "POST /api/cron/rule/cancel",
             "POST /api/cron/rule/release",

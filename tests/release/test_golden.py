@@ -9,6 +9,9 @@ from tests.release.scenario import Scenario
 #: The differences that are meant, each by how its sentence starts, and why the release can bear it.
 INTENDED = {
     "/cron_lock/sent: shop:declared/check": "A job that is due when first seen gets its stall check too.",
+    '/routes/POST /api/cron/resume {"prefix": "paused", "dry_run": true}/body/count is 0': (
+        "A resume by prefix, with no reason, lifts only what such a pause has set."
+    ),
     "/indexes/cron_lock pausesStand is gone": "Only its nodes read that index, and they build it.",
 }
 
