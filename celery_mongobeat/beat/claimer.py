@@ -152,17 +152,18 @@ class Claimer:
 
     def _delivered_runs(self, rows: Sequence[Row], context: PlanContext) -> set[str]:
         """Of the sends that other claims left unfinished, those that history shows to have gone out."""
-        in_doubt = [
-            run_id(context.namespace, row.name, send.id)
+        in_doubt = {
+            run_id(context.namespace, row.name, send.id): send
             for row in rows
             for send in row.pending
             if send.is_pending and is_free(row, send, context)
-        ]
+        }
         if not in_doubt:
             return set()
         if context.guarded:
-            History(self._db).keep_start_marks(in_doubt, context.now + REPEAT_WINDOW_MS)
+            History(self._db).keep_start_marks(list(in_doubt), context.now + REPEAT_WINDOW_MS)
         # Where a tick may be several messages, the start of the first says nothing of the others.
         start_is_proof = not self._user_code.may_fan_out
         records = History(self._db).get(in_doubt).values()
-        return {r.id for r in records if r.send_status == SendStatus.SENT or (r.attempt and start_is_proof)}
+        sent = {r.id for r in records if r.send_status == SendStatus.SENT and not in_doubt[r.id].is_resend}
+        return sent | {r.id for r in records if r.attempt and start_is_proof}

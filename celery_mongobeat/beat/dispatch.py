@@ -4,12 +4,19 @@ import hashlib
 from collections.abc import Sequence
 
 from ..celery_compat.publishing import Message
+from ..schedules import iso
 from ..ticks import receipts
 from ..ticks.rows import ClaimedSend
 from ..ticks.sends import Repeat, Send, run_id
-from ..timing import DEDUPLICATED_MS
+from ..timing import DEDUPLICATED_MS, SECOND_MS
 from .publish import PublishResult, PublishStatus
 from .user_code.messages import TickMessages
+
+_MAX_EXPIRATION_DIGITS = 12
+#: These differ from one try to the next: by node, by the time, or by trace.
+_FLEETING_HEADERS = frozenset(
+    ("origin", "eta", "expires", "headers", "baggage", "sentry-trace", "traceparent", "tracestate")
+)
 
 
 class Dispatch:
@@ -38,6 +45,9 @@ class Dispatch:
         self._window = (earlier or Repeat(self._shape, until=now + DEDUPLICATED_MS)) if scopes else None
         self._indexes = [index for index in range(len(self._tasks)) if index not in self._taken]
         self.messages = self._still_to_go() if self._taken else made.messages
+        if self._send.expires is not None:  # The first message's expiry holds, however it was worked out.
+            for message in self._tasks:
+                message.headers["expires"] = iso(self._send.expires)
 
     def might_double(self, now: int) -> bool:
         """Whether an earlier try may have published what this one would."""
@@ -64,7 +74,7 @@ class Dispatch:
         of_tasks = [result for message, result in zip(self.messages, answers, strict=True) if message.is_task]
         failures = [each for each in of_tasks if each.status is not PublishStatus.ACCEPTED]
         if not failures:
-            return self.made.outcome(send)
+            return self.made.outcome(send._replace(expires=send.expires or self._expiry(now)))
         statuses = {each.status for each in failures}
         reason = failures[0].reason or "the broker did not take it"
         if len(failures) < len(self._tasks):
@@ -85,6 +95,13 @@ class Dispatch:
 
     def untried(self, now: int) -> Send:
         return untried(self._send, self.made, now)
+
+    def _expiry(self, now: int) -> int | None:
+        """To the second, so that the sends of a burst stay equal, and share one confirmation."""
+        life_ms = str(self._tasks[0].properties.get("expiration")) if self._tasks else ""
+        if not (life_ms.isdigit() and len(life_ms) <= _MAX_EXPIRATION_DIGITS):
+            return None
+        return (now + int(life_ms)) // SECOND_MS * SECOND_MS
 
     def _still_to_go(self) -> tuple[Message, ...]:
         index, messages = -1, []
@@ -115,9 +132,3 @@ def _lasting_headers(message: Message) -> list[tuple[str, str]]:
     return sorted(
         (key, repr(value)) for key, value in message.headers.items() if key not in _FLEETING_HEADERS
     )
-
-
-#: These differ from one try to the next: by node, by the time, or by trace.
-_FLEETING_HEADERS = frozenset(
-    ("origin", "eta", "expires", "headers", "baggage", "sentry-trace", "traceparent", "tracestate")
-)

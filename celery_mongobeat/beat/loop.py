@@ -28,6 +28,7 @@ from .outage import Outages
 from .pacing import BatchSizer
 from .poller import Poller
 from .publish import Publisher
+from .resending.resender import Resender
 from .sender import Sender
 from .user_code.calls import UserCode
 
@@ -51,6 +52,7 @@ class Loop:
         self._poller = Poller(db, membership)
         self._claimer = Claimer(db, membership, user_code, publisher)
         self._sender = Sender(db, membership, user_code, publisher)
+        self._resender = Resender(db, membership, user_code, publisher)
         self._maintenance = Maintenance(db, membership)
         self._confirm_sizer = BatchSizer(db.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
@@ -104,6 +106,8 @@ class Loop:
         self._keep_up()
         has_work = self._poller.has_work() or self._sender.awaits_user_code
         can_send = self._outages.can_send(has_work=has_work)
+        if can_send:
+            self._resender.keep_up()
         if has_work and not stopping():
             self._work(stopping, can_send=can_send)
         if not can_send:

@@ -100,7 +100,11 @@ class QueueChannel(Channel):
         #: What `read_up_to` has read, oldest first.
         self.bodies: list[str] = []
         self._last, self._keeps_last = b"", True
-        for answer in (spec.Queue.DeclareOk, spec.Queue.DeleteOk, spec.Basic.ConsumeOk):
+        #: The counts of the queue that was last declared or looked for.
+        self.messages: int | None = None
+        self.consumers = 0
+        self.raw._callbacks[spec.Queue.DeclareOk] = self._on_declared
+        for answer in (spec.Queue.DeleteOk, spec.Basic.ConsumeOk):
             self.raw._callbacks[answer] = self._on_answer
         self.raw._callbacks[spec.Basic.Deliver] = self._on_delivery
         self.raw.auto_decode = False
@@ -145,6 +149,10 @@ class QueueChannel(Channel):
         auto_delete = no_wait = False
         flags = (passive, durable, exclusive, auto_delete, no_wait)
         self._request(spec.Queue.Declare, "BsbbbbbF", (0, queue, *flags, arguments))
+
+    def _on_declared(self, queue: str, messages: int, consumers: int) -> None:
+        self.messages, self.consumers = messages, consumers
+        self._on_answer()
 
     def _on_delivery(self, consumer: str, number: int, *details: Any) -> None:
         body = bytes(details[-1].body)

@@ -180,6 +180,10 @@ class RedisChannel(RecordingChannel):
             declare(entity, self.channel)
         return calls
 
+    def depth(self, queue: str) -> int:
+        with self._directly():
+            return int(type(self.channel)._size(self.channel, queue))
+
     def follow_master(self) -> None:
         """Ask the sentinels for the master. If it has changed, the next command goes to the new one."""
         self.client.connection_pool.get_master_address()

@@ -111,7 +111,7 @@ class Confirmations:
             skip = LastSkip(send.claimed_at, send.tick, send.status, send.reason or "")
             update["$inc"] = {f"{send.status}Count": send.tick_count}
             update["$max"] = {"skip": LAST_SKIP.write(skip)}
-        else:
+        elif not (send.is_resend and send.status is SendStatus.SENT):
             update["$inc"] = {"failCount" if send.status in FAILED_SENDS else "runCount": 1}
             if send.is_live:  # Status tells of the live ticks.
                 update["$max"] = {"sent": _last_send(send)}

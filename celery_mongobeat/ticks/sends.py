@@ -66,6 +66,8 @@ class Send(NamedTuple):
     reason: str | None = None
     by: str | None = None  # Who requested the run.
     eta: int | None = None  # No worker starts its message before this. Only history stores it.
+    expires: int | None = None  # No worker starts its message after this.
+    is_resend: bool = False  # It was sent and counted before, and the broker has lost the message.
 
     @classmethod
     def of_unsent(cls, status: SendStatus, ticks: TickRange, reason: str, now: int) -> Self:
@@ -79,6 +81,11 @@ class Send(NamedTuple):
     def of_app_failure(cls, reason: str, now: int) -> Self:
         """The record of users' code that failed or hung in beat with no tick at hand, as an `is_due` may."""
         return cls(send_id(now, _APP_FAILURE), SendStatus.ERROR, now, now, reason=reason)
+
+    @classmethod
+    def of_lost(cls, send: str, tick: int, now: int) -> Self:
+        """A worker may still hold the first message, so it goes again only where the guard drops copies."""
+        return cls(send, SendStatus.PENDING, tick, now, owner=_NOBODY, free_at=now, tries=1, is_resend=True)
 
     @property
     def is_app_failure(self) -> bool:
@@ -243,5 +250,7 @@ SEND = Codec(
         "first": Key("first_tick", TIME, None),
         "reason": Key("reason", TEXT, None),
         "by": Key("by", TEXT, None),
+        "expires": Key("expires", TIME, None),
+        "resend": Key("is_resend", FLAG, False),
     },
 )

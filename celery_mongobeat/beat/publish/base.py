@@ -97,5 +97,9 @@ class Publisher(ABC):
         """
 
     @abstractmethod
+    def depth(self, queue: str) -> int | None:
+        """How many messages wait in the queue. None if the broker does not say. Never raises."""
+
+    @abstractmethod
     def close(self) -> None:
         """Drop the connection, without waiting for the broker."""

@@ -39,6 +39,7 @@ _MAX_EXCHANGE_BYTES = 8 * 1024 * 1024
 _ENVELOPE_BYTES = 1024
 _TURN_POLL_SECONDS = 0.002
 _LEAVE_SECONDS = 0.5
+_FRESH_PROBE_SECONDS = 0.1
 
 T = TypeVar("T")
 
@@ -86,7 +87,7 @@ class ConnectedPublisher(Publisher):
         #: The hashes of the queues and exchanges that this connection has declared.
         self._declared: set[int] = set()
         self._failures = 0
-        self._paused_until = 0.0
+        self._paused_until = self._probed_at = 0.0
         self._exchange_bytes = _FIRST_EXCHANGE_BYTES
         self._in_use = threading.Lock()
         self._sessions = Sessions()
@@ -125,6 +126,10 @@ class ConnectedPublisher(Publisher):
         """Raise only if the broker is down."""
         return None
 
+    def _depth(self, queue: str) -> int | None:
+        """Raise only if the broker is down."""
+        return None
+
     def _open_session(self, session: str) -> bool:
         """False if the broker does not allow it. Raise only if the broker is down."""
         return False
@@ -151,6 +156,9 @@ class ConnectedPublisher(Publisher):
     def has_marker(self, name: str) -> bool | None:
         return self._ask(partial(self._has_marker, name))
 
+    def depth(self, queue: str) -> int | None:
+        return self._ask(partial(self._depth, queue))
+
     def close_session(self, session: str) -> Receipts | None:
         def close() -> Receipts | None:
             self._lose_session(session)
@@ -171,7 +179,7 @@ class ConnectedPublisher(Publisher):
 
     def _lose_session(self, session: str | None) -> None:
         if session == self.session:
-            self._sessions.lose(self._runtime.uptime())
+            self._sessions.lose()
 
     def _renew_sessions(self) -> None:
         sessions, now = self._sessions, self._runtime.uptime()
@@ -196,7 +204,9 @@ class ConnectedPublisher(Publisher):
         """Make a request that carries no message. None if the broker is down."""
         with self._turn():
             try:
-                return request() if self._ready() else None
+                is_fresh = self._runtime.uptime() - self._probed_at < _FRESH_PROBE_SECONDS
+                is_ready = (is_fresh and self._connection is not None and not self.problem) or self._ready()
+                return request() if is_ready else None
             except Exception as error:
                 self._fail(error)
                 return None
@@ -287,7 +297,7 @@ class ConnectedPublisher(Publisher):
         took_ms = (self._runtime.uptime() - began) * 1000
         self.round_trip_ms = (self.round_trip_ms + took_ms) / 2 if self.round_trip_ms else took_ms
         self._renew_sessions()
-        self.problem = None
+        self.problem, self._probed_at = None, self._runtime.uptime()
         return True
 
     def _fail(self, error: Exception) -> None:

@@ -134,6 +134,9 @@ class RabbitPublisher(ConnectedPublisher):
     def _has_marker(self, name: str) -> bool | None:
         return self._own.has_marker(name)
 
+    def _depth(self, queue: str) -> int | None:
+        return self._own.depth(queue)
+
     def _open_session(self, session: str) -> bool:
         return self._own.open_session(session)
 

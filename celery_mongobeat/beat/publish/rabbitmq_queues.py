@@ -32,6 +32,7 @@ class OwnQueues:
         self._amqp, self._wait, self._runtime = amqp, wait, runtime
         #: The sessions that this connection holds open.
         self.open_sessions: set[str] = set()
+        self._silent: dict[str, Channel] = {}  # Queues that have not said how long they are.
 
     def put_marker(self, name: str, life_ms: int) -> bool:
         with self._channel() as channel:
@@ -44,6 +45,19 @@ class OwnQueues:
         if channel.error is None:
             return True
         return False if _is_absent(channel.error) else None
+
+    def depth(self, queue: str) -> int | None:
+        """Of one of the app's queues. None if it has a consumer, whose messages RabbitMQ does not count."""
+        if queue in self._silent and self._silent[queue].waits:
+            return None
+        if answered := self._silent.pop(queue, None):
+            answered.close()
+        try:
+            with self._channel() as channel:
+                channel.look_for(queue)
+        except TimeoutError:  # If it is the broker that is down, the next call finds out.
+            self._silent[queue] = channel
+        return None if channel.consumers else channel.messages
 
     def open_session(self, session: str) -> bool:
         """It reads the first message back, which shows that the user has all the rights that it takes."""

@@ -77,6 +77,12 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
         except exceptions.NoPermissionError:
             return None
 
+    def _depth(self, queue: str) -> int | None:
+        try:
+            return self._channel.depth(queue)
+        except exceptions.ResponseError:
+            return None
+
     def _key(self, kind: str, name: str) -> str:
         return f"{self._channel.key_prefix}{_OWN_KEYS}{kind}.{name}"
 

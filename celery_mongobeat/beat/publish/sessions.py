@@ -37,10 +37,9 @@ class Sessions:
             self._all[name] = _Session()
         self.current, self._next_at = name, now + _SESSION_SECONDS
 
-    def lose(self, now: float) -> None:
-        """The current session is closed or gone."""
-        self.replace(None, now)
-        self._next_at = now
+    def lose(self) -> None:
+        """The current session is closed or gone. A claim that still names it gives its sends back."""
+        self._next_at = 0.0
 
     def count_receipt(self, name: str) -> None:
         if name in self._all:

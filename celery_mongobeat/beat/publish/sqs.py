@@ -56,7 +56,7 @@ class SqsPublisher(RecordedPublisher[SqsChannel]):
 
     def __init__(self, app: Any, runtime: Runtime) -> None:
         super().__init__(app, runtime)
-        self._probed = 0  # Counts through the predefined queues, and stays at one that answers.
+        self._asked = 0  # Counts through the predefined queues, and stays at one that answers.
         #: By URL, the queues whose last call got no answer: until when they get none, and why.
         self._resting: dict[str, tuple[float, str]] = {}
 
@@ -78,11 +78,11 @@ class SqsPublisher(RecordedPublisher[SqsChannel]):
         until = self._runtime.uptime() + CALL_SECONDS / 2
         for others_left in reversed(range(len(queues))):
             try:
-                return self._channel.ask(queues[self._probed % len(queues)])
+                return self._channel.ask(queues[self._asked % len(queues)])
             except Exception as error:
                 if isinstance(error, ClientError) and not _is_outage(error):
                     return None  # It is about the one queue that was asked for.
-                self._probed += 1
+                self._asked += 1
                 if not others_left or self._runtime.uptime() > until:
                     raise
 
