@@ -47,6 +47,10 @@ SESSION_MS = 2 * MINUTE_MS
 RECEIPTS_KEPT_MS = HOUR_MS
 #: A node repeats a send to an SQS FIFO queue for this long. SQS drops a repeat for a minute longer.
 DEDUPLICATED_MS = 4 * MINUTE_MS
+#: How long the marker lasts whose absence shows that the broker has lost its data. Nodes renew it.
+LOSS_MARKER_MS = 2 * DAY_MS
+#: For this long, runs that the broker has lost wait for a guarded worker on their queue.
+LOSS_KEPT_MS = DAY_MS
 
 # Finding work.
 

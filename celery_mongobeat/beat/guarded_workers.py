@@ -19,16 +19,20 @@ class GuardedWorkers:
 
     def __init__(self, db: Connection, user_code: UserCode) -> None:
         self._db, self._user_code = db, user_code
-        self._coverage = Coverage()
+        self.coverage = Coverage()
         self._unguarded_since: dict[str, float] = {}
 
     def refresh(self) -> None:
         if self._user_code.guarded:
-            self._coverage = Workers(self._db).coverage()
+            self.coverage = Workers(self._db).coverage()
 
     def drop_copies(self, row: Row, declared: Mapping[str, Declared]) -> bool:
         """Whether a second message for one of this job's runs is sure to start nothing. No I/O."""
-        return bool(self._coverage.live) and self._coverage.guards(self._user_code.queues.of(row, declared))
+        return bool(self.coverage.live) and self.coverage.guards(self._user_code.queues.of(row, declared))
+
+    def unguarded_queues(self) -> list[str]:
+        """Of those that this node has sent to."""
+        return sorted(each for each in self._user_code.queues.in_use() if not self.coverage.guards([each]))
 
     def unreported(self, rows: Sequence[Row], declared: Mapping[str, Declared]) -> set[str]:
         """Of the jobs with an overlap policy, those whose worker might never end a run's reservation.
@@ -38,7 +42,7 @@ class GuardedWorkers:
         """
         exclusive = [row for row in rows if row.definition and row.definition.overlap != Overlap.ALLOW]
         queues_of = self._user_code.queues.of
-        unknown = [row for row in exclusive if not self._coverage.reports(queues_of(row, declared))]
+        unknown = [row for row in exclusive if not self.coverage.reports(queues_of(row, declared))]
         last_leased = Workers(self._db).last_leased([row.name for row in unknown]) if unknown else {}
         lease_ms = self._db.settings.lease_ms
         return {row.name for row in unknown if not _was_reported(row, last_leased.get(row.name), lease_ms)}
@@ -47,7 +51,7 @@ class GuardedWorkers:
         """For status: the queues that this node has sent to for a while, and that lack a guarded worker."""
         if not self._user_code.guarded:
             return None
-        in_use, coverage = self._user_code.queues.in_use(), self._coverage
+        in_use, coverage = self._user_code.queues.in_use(), self.coverage
         now, since = self._db.runtime.uptime(), self._unguarded_since
         self._unguarded_since = {each: since.get(each, now) for each in in_use if not coverage.guards([each])}
         lasting = WORKER_ANNOUNCE_MS / SECOND_MS / 2  # Workers that start with the node have come by then.

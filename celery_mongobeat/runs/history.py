@@ -169,8 +169,10 @@ class History:
             doc["sendReason"] = send.reason
         if send.by:
             doc["by"] = send.by
-        if send.trigger == Trigger.BACKFILL:
+        if send.trigger != Trigger.SCHEDULE:
             doc["request"] = send.request
+        if send.expires:
+            doc["expires"] = send.expires
         if send.eta:
             doc["eta"] = send.eta
         if send.status == SendStatus.MISSED and claimed.row.miss and claimed.row.miss.tick == send.tick:
