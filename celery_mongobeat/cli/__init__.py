@@ -22,6 +22,8 @@ _COMMANDS = {
     "register": "register:register",
     "update": "register:update",
     "unregister": "register:unregister",
+    "override": "overrides:override",
+    "revert": "overrides:revert",
     "pause": "pauses:pause",
     "resume": "pauses:resume",
     "run-now": "control:run_now",

@@ -20,6 +20,7 @@ from ..jobs.checks import invalid, suggestion
 from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.options import JOB_OPTIONS
 from ..jobs.readings import differences
+from ..jobs.task_signatures import misfit
 from ..monitoring.alerts.receivers import url_receivers
 from ..settings import load_settings, misspelled_settings
 from ..text import describe
@@ -112,8 +113,8 @@ def _task_problems(app: Any, job: Declared, external: Sequence[str]) -> Iterator
     elif not isinstance(call.kwargs, Mapping):
         yield "kwargs", f"use a dict, not {type(call.kwargs).__name__}"
     elif name in app.tasks:
-        if misfit := _misfit(app.tasks[name], call):
-            yield "arguments", f"they do not fit {name}: {misfit}"
+        if problem := misfit(app.tasks[name], call):
+            yield "arguments", f"they do not fit {name}: {problem}"
         if _is_async(app.tasks[name]):
             yield (
                 "task",
@@ -141,18 +142,6 @@ def _unwritable(app: Any, task: str, call: TaskArguments) -> Iterator[tuple[str,
         serialization.dumps((args, kwargs), serializer)
     except KombuError as error:
         yield "arguments", f"the serializer {serializer!r} cannot write them: {describe(error)}"
-
-
-def _misfit(task: Any, call: TaskArguments) -> str | None:
-    if not task.typing:  # Its author has turned Celery's own check off.
-        return None
-    # `__header__` is what `apply_async` tries them on. A task that is written as a class has none.
-    bind = getattr(task, "__header__", None) or inspect.signature(task.run, follow_wrapped=False).bind
-    try:
-        bind(*call.args, **call.kwargs)
-    except TypeError as error:
-        return str(error)
-    return None
 
 
 def _near_misses(job: Declared, known: frozenset[str]) -> Iterator[tuple[str, str]]:

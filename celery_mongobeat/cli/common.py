@@ -21,7 +21,7 @@ from ..client.inputs import MAX_LABEL
 from ..client.reader import Reader
 from ..db.connection import Connection
 from ..errors import ConfigError, MongobeatError, StoreUnavailable
-from ..text import mask, printable
+from ..text import describe, mask, printable
 
 T = TypeVar("T")
 
@@ -58,6 +58,14 @@ class Target:
             words = self.ctx.command_path.partition("mongobeat")[2].strip()
             raise CommandError(f"this command needs your app: celery -A proj mongobeat {words}", USAGE)
         return self.app
+
+    def import_tasks(self) -> None:
+        """With `-A`, so that the client can check a job's arguments against its task."""
+        if self.ctx.find_root().params.get("app"):
+            try:
+                self.app.loader.import_default_modules()
+            except Exception as error:  # Storing a job does not need its task's code.
+                note(f"Warning: the app's tasks cannot be loaded to check the arguments: {describe(error)}")
 
     @cached_property
     def client(self) -> Client:

@@ -10,6 +10,7 @@ from ..client.status import cluster_warnings, job_warnings, to_json
 from ..jobs.options import OPTIONS
 from . import terminal
 from .common import Target, plural, say
+from .overrides import describe_override
 from .pauses import describe_pause
 from .times import exact, local, relative, took, when
 
@@ -70,6 +71,8 @@ def _facts(job: JobInfo, now: datetime) -> Iterator[tuple[str, str | None]]:
         yield "Schedule", f"{job.schedule} ({zone})"
         yield "", job.words
         yield "Job options", ", ".join(_options(job))
+    yield "Override", describe_override(job, now)
+    yield "Labels", ", ".join(f"{key}={value}" for key, value in job.labels.items())
     yield "Next run", when(job.next_run, zone, now)
     yield "Last run", when(job.last_run, zone, now) or "never"
     if job.last_status in ("ok", "aborted") and job.last_duration_ms is not None:
@@ -99,7 +102,7 @@ def _options(job: JobInfo) -> Iterator[str]:
     for option in sorted(OPTIONS, key=lambda option: not option.always_shown):
         value = getattr(job, option.name)
         match option.name:
-            case "description" | "timezone" | "if_excluded":
+            case "description" | "labels" | "timezone" | "if_excluded":
                 pass  # Each is shown with something else.
             case "lease_seconds":
                 yield f"lease {exact(timedelta(seconds=value))}"

@@ -12,6 +12,7 @@ from ..client.status import to_json
 from ..errors import JobNotFound
 from . import terminal
 from .common import Target, json_option, plural, say, say_json, with_target
+from .flags import label_filter
 from .times import local, took
 
 _limit_option = click.option(
@@ -63,13 +64,20 @@ def history(
 
 @click.command()
 @click.option("--prefix", metavar="TEXT", help="Only jobs whose name starts with this.")
+@label_filter
 @click.option("--since", metavar="TIME", help="A time, or a duration before now such as 12h.")
 @_limit_option
 @_before_option
 @json_option
 @with_target
 def failures(
-    target: Target, prefix: str | None, since: str | None, limit: int, before: str | None, as_json: bool
+    target: Target,
+    prefix: str | None,
+    labels: dict[str, str] | None,
+    since: str | None,
+    limit: int,
+    before: str | None,
+    as_json: bool,
 ) -> None:
     """List the failed runs of all jobs, newest first.
 
@@ -77,7 +85,7 @@ def failures(
     Example:
       celery -A proj mongobeat failures --since 12h
     """
-    entries = target.client.failures(prefix, since, min(limit + 1, MAX_HISTORY), before)
+    entries = target.client.failures(prefix, since, min(limit + 1, MAX_HISTORY), before, labels=labels)
     if as_json:
         say_json({"failures": [to_json(entry) for entry in entries[:limit]]})
         return

@@ -7,8 +7,10 @@ from functools import partial
 import click
 
 from ..client.reports import JobInfo, PauseInfo, ResumeCount
+from ..jobs.types import CatchupPolicy
 from .common import REFUSED, CommandError, Target, confirm, plural, say, with_target, yes_option
 from .control import dry_run_option, say_next, warn_if_unsent
+from .flags import label_filter
 from .times import when
 
 _prefix_option = click.option("--prefix", metavar="TEXT", help="Every job whose name starts with this.")
@@ -19,6 +21,7 @@ _prefix_option = click.option("--prefix", metavar="TEXT", help="Every job whose 
 @click.option("--reason", metavar="TEXT", help="Why. Pauses with different reasons stack.")
 @click.option("--until", metavar="TIME", help="When it lifts itself: a time, or a duration such as 2h.")
 @_prefix_option
+@label_filter
 @dry_run_option
 @yes_option
 @with_target
@@ -28,6 +31,7 @@ def pause(
     reason: str | None,
     until: str | None,
     prefix: str | None,
+    labels: dict[str, str] | None,
     dry_run: bool,
     yes: bool,
 ) -> None:
@@ -40,9 +44,9 @@ def pause(
       celery -A proj mongobeat pause nightly-export
       celery -A proj mongobeat pause --prefix digest/ --reason move --until 2h
     """
-    _check_choice(name, prefix, dry_run)
+    _check_choice(name, prefix is not None or bool(labels), dry_run)
     if name is None:
-        _pause_many(partial(target.client.pause_many, prefix or "", reason, until), dry_run, yes)
+        _pause_many(partial(target.client.pause_many, prefix, reason, until, labels=labels), dry_run, yes)
         return
     has_changed = target.client.pause(name, reason, until)
     job = target.client.job(name)
@@ -59,6 +63,7 @@ def pause(
 @click.option("--all", "every", is_flag=True, help="Lift every pause, whoever set it.")
 @click.option("--catchup", metavar="latest|all", help="Send the last tick of the paused time, or all.")
 @_prefix_option
+@label_filter
 @dry_run_option
 @yes_option
 @with_target
@@ -67,27 +72,30 @@ def resume(
     name: str | None,
     reason: str | None,
     every: bool,
-    catchup: str | None,
+    catchup: CatchupPolicy | None,
     prefix: str | None,
+    labels: dict[str, str] | None,
     dry_run: bool,
     yes: bool,
 ) -> None:
     """Go on with a paused job, from its next tick.
 
     With neither --reason nor --all, a NAME lifts the pauses that have no reason and that of
-    pause_after_failures, and --prefix lifts what a pause --prefix without a reason has set. It exits with 1
-    if it lifts nothing and a job stays paused. Without --catchup, the ticks of the paused time are recorded
-    as skipped.
+    pause_after_failures, and --prefix or --label lifts what such a pause without a reason has set. It exits
+    with 1 if it lifts nothing and a job stays paused. Without --catchup, the ticks of the paused time are
+    recorded as skipped.
 
     \b
     Examples:
       celery -A proj mongobeat resume nightly-export --catchup latest
       celery -A proj mongobeat resume --prefix digest/ --reason move
     """
-    _check_choice(name, prefix, dry_run)
+    _check_choice(name, prefix is not None or bool(labels), dry_run)
     if name is None:
         _resume_many(
-            partial(target.client.resume_many, prefix or "", reason, catchup, all=every), dry_run, yes
+            partial(target.client.resume_many, prefix, reason, catchup, labels=labels, all=every),
+            dry_run,
+            yes,
         )
         return
     has_changed = target.client.resume(name, reason, catchup, all=every)
@@ -110,11 +118,11 @@ def describe_pause(pause: PauseInfo, zone: str | None, now: datetime) -> str:
     return f"{pause.reason or 'No reason given'}{', set in bulk' * pause.bulk}{by}{until}"
 
 
-def _check_choice(name: str | None, prefix: str | None, dry_run: bool) -> None:
-    if (name is None) == (prefix is None):
-        raise click.UsageError("Give either a NAME or --prefix.")
-    if dry_run and prefix is None:
-        raise click.UsageError("--dry-run counts the jobs of a --prefix.")
+def _check_choice(name: str | None, is_bulk: bool, dry_run: bool) -> None:
+    if (name is not None) == is_bulk:
+        raise click.UsageError("Give either a NAME or --prefix or --label.")
+    if dry_run and not is_bulk:
+        raise click.UsageError("--dry-run counts the jobs of a --prefix or a --label.")
 
 
 def _pause_many(pause_many: Callable[..., int], dry_run: bool, yes: bool) -> None:

@@ -6,11 +6,12 @@ from typing import Any, cast
 import click
 
 from ..client.base import editor_of
+from ..client.reports import JobInfo
 from ..control.editor import BULK
 from ..control.stored_jobs import NO_NODE, remove_jobs
 from ..errors import JobExists, MongobeatError
 from ..jobs.checks import checked
-from ..jobs.types import JobChanges
+from ..jobs.types import JobSpec
 from ..schedules import parse_zone
 from ..states import Source
 from .common import (
@@ -27,7 +28,7 @@ from .common import (
     yes_option,
 )
 from .control import say_next, warn_if_unsent
-from .flags import definition_options
+from .flags import definition_options, unset_option
 from .times import typed_schedule
 
 _NAMES_SHOWN = 5
@@ -53,9 +54,10 @@ def register(target: Target, name: str, **fields: Any) -> None:
       celery -A proj mongobeat register digest:42 shop.digest "0 8 * * *" \\
           --kwargs '{"tenant": 42}' --timezone Europe/Berlin
     """
+    target.import_tasks()
     try:
         result = target.client.register_many(
-            [{"name": name, **_given(name, fields, target.db.settings.timezone)}]
+            [cast(JobSpec, {"name": name, **_given(name, fields, target.db.settings.timezone)})]
         )
         for failure in result.failures.values():
             raise failure
@@ -71,7 +73,7 @@ def register(target: Target, name: str, **fields: Any) -> None:
 @click.option("--task", metavar="NAME", help="Another task.")
 @click.option("--schedule", metavar="SCHEDULE", help="As for register.")
 @definition_options
-@click.option("--unset", metavar="OPTION", multiple=True, help="Bring back its default. May be repeated.")
+@unset_option
 @with_target
 def update(target: Target, name: str, unset: Sequence[str], **fields: Any) -> None:
     """Change parts of a stored job, and keep the rest.
@@ -80,16 +82,25 @@ def update(target: Target, name: str, unset: Sequence[str], **fields: Any) -> No
     Example:
       celery -A proj mongobeat update digest:42 --schedule "0 9 * * *"
     """
-    cleared = dict.fromkeys(option.strip().lower().lstrip("-").replace("-", "_") for option in unset)
     before = target.client.job(name)
-    zone = None if "timezone" in cleared else before.timezone
-    changes = _given(name, fields, zone or target.db.settings.timezone)
+    if not (changes := read_changes(target, before, fields, unset)):
+        raise click.UsageError("name what to change, such as --schedule")
+    target.import_tasks()
+    after = target.client.update(name, **changes)
+    _report(target, name, "unchanged" if after.version == before.version else "updated")
+
+
+def read_changes(
+    target: Target, job: JobInfo, fields: Mapping[str, Any], unset: Sequence[str]
+) -> dict[str, Any]:
+    """The flags of a command that changes a job, as the client's arguments."""
+    names = (option.strip().lower().lstrip("-").replace("-", "_") for option in unset)
+    cleared = dict.fromkeys("labels" if name == "label" else name for name in names)
+    zone = None if "timezone" in cleared else job.timezone
+    changes = _given(job.name, fields, zone or target.db.settings.timezone)
     for option in sorted(changes.keys() & cleared.keys()):
         raise click.UsageError(f"{option} is both set and unset: keep one of them")
-    if not changes and not cleared:
-        raise click.UsageError("name what to change, such as --schedule")
-    after = target.client.update(name, **cast(JobChanges, changes | cleared))
-    _report(target, name, "unchanged" if after.version == before.version else "updated")
+    return changes | cleared
 
 
 def _given(name: str, fields: Mapping[str, Any], zone: str) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from ..client.status import to_json
 from ..client.upcoming import MAX_UPCOMING
 from . import terminal
 from .common import Target, json_option, say, say_json, with_target
+from .flags import label_filter
 from .times import local, relative
 
 
 @click.command()
 @click.argument("within", default="1h")
 @click.option("--prefix", metavar="TEXT", help="Only jobs whose name starts with this.")
+@label_filter
 @click.option(
     "--limit",
     type=click.IntRange(1, MAX_UPCOMING),
@@ -21,7 +23,9 @@ from .times import local, relative
 )
 @json_option
 @with_target
-def upcoming(target: Target, within: str, prefix: str | None, limit: int, as_json: bool) -> None:
+def upcoming(
+    target: Target, within: str, prefix: str | None, labels: dict[str, str] | None, limit: int, as_json: bool
+) -> None:
     """List what will run soon, across jobs.
 
     WITHIN is a duration, 1h by default. The times include jitter.
@@ -30,7 +34,7 @@ def upcoming(target: Target, within: str, prefix: str | None, limit: int, as_jso
     Example:
       celery -A proj mongobeat upcoming 12h
     """
-    runs = target.client.upcoming(within, prefix, min(limit + 1, MAX_UPCOMING))
+    runs = target.client.upcoming(within, prefix, min(limit + 1, MAX_UPCOMING), labels=labels)
     if as_json:
         say_json({"upcoming": [to_json(run) for run in runs[:limit]]})
         return

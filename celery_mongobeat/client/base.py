@@ -58,6 +58,7 @@ class ClientBase:
             self._actor = label(actor)
         except ValueError as error:
             raise ConfigError(f"actor is invalid: {error}") from None
+        self._app = app
         self._connection = _LazyConnection(app, url, namespace, timeout)
         if load_settings(app, url=url, namespace=namespace, need_url=False).url:
             self._connection.get()  # So that a bad setting raises here.

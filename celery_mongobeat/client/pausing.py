@@ -1,11 +1,13 @@
 """The client's calls that pause and resume jobs. `control/pauses.py` decides what they do to a row."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from ..control import pauses
 from ..control.bulk import BulkResult, edit_many
 from ..control.change import Change, Edit
 from ..errors import InvalidJob
+from ..jobs.types import CatchupPolicy
 from ..schedules import iso
 from ..text import printable
 from ..ticks.rows import Pause, Row
@@ -29,7 +31,7 @@ class PausingCalls(ClientBase):
         return self._editor.edit_job(name, self._pausing(reason, until, zone, in_bulk=False)).has_changed
 
     def resume(
-        self, name: str, reason: str | None = None, catchup: str | None = None, *, all: bool = False
+        self, name: str, reason: str | None = None, catchup: CatchupPolicy | None = None, *, all: bool = False
     ) -> bool:
         """Lift the pause with this reason, or with `all` every pause. Returns whether anything changed.
 
@@ -54,25 +56,27 @@ class PausingCalls(ClientBase):
 
     def pause_many(
         self,
-        prefix: str,
+        prefix: str | None = None,
         reason: str | None = None,
         until: datetime | timedelta | str | None = None,
         *,
+        labels: Mapping[str, str] | None = None,
         dry_run: bool = False,
     ) -> int:
-        """`pause` for each job whose name starts with `prefix`. Returns how many changed, or would.
+        """`pause` for each job with the `prefix` and all of the `labels`. Returns how many changed, or would.
 
         It is no transaction. If some jobs refuse, the others change, and then `InvalidJob` is raised.
         """
         edit = self._pausing(reason, until, self._db.settings.timezone, in_bulk=True)
-        return self._edit_many(prefix, "paused", edit, dry_run).changed
+        return self._edit_many(prefix, labels, "paused", edit, dry_run).changed
 
     def resume_many(
         self,
-        prefix: str,
+        prefix: str | None = None,
         reason: str | None = None,
-        catchup: str | None = None,
+        catchup: CatchupPolicy | None = None,
         *,
+        labels: Mapping[str, str] | None = None,
         all: bool = False,
         dry_run: bool = False,
     ) -> ResumeCount:
@@ -81,7 +85,7 @@ class PausingCalls(ClientBase):
         With neither a reason nor `all`, it lifts only what a `pause_many` without a reason has set.
         """
         edit = self._resuming(reason, catchup, all, pauses.lifted_in_bulk)
-        result = self._edit_many(prefix, "resumed", edit, dry_run)
+        result = self._edit_many(prefix, labels, "resumed", edit, dry_run)
         count = ResumeCount(result.changed)
         count.running_again, count.still_paused = result.running_again, result.paused
         return count
@@ -112,10 +116,15 @@ class PausingCalls(ClientBase):
             detail,
         )
 
-    def _edit_many(self, prefix: str, verb: str, edit: Edit, dry_run: bool) -> BulkResult:
-        if prefix is None:
-            raise InvalidJob('prefix must be text: use "" for every job')
-        result = edit_many(self._editor, make_filter(prefix=prefix).prefix, edit, dry_run=dry_run)
+    def _edit_many(
+        self, prefix: str | None, labels: object, verb: str, edit: Edit, dry_run: bool
+    ) -> BulkResult:
+        wanted = make_filter(prefix=prefix, labels=labels)
+        if prefix is None and not wanted.labels:
+            raise InvalidJob(
+                'prefix must be text, unless there are labels: use "" for every job', field="prefix"
+            )
+        result = edit_many(self._editor, wanted.prefix, edit, labels=wanted.labels, dry_run=dry_run)
         if result.refusals and not dry_run:
             raise InvalidJob(
                 f"jobs {verb}: {result.changed:,}; refused: {len(result.refusals):,}, "

@@ -11,6 +11,7 @@ from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..errors import InvalidJob
 from ..jobs.checks import MAX_NAME, check_name
+from ..jobs.labels import parse_labels
 from ..monitoring.cluster import Cluster
 from ..monitoring.listing import DAMAGE, STATES, Filter, Listing, damaged
 from ..monitoring.snapshot import ClusterSnapshot
@@ -21,7 +22,7 @@ from ..schedules import from_ms
 from ..states import Source, Trouble
 from ..ticks.reading import Rows
 from ..ticks.rows import Row
-from .inputs import check_count
+from .inputs import argument, check_count
 from .reporting import history_entry, job_info, open_run
 from .reports import HistoryEntry, JobInfo
 
@@ -114,6 +115,7 @@ def make_filter(
     source: str | None = None,
     troubled: bool = False,
     or_failed: bool = False,
+    labels: object = None,
 ) -> Filter:
     for field, text in (("prefix", prefix), ("after", after), ("search", search)):
         if text is not None and not (isinstance(text, str) and _PART_OF_NAME.fullmatch(text)):
@@ -121,4 +123,5 @@ def make_filter(
     states = [str(state).strip().lower()] if state else []
     if states and states[0] not in STATES:
         raise InvalidJob(f"unknown state {state!r}: use one of {', '.join(STATES)}")
-    return Filter(prefix or "", after, states, source, search or "", troubled, or_failed)
+    wanted = () if labels is None else argument("labels", parse_labels, labels)
+    return Filter(prefix or "", after, states, source, search or "", troubled, or_failed, labels=wanted)

@@ -1,6 +1,6 @@
 """The client's calls that read jobs, nodes and history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
 from ..control.queries import ControlQueries
@@ -13,10 +13,11 @@ from ..states import Source
 from ..ticks.reading import Rows
 from ..ticks.spans import span_of
 from .base import ClientBase
+from .failures import find_failures
 from .inputs import MAX_HISTORY, MAX_NEXT_RUNS, argument, check_count, position_of, time_of
 from .reader import make_filter
 from .reporting import history_entry, node_info
-from .reports import HistoryEntry, JobInfo, NodeInfo, UpcomingRun
+from .reports import HistoryEntry, JobInfo, NodeInfo, State, UpcomingRun
 from .upcoming import MAX_UPCOMING, upcoming
 
 
@@ -24,20 +25,27 @@ class ReadingCalls(ClientBase):
     def jobs(
         self,
         prefix: str | None = None,
-        state: str | None = None,
+        state: State | None = None,
         after: str | None = None,
         limit: int | None = None,
         *,
         search: str | None = None,
         troubled: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> Iterator[JobInfo]:
         """The jobs in name order, read a page at a time. `after` is the last name of an earlier call.
 
         `search` is text that the name or the description has, in any letter case. `troubled` keeps the jobs
-        whose `trouble` is set, and finds them by an index.
+        whose `trouble` is set, and `labels` those that have every pair. Both read an index.
         """
         return self._reader.jobs(
-            prefix=prefix, state=state, after=after, search=search, troubled=troubled, limit=limit
+            prefix=prefix,
+            state=state,
+            after=after,
+            search=search,
+            troubled=troubled,
+            labels=labels,
+            limit=limit,
         )
 
     def job(self, name: str) -> JobInfo:
@@ -84,22 +92,30 @@ class ReadingCalls(ClientBase):
         since: datetime | timedelta | str | None = None,
         limit: int = 100,
         before: HistoryEntry | datetime | str | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
     ) -> list[HistoryEntry]:
         """The failed runs and sends of all jobs, newest first. `since` may be a duration before now."""
         check_count("limit", limit, MAX_HISTORY)
-        prefix, zone = make_filter(prefix=prefix).prefix, self._db.settings.timezone
+        wanted, zone = make_filter(prefix=prefix, labels=labels), self._db.settings.timezone
         position, now = argument("before", position_of, before, zone), self._db.now()
         start = None if since is None else argument("since", time_of, since, zone, now, -1)
-        records = History(self._db).failures(prefix, start, position, limit)
+        records = find_failures(self._db, wanted.prefix, wanted.labels, start, position, limit)
         return [history_entry(record, now) for record in records]
 
     def upcoming(
-        self, within: timedelta | float | str, prefix: str | None = None, limit: int = 1000
+        self,
+        within: timedelta | float | str,
+        prefix: str | None = None,
+        limit: int = 1000,
+        *,
+        labels: Mapping[str, str] | None = None,
     ) -> list[UpcomingRun]:
         """The ticks of all jobs that are to be sent in the coming time, in that order."""
         check_count("limit", limit, MAX_UPCOMING)
         within_ms = argument("within", parse_duration, within)
-        return upcoming(self._db, within_ms, make_filter(prefix=prefix).prefix, limit)
+        wanted = make_filter(prefix=prefix, labels=labels)
+        return upcoming(self._db, within_ms, wanted.prefix, wanted.labels, limit)
 
     def next_runs(self, name: str, count: int = 5, after: datetime | None = None) -> list[datetime]:
         """The coming ticks, before jitter, paused or not. A custom schedule gives only its next check."""

@@ -12,7 +12,8 @@ from ..control.registration import Registration, read_registration
 from ..control.stored_jobs import defining, remove_jobs, removing, store_jobs
 from ..errors import InvalidJob, MongobeatError
 from ..jobs.checks import invalid
-from ..jobs.types import JobChanges, JobOptions
+from ..jobs.task_signatures import TaskSignatures
+from ..jobs.types import JobChanges, JobOptions, JobSpec, ScheduleLike
 from ..monitoring.listing import Listing
 from ..runs.history import History
 from ..states import Source
@@ -52,7 +53,7 @@ class RegisteringCalls(ReadingCalls):
         /,
         name: str,
         task: str,
-        schedule: object,
+        schedule: ScheduleLike,
         *,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
@@ -74,6 +75,7 @@ class RegisteringCalls(ReadingCalls):
         job |= {"args": args, "kwargs": kwargs, "options": options}
         job |= {"replace": replace, "paused": paused, "last_run_at": last_run_at}
         registration = read_registration(job, self._db.settings.timezone)
+        TaskSignatures(self._app).check(name, registration.definition.task, registration.arguments)
         if if_version is not None:
             registration = registration._replace(replace=True)
         (outcome,) = store_jobs(
@@ -88,19 +90,23 @@ class RegisteringCalls(ReadingCalls):
     ) -> JobInfo:
         """Change only what is named, in one atomic write. None brings back an option's default."""
         zone = self._db.settings.timezone
-        update = defining(lambda row, now: definitions.update(row, changes, zone, now), self._actor)
-        self._editor.edit_job(name, _if_at(if_version, update))
+
+        def update(row: Row, now: int) -> Row:
+            row = definitions.update(row, changes, zone, now)
+            if changes.keys() & {"task", "args", "kwargs"} and row.definition and row.arguments:
+                TaskSignatures(self._app).check(name, row.definition.task, row.arguments)
+            return row
+
+        self._editor.edit_job(name, _if_at(if_version, defining(update, self._actor)))
         return self.job(name)
 
-    def register_many(self, jobs: Iterable[Mapping[str, Any]]) -> RegisterResult:
+    def register_many(self, jobs: Iterable[JobSpec]) -> RegisterResult:
         """`register` for dicts of its arguments, in bulk. It stores the good ones and reports the others."""
         tally = _Tally()
         self._store_all(self._checked(jobs, tally), tally)
         return tally.result()
 
-    def sync(
-        self, prefix: str, jobs: Iterable[Mapping[str, Any]], *, allow_empty: bool = False
-    ) -> RegisterResult:
+    def sync(self, prefix: str, jobs: Iterable[JobSpec], *, allow_empty: bool = False) -> RegisterResult:
         """Make the stored jobs whose names start with `prefix` equal to `jobs`: create, replace and remove.
 
         Pauses stay, and a refused entry leaves its job as it was. Nothing is removed before the whole list
@@ -138,9 +144,12 @@ class RegisteringCalls(ReadingCalls):
             History(self._db).purge([name])
 
     def _checked(self, jobs: Iterable[object], tally: _Tally) -> Iterator[Registration]:
+        signatures = TaskSignatures(self._app)
         for position, job in enumerate(jobs, 1):
             try:
-                yield read_registration(job, self._db.settings.timezone)
+                registration = read_registration(job, self._db.settings.timezone)
+                signatures.check(registration.name, registration.definition.task, registration.arguments)
+                yield registration
             except InvalidJob as error:
                 name = job.get("name") if isinstance(job, Mapping) else None
                 if not name or not isinstance(name, str):

@@ -1,25 +1,28 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
+import json
 from datetime import datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..control.definitions import version_of
+from ..control.overrides import changed_in_code
 from ..control.pauses import pauses_of
 from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..jobs.options import FIELD_OPTIONS
+from ..jobs.overriding import shown
 from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
 from ..nodes.heartbeat import NodeHeartbeat
 from ..runs.records import Position, Record
-from ..schedules import from_ms
-from ..ticks.rows import Row
+from ..schedules import from_ms, load_schedule
+from ..ticks.rows import Override, Row
 from ..ticks.sends import run_id
 from ..ticks.spans import FOREVER
 from .inputs import cursor_of
-from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, PauseInfo, PendingSend
+from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, OverrideInfo, PauseInfo, PendingSend
 
 _NO_DEFINITION = Definition("", "", "")
 
@@ -52,11 +55,11 @@ def job_info(
     return JobInfo(
         name=row.name,
         task=job.task or None,
-        source=str(row.source) if row.source and row.is_job else "lease",
-        state=str(summary.state),
+        source=_word(row.source) if row.source and row.is_job else "lease",
+        state=_word(summary.state),
         paused=row.paused,
         error=row.error,
-        trouble=summary.trouble and str(summary.trouble),
+        trouble=_word(summary.trouble),
         trouble_since=_time(troubled_since(summary)),
         trouble_hint=hint(summary, has_nodes=bool(snapshot.nodes)),
         schedule=job.schedule_text if schedule else None,
@@ -68,7 +71,7 @@ def job_info(
         definer=definers[-1] if definers else None,
         next_run=from_ms((row.due_at or 0) - job.jitter_delay_ms(row.name)) if has_next else None,
         last_run=_time(last.tick),
-        last_status=last.status and str(last.status),
+        last_status=_word(last.status),
         last_sent_at=_time(summary.results.last_send.claimed_at if summary.results.last_send else None),
         last_duration_ms=ended.duration_ms if ended else None,
         last_error=row.error or last.error,
@@ -84,9 +87,10 @@ def job_info(
         words=schedule.words if schedule else None,
         warnings=schedule.warnings if schedule else (),
         exclude=schedule.exclude if schedule else (),
-        if_excluded=(schedule and schedule.if_excluded) or "skip",
+        if_excluded=_word((schedule and schedule.if_excluded) or "skip"),
         version=version_of(row),
         runs_left=row.runs_left,
+        override=row.override and _override(row.override),
         pauses=tuple(
             PauseInfo(
                 reason=pause.reason,
@@ -121,11 +125,11 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
     return HistoryEntry(
         job=record.job_name,
         at=from_ms(record.at),
-        status=record.status,
+        status=_word(record.status),
         tick=_time(record.tick),
         first_tick=_time(record.first_tick or record.tick),
         count=int(record.tick_count),
-        trigger=record.trigger,
+        trigger=_word(record.trigger),
         task_id=record.task_id,
         node=record.node,
         worker=record.worker,
@@ -147,6 +151,21 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
 def _option_values(job: Definition) -> dict[str, Any]:
     values = ((option, getattr(job, option.field)) for option in FIELD_OPTIONS.values())
     return {option.name: None if value is None else option.kind.report(value) for option, value in values}
+
+
+def _override(override: Override) -> OverrideInfo:
+    values = json.loads(override.values)
+    if "schedule" in values:
+        values["schedule"] = load_schedule(values["schedule"], override.declared.timezone).text
+    return OverrideInfo(
+        values=values,
+        declared=shown(override.declared, values),
+        changed_in_code=changed_in_code(override),
+        reason=override.reason,
+        by=override.by,
+        at=from_ms(override.at),
+        until=_time(override.until),
+    )
 
 
 def _call(text: str) -> TaskArguments:
@@ -211,7 +230,7 @@ def _pending(row: Row) -> tuple[PendingSend, ...]:
     claimed = [
         PendingSend(
             tick=from_ms(send.tick),
-            trigger=str(send.trigger),
+            trigger=_word(send.trigger),
             node=send.owner.rpartition("/")[0] if send.owner else None,
             count=1,
             error=send.reason,
@@ -224,9 +243,14 @@ def _pending(row: Row) -> tuple[PendingSend, ...]:
     for _, group in groupby(row.backlog, lambda span: span.request or span):
         spans = list(group)
         if (tick := spans[0].first()) is not None:
-            count, trigger = sum(span.count_to(FOREVER) for span in spans), str(spans[0].trigger)
+            count, trigger = sum(span.count_to(FOREVER) for span in spans), _word(spans[0].trigger)
             owed.append(PendingSend(tick=from_ms(tick), trigger=trigger, node=None, count=count, error=None))
     return (*claimed, *owed)
+
+
+def _word(state: str | None) -> Any:
+    """A named state as plain text. The results type it as a `Literal`, which a test holds to the enum."""
+    return None if state is None else str(state)
 
 
 def _time(instant: int | None) -> datetime | None:

@@ -3,7 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
+
+from ..jobs.types import CatchupPolicy, ExclusionPolicy, OverlapPolicy
+
+State = Literal["active", "paused", "overdue", "orphaned", "finished", "invalid"]
+TroubleKind = Literal["failing", "stalled", "missed", "overdue", "invalid"]
+TriggerKind = Literal["schedule", "manual", "backfill"]
+LastStatus = Literal["sent", "unconfirmed", "running", "ok", "error", "aborted", "lost"]
+ChangeKind = Literal[
+    "registered",
+    "changed",
+    "overridden",
+    "reverted",
+    "paused",
+    "resumed",
+    "cancelled",
+    "released",
+    "reset",
+    "unregistered",
+]
+EntryStatus = LastStatus | Literal["retrying", "skipped", "missed"] | ChangeKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +43,7 @@ class PendingSend:
     """A tick that is claimed or requested, and not yet known to have reached the broker."""
 
     tick: datetime
-    trigger: str
+    trigger: TriggerKind
     #: The node that owns it, if one does.
     node: str | None
     #: How many ticks follow from `tick` on, for a backlog or a backfill.
@@ -47,19 +67,35 @@ class PauseInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OverrideInfo:
+    """What an operator has put in place of a declared job's values."""
+
+    #: By name, the schedule and the job options, as `override` takes them. None is an option's default.
+    values: dict[str, Any]
+    #: What the code declares for each of them.
+    declared: dict[str, Any]
+    #: Those that the code has changed since they were overridden. The override still wins.
+    changed_in_code: tuple[str, ...]
+    reason: str | None
+    by: str | None
+    at: datetime
+    #: When it ends by itself.
+    until: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobInfo:
     name: str
     task: str | None
     #: "declared" or "stored"; "lease" for a name that only `lease()` has used.
-    source: str
-    #: active, paused, overdue, orphaned, finished or invalid.
-    state: str
+    source: Literal["declared", "stored", "lease"]
+    state: State
     #: True even if `state` is invalid.
     paused: bool
     #: Why it is invalid.
     error: str | None
     #: None, failing, stalled, overdue or invalid. A job that someone has paused has none, unless invalid.
-    trouble: str | None = None
+    trouble: TroubleKind | None = None
     trouble_since: datetime | None = None
     #: The cause, and what to look at.
     trouble_hint: str | None = None
@@ -69,8 +105,8 @@ class JobInfo:
     args: list[Any] | None = field(repr=False)
     kwargs: dict[str, Any] | None = field(repr=False)
     options: dict[str, Any] | None = field(repr=False)
-    overlap: str
-    catchup: str
+    overlap: OverlapPolicy
+    catchup: CatchupPolicy
     lease_seconds: float
     max_hold: timedelta | None
     deadline: timedelta | None
@@ -86,8 +122,7 @@ class JobInfo:
     next_run: datetime | None
     #: The tick of the last run; its start, if it was called by hand.
     last_run: datetime | None
-    #: None, sent, unconfirmed, running, ok, error, aborted or lost.
-    last_status: str | None
+    last_status: LastStatus | None
     last_sent_at: datetime | None
     #: These two stay while the next run is queued or running.
     last_duration_ms: int | None
@@ -108,7 +143,7 @@ class JobInfo:
     #: What the schedule's author most likely meant otherwise.
     warnings: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    if_excluded: str = "skip"
+    if_excluded: ExclusionPolicy = "skip"
     #: Opaque. It changes only with the definition or the arguments.
     version: str | None = None
     max_runs: int | None = None
@@ -117,6 +152,9 @@ class JobInfo:
     remove_after: timedelta | None = None
     #: Oldest first.
     pauses: tuple[PauseInfo, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    #: The other fields have its values, where it has one.
+    override: OverrideInfo | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,14 +184,12 @@ class HistoryEntry:
     job: str
     #: When it was claimed, or when the change was made.
     at: datetime
-    #: A run: sent, unconfirmed, running, retrying, ok, error, aborted or lost. Ticks: skipped or missed.
-    #: A change: registered, changed, paused, resumed, cancelled, released, reset or unregistered.
-    status: str
+    status: EntryStatus
     #: For a span, its last tick. It has `count` ticks from `first_tick` on.
     tick: datetime | None
     first_tick: datetime | None
     count: int
-    trigger: str | None
+    trigger: TriggerKind | None
     task_id: str | None
     node: str | None
     worker: str | None
@@ -194,7 +230,7 @@ class ResetResult:
 class RunNowResult:
     #: Whether the run was requested. If not, `reason` is "locked".
     acquired: bool
-    reason: str | None
+    reason: Literal["locked"] | None
     task_id: str | None
 
 

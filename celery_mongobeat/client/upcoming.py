@@ -7,6 +7,7 @@ from itertools import islice
 from ..control.pauses import lift_ended
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
+from ..jobs.labels import Labels
 from ..nodes.registry import Nodes
 from ..schedules import from_ms
 from ..states import Source
@@ -21,14 +22,15 @@ _MAX_UNORDERED = 10_000
 _SPARE_ROWS = 100
 
 
-def upcoming(db: Connection, within_ms: int, prefix: str, limit: int) -> list[UpcomingRun]:
+def upcoming(db: Connection, within_ms: int, prefix: str, labels: Labels, limit: int) -> list[UpcomingRun]:
     now = db.now()
     until, find = now + within_ms, ControlQueries(db)
     schedule_hashes = {node.schedule_hash for node in Nodes(db).live(now)}
     # A row that a node serves meanwhile moves forward in the index, so read the index front to back.
-    behind = find.stored_waking(prefix, -1, now, _MAX_UNORDERED)
-    ahead = find.stored_waking(prefix, now, until, limit + _SPARE_ROWS)
-    others = find.declared_due(prefix, until, _MAX_UNORDERED) + find.resuming(prefix, until, _MAX_UNORDERED)
+    behind = find.stored_waking(prefix, -1, now, _MAX_UNORDERED, labels)
+    ahead = find.stored_waking(prefix, now, until, limit + _SPARE_ROWS, labels)
+    others = find.declared_due(prefix, until, _MAX_UNORDERED, labels)
+    others += find.resuming(prefix, until, _MAX_UNORDERED, labels)
     rows = {
         row.name: row
         for row in (*behind, *ahead, *others)

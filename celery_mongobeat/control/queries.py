@@ -6,9 +6,11 @@ from ..db.connection import Connection
 from ..db.layout import IS_JOB, READABLE, Doc, successor
 from ..errors import JobNotFound
 from ..jobs.checks import suggestion
+from ..jobs.labels import Labels
 from ..states import Source
 from ..ticks.rows import Row
 from ..ticks.schema import PAUSES_STAND, read_row
+from .label_index import LabelIndex, having
 
 _WINDOW = 1000
 
@@ -17,9 +19,14 @@ class ControlQueries:
     def __init__(self, connection: Connection) -> None:
         self._db = connection
 
-    def jobs_under(self, prefix: str) -> Iterator[list[Row]]:
+    def jobs_under(self, prefix: str, labels: Labels = ()) -> Iterator[list[Row]]:
         """In pieces, and for an edit that leaves the arguments alone."""
         ids = self._ids(prefix)
+        if labels:
+            for keys in LabelIndex(self._db).windows(labels, ids):
+                rows = self._read({"_id": {"$in": keys}, **having(labels)}, len(keys))
+                yield [row for row in rows if row.is_job and not row.unreadable]
+            return
         while rows := self._read({"_id": ids}, _WINDOW, sort={"_id": 1}):
             yield [row for row in rows if row.is_job and not row.unreadable]
             ids = {**ids, "$gt": self._db.key(rows[-1].name)}
@@ -69,18 +76,22 @@ class ControlQueries:
         hint = suggestion(name, self._names_near(name, 100))
         return JobNotFound(f"there is no job {name!r} in namespace {self._db.namespace!r}{hint}")
 
-    def stored_waking(self, prefix: str, after: int, until: int, limit: int) -> list[Row]:
+    def stored_waking(
+        self, prefix: str, after: int, until: int, limit: int, labels: Labels = ()
+    ) -> list[Row]:
         """The first stored jobs that want a look in `(after, until]`."""
         where = {"ns": self._db.namespace, "wake": {"$gte": max(after + 1, 0), "$lte": until}}
-        return self._read({**where, **self._named(prefix), "source": Source.STORED}, limit, sort={"wake": 1})
+        return self._read(
+            {**where, **self._selected(prefix, labels), "source": Source.STORED}, limit, sort={"wake": 1}
+        )
 
-    def declared_due(self, prefix: str, until: int, limit: int) -> list[Row]:
+    def declared_due(self, prefix: str, until: int, limit: int, labels: Labels = ()) -> list[Row]:
         where = {"ns": self._db.namespace, "source": Source.DECLARED, "due": {"$lte": until}}
-        return self._read({**where, **self._named(prefix)}, limit, sort={"due": 1})
+        return self._read({**where, **self._selected(prefix, labels)}, limit, sort={"due": 1})
 
-    def resuming(self, prefix: str, until: int, limit: int) -> list[Row]:
+    def resuming(self, prefix: str, until: int, limit: int, labels: Labels = ()) -> list[Row]:
         """Rows with a pause that ends by then."""
-        return self._read({**self._pause_ends_by(until), **self._named(prefix)}, limit)
+        return self._read({**self._pause_ends_by(until), **self._selected(prefix, labels)}, limit)
 
     def _pause_ends_by(self, time: int) -> Doc:
         return {"ns": self._db.namespace, "pauses.until": {"$lte": time}, "hold": PAUSES_STAND}
@@ -89,8 +100,8 @@ class ControlQueries:
         start = self._db.key(prefix)
         return {"$gte": start, "$lt": successor(start)}
 
-    def _named(self, prefix: str) -> Doc:
-        return {"_id": self._ids(prefix)} if prefix else {}
+    def _selected(self, prefix: str, labels: Labels) -> Doc:
+        return ({"_id": self._ids(prefix)} if prefix else {}) | having(labels)
 
     def _read(self, where: Doc, limit: int, sort: Doc | None = None) -> list[Row]:
         """The rows come with empty arguments, since the real ones may be large."""

@@ -98,7 +98,7 @@ class _DamagedDocument:
 
     def _mend_job(self) -> None:
         doc = self._doc
-        if "def" not in doc and "def" in self._found:
+        if any(key not in doc and key in self._found for key in ("def", "override")):
             doc.pop("roster", None)  # So that a node that declares the job defines it again.
         if "mark" not in doc:  # That would read as 1970, from which every tick is owed.
             self._notes.append(f"Its field mark is missing: {self._mend('mark')}.")

@@ -16,6 +16,7 @@ from ..states import Catchup, Overlap
 from ..timing import HOUR_MS
 from .celery_options import check_celery_options
 from .checks import MAX_NAME, checked, invalid, suggestion
+from .labels import Labels
 from .options import FIELD_OPTIONS, JOB_OPTIONS, OPTION_OF_FIELD, Option
 
 NEEDS_INSTALL = "it needs the worker guard: add celery_mongobeat.install(app) where the app is created"
@@ -42,6 +43,7 @@ class Definition(NamedTuple):
     stall_after_ms: int | None = None
     alert_after: int = 1
     pause_after_failures: int | None = None
+    labels: Labels = ()
 
     @property
     def parsed_schedule(self) -> Schedule:

@@ -9,6 +9,7 @@ from ..db import codec
 from ..schedules import format_duration, from_ms, iso, parse_duration, parse_end
 from ..settings import lease_length, stall_length
 from .checks import choice, instant, positive_duration, whole_number
+from .labels import as_dict, parse_labels
 
 MAX_DESCRIPTION = 1000
 
@@ -72,4 +73,12 @@ STALL_LENGTH = _duration(stall_length)
 LEASE_LENGTH = _duration(lease_length)._replace(metavar="SECONDS", report=_seconds)
 TIME = OptionKind("TIME", instant, codec.TIME, iso, from_ms)
 END_TIME = TIME._replace(parse=_end)
+LABELS = OptionKind(
+    "KEY=VALUE",
+    lambda value, zone: parse_labels(value),
+    codec.list_of(codec.TEXT),
+    as_dict,
+    as_dict,
+    is_list=True,
+)
 DESCRIPTION = OptionKind("TEXT", _description)

@@ -14,6 +14,7 @@ from .option_kinds import (
     DURATION,
     DURATION_OR_ZERO,
     END_TIME,
+    LABELS,
     LEASE_LENGTH,
     STALL_LENGTH,
     TIME,
@@ -40,6 +41,7 @@ class Option(NamedTuple):
     #: The oldest format of a row, and of an export's line, that can hold a job with this option set.
     row_format: int = 1
     export_format: int = 1
+    flag: str = ""  # If it is not the name.
     decides_ticks: bool = False  # The command `next` takes it too.
     always_shown: bool = False  # `status NAME` gives it even at its default.
     #: The rest is for the form. An option without a group has a place of its own there.
@@ -233,6 +235,20 @@ OPTIONS = (
         help="Pause it after this many failures in a row.",
         example="Never",
         export_format=2,
+    ),
+    Option(
+        "labels",
+        kind=LABELS,
+        field="labels",
+        key="labels",
+        default=(),
+        group="Labels",
+        label="Labels",
+        flag="--label",
+        help="A label to find the job by. May be repeated.",
+        example="tenant=acme\nplan=free",
+        hint="One key=value on each line.",
+        export_format=3,
     ),
 )
 JOB_OPTIONS = frozenset(option.name for option in OPTIONS)

@@ -31,13 +31,17 @@ DEFINITION = Codec(
 def read_definition(doc: Any) -> Definition:
     try:
         return _shared_definition(tuple(doc.items()))
-    except (AttributeError, TypeError):  # It is no document, or holds a list. The table names the damage.
-        return DEFINITION.read(doc)
+    except (AttributeError, TypeError):  # It is no document, or holds a list, as labels are.
+        return _checked_definition(doc)
 
 
 @lru_cache(maxsize=4096)
 def _shared_definition(items: tuple[tuple[str, Any], ...]) -> Definition:
-    definition = DEFINITION.read(dict(items))
+    return _checked_definition(dict(items))
+
+
+def _checked_definition(doc: Any) -> Definition:
+    definition = DEFINITION.read(doc)
     check_schedule(definition.schedule, definition.timezone)
     return definition
 
