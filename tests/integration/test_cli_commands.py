@@ -57,7 +57,7 @@ def test_status_shows_jobs_errors_nodes_and_warnings(stage, cli):
     ]
     assert errors.startswith("job 'broken': schedule:")
     assert errors.endswith("job 'flaky': KeyError: 'id'")
-    assert cells(nodes.splitlines()[1]) == ["web-1:7:aaaa", "3h", "<1s ago", "-1m30s", "0.1.0"]
+    assert cells(nodes.splitlines()[1]) == ["web-1:7:aaaa", "3h", "<1s ago", "-1m30s", "0.1.0", "-"]
     assert warnings.startswith("Warning: The clock of node web-1:7:aaaa is 1m30s behind")
     assert [job["name"] for job in document(cli("status --troubled --json"))["jobs"]] == [
         "broken",
@@ -97,13 +97,13 @@ def test_status_json_is_the_documented_one(stage, cli):
         node.pop("seenAt"),
     ):
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", time_)
-    assert node == {"id": "web-1:7:aaaa", "clockSkewMs": 3, "version": "0.1.0"}
+    assert node == {"id": "web-1:7:aaaa", "clockSkewMs": 3, "version": "0.1.0", "delivery": None}
     assert job == {
         **{"name": "export", "task": "shop.work", "source": "declared", "state": "active"},
         **{"schedule": "0 2 * * *", "timezone": "America/New_York", "leaseSeconds": 300},
         **{"lastStatus": "ok", "lastDurationMs": 18_342, "lastError": None},
         **{"runCount": 1, "failCount": 0, "skippedCount": 0, "missedCount": 0},
-        **{"trouble": None, "troubleSince": None, "troubleHint": None},
+        **{"trouble": None, "troubleSince": None, "troubleHint": None, "labels": {}, "override": None},
     }
 
 
