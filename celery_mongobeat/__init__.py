@@ -29,6 +29,7 @@ if _TYPE_CHECKING:
         JobInfo,
         LeaseInfo,
         NodeInfo,
+        OverrideInfo,
         PauseInfo,
         PendingSend,
         RegisterResult,
@@ -37,7 +38,7 @@ if _TYPE_CHECKING:
         RunNowResult,
         UpcomingRun,
     )
-    from .jobs.types import JobOptions
+    from .jobs.types import BeatEntry, JobOptions, JobSpec
     from .ticks.headers import Tick
     from .worker.context import current_tick
     from .worker.install import install
@@ -54,7 +55,8 @@ _HOMES = {
     "Preview": "client.previews",
     "preview": "client.previews",
     "Tick": "ticks.headers",
-    "JobOptions": "jobs.types",
+    **dict.fromkeys(("BeatEntry", "JobOptions", "JobSpec"), "jobs.types"),
+    "OverrideInfo": "client.reports",
     "current_tick": "worker.context",
     "install": "worker.install",
     "lease": "worker.lease",
@@ -71,6 +73,7 @@ _HOMES = {
 __all__ = [
     "AsyncClient",
     "BackfillCount",
+    "BeatEntry",
     "Client",
     "ConfigError",
     "HistoryEntry",
@@ -80,11 +83,13 @@ __all__ = [
     "JobInfo",
     "JobNotFound",
     "JobOptions",
+    "JobSpec",
     "LeaseHeld",
     "LeaseInfo",
     "LeaseLost",
     "MongobeatError",
     "NodeInfo",
+    "OverrideInfo",
     "PauseInfo",
     "PendingSend",
     "Preview",

@@ -80,6 +80,8 @@ class AsyncClient:
     register_many = _awaited(Client.register_many)
     sync = _awaited(Client.sync)
     unregister = _awaited(Client.unregister)
+    override = _awaited(Client.override)
+    revert = _awaited(Client.revert)
 
     pause = _awaited(Client.pause)
     resume = _awaited(Client.resume)

@@ -17,7 +17,7 @@ from .jobs.arguments import TaskArguments, decode_call
 from .jobs.checks import check_name, checked, instant, invalid, suggestion
 from .jobs.declared import is_guarded, read_schedule
 from .jobs.definition import Definition
-from .jobs.types import JobOptions, Time
+from .jobs.types import JobOptions, ScheduleLike, Time
 from .schedules import from_ms
 from .settings import Settings, load_settings
 from .states import SendStatus, Source
@@ -60,7 +60,7 @@ def fake_run(
 
 
 def ticks(
-    schedule: object, *, count: int = 5, after: Time | None = None, **job_options: Unpack[JobOptions]
+    schedule: ScheduleLike, *, count: int = 5, after: Time | None = None, **job_options: Unpack[JobOptions]
 ) -> list[datetime]:
     """The ticks that `preview` gives, to assert a schedule with."""
     return preview(schedule, count=count, after=after, **job_options).ticks

@@ -5,7 +5,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..control import definitions
+from ..control import definitions, overrides
 from ..db.connection import Connection
 from ..errors import InvalidJob, StoreUnavailable
 from ..jobs.celery_options import check_stored_options
@@ -84,7 +84,10 @@ class Eligibility:
         return Decision(row, now + _RETRY_BAD_JOB_MS if row.name in self._membership.declared else None)
 
     def note_written(self, old: Row, new: Row) -> None:
-        if new.definition != old.definition:
+        if old.override and not new.override:
+            self._membership.definitions_written += 1
+            self._changes.append((new.name, "reverted", "the override reached its end"))
+        elif new.definition != old.definition:
             self._membership.definitions_written += 1
             if old.definition and new.definition:
                 self._changes.append(
@@ -156,7 +159,7 @@ class Eligibility:
         return row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
-        membership = self._membership
+        membership, row = self._membership, overrides.lift_ended(row, now)
         if self._may_define(row) and (
             row.source != Source.DECLARED or membership.outranks(row.schedule_hash)
         ):
@@ -164,13 +167,15 @@ class Eligibility:
                 row, own.definition, own.error, membership.schedule_hash, now, own.last_run
             )
         can_send = own.definition and row.definition and self._can_follow(row.definition, own.definition)
+        if row.override and row.override.misfit:
+            can_send = False
         is_too_soon_to_outrank = (
             row.schedule_hash != membership.schedule_hash and not membership.trusts_silence
         )
         return Prepared(
             row,
             Role.SEND if can_send else Role.WIND_UP,
-            now + SETTLING_MS if is_too_soon_to_outrank else None,
+            now + SETTLING_MS if is_too_soon_to_outrank else row.override and row.override.until,
         )
 
     def _with_answers(self, prepared: list[Prepared], now: int) -> list[Prepared]:

@@ -14,7 +14,7 @@ from ..client.reports import JobInfo
 from ..errors import ConfigError, InvalidJob, JobNotFound, StoreUnavailable
 from ..jobs.checks import checked, instant
 from ..jobs.declared import Declared, is_guarded, read_schedule
-from ..jobs.types import JobOptions
+from ..jobs.types import JobOptions, ScheduleLike
 from ..schedules import from_ms, iso, parse_zone, to_ms
 from ..settings import load_settings
 from . import terminal
@@ -104,7 +104,7 @@ def _of_either(
             return _of_job(target, text, count, after, options)
     zone_name = zone_name or load_settings(target.app, need_url=False).timezone
     try:
-        schedule = typed_schedule(text, zone_name)
+        schedule = cast(ScheduleLike, typed_schedule(text, zone_name))
         found = preview(schedule, count=count, after=after, **options | {"timezone": zone_name})
     except InvalidJob as error:
         if error.field != "schedule":

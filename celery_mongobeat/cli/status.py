@@ -15,6 +15,8 @@ from ..text import address
 from . import terminal
 from .common import Target, json_option, plural, say, say_json, with_target
 from .explain import explain
+from .flags import label_filter
+from .overrides import describe_override
 from .times import relative, rough, took
 
 _FAILED = ("error", "aborted", "lost", "unconfirmed")
@@ -25,6 +27,7 @@ _LEAST_SCHEDULE = 16
 @click.command()
 @click.argument("name", required=False)
 @click.option("--prefix", metavar="TEXT", help="Only jobs whose name starts with this.")
+@label_filter
 @click.option(
     "--state",
     type=click.Choice(STATES, case_sensitive=False),
@@ -64,6 +67,7 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
     if page.jobs:
         _jobs(page.jobs, page.now)
         _errors(page.jobs)
+        _overrides(page.jobs, page.now)
         if page.next_after is not None:
             _say_cut(target, page, filters)
     elif any(filters.values()):
@@ -139,18 +143,26 @@ def _errors(jobs: Sequence[JobInfo]) -> None:
         say(f"And {plural(len(errors) - _ERRORS_SHOWN, 'more error')}: see status NAME.")
 
 
+def _overrides(jobs: Sequence[JobInfo], now: datetime) -> None:
+    for job in (job for job in jobs if job.override):
+        say()
+        terminal.paragraph(f"Job {job.name!r} is overridden: {describe_override(job, now)}.")
+
+
 def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
     """Trouble may lie beyond the cut, so count all that the filters match."""
     text = f"The list is cut at {plural(len(page.jobs), 'job')}."
     if not filters["troubled"]:
         with suppress(StoreUnavailable):  # The list is worth having without its total.
-            counts = target.reader.counts(prefix=filters["prefix"], state=filters["state"])
+            counts = target.reader.counts(
+                prefix=filters["prefix"], state=filters["state"], labels=filters["labels"]
+            )
             states = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
             failing = f"; {counts['failing']:,} failing" if counts["failing"] else ""
             text += f" In all there are {sum(counts[state] for state in STATES):,}: {states}{failing}."
     say()
     terminal.paragraph(text)
-    say("See others with --limit, --after, --prefix, --state or --troubled.")
+    say("See others with --limit, --after, --prefix, --label, --state or --troubled.")
 
 
 def _nodes(nodes: Sequence[NodeInfo], now: datetime) -> None:

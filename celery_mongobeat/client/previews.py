@@ -8,7 +8,7 @@ from ..control.definitions import redefine
 from ..errors import InvalidJob
 from ..jobs.checks import checked, instant, invalid
 from ..jobs.definition import Definition, define
-from ..jobs.types import JobOptions, Time
+from ..jobs.types import JobOptions, ScheduleLike, Time
 from ..schedules import from_ms, to_ms
 from ..states import Source
 from ..ticks.owed import Owed
@@ -33,7 +33,7 @@ class Preview:
 
 
 def preview(
-    schedule: object, *, count: int = 5, after: Time | None = None, **job_options: Unpack[JobOptions]
+    schedule: ScheduleLike, *, count: int = 5, after: Time | None = None, **job_options: Unpack[JobOptions]
 ) -> Preview:
     """The first ticks of a job that is registered at `after`, by default now. The default zone is UTC.
 

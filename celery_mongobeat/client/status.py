@@ -39,6 +39,8 @@ _SUMMARY = [
     "trouble",
     "trouble_since",
     "trouble_hint",
+    "labels",
+    "override",
 ]
 _NODE = ["id", "started_at", "seen_at", "clock_skew_ms", "version", "delivery"]
 
@@ -90,6 +92,16 @@ def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
 
 
 def job_warnings(jobs: Sequence[JobInfo], now: datetime) -> list[str]:
+    outdated = [
+        f"The code has changed the {', '.join(job.override.changed_in_code)} of job {job.name!r} since it "
+        "was overridden. The override still wins: revert it, or set it again."
+        for job in jobs
+        if job.override and job.override.changed_in_code
+    ]
+    return outdated + _clock_warnings(jobs, now)
+
+
+def _clock_warnings(jobs: Sequence[JobInfo], now: datetime) -> list[str]:
     ahead = [
         job
         for job in jobs

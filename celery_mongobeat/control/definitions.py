@@ -1,6 +1,7 @@
 """How a job's definition gets onto its row, as functions from row to row. No I/O."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..errors import InvalidJob, JobChanged, JobExists
 from ..jobs.arguments import TaskArguments, revise_call, same_call
 from ..jobs.checks import invalid
 from ..jobs.definition import Definition
+from ..jobs.overriding import applied
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
 from ..schedules.starts import tick_at_creation
@@ -42,7 +44,15 @@ def declare(
     row = row._replace(source=Source.DECLARED, schedule_hash=schedule_hash, is_purged=False)
     if definition is None:
         return row._replace(error=error)
-    return redefine(row, definition, now, last_run)
+    if row.override is None:
+        return redefine(row, definition, now, last_run)
+    override = row.override._replace(declared=definition, misfit=None)
+    try:
+        definition = applied(row.name, definition, json.loads(override.values))
+    except InvalidJob as refusal:
+        misfit = f"{refusal}; its override no longer fits the code: change the override, or revert it"
+        return row._replace(override=override._replace(misfit=misfit), error=misfit)
+    return redefine(row._replace(override=override), definition, now, last_run)
 
 
 def register(
@@ -74,7 +84,7 @@ def register(
 def update(row: Row, changes: Mapping[str, Any], default_zone: str, now: int) -> Row:
     """Change what `changes` names: the task, the schedule, a part of the call, or job options."""
     if row.source != Source.STORED or row.definition is None or row.arguments is None:
-        raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there")
+        raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there, or use override")
     for key in sorted(changes.keys() & _NOT_UPDATED.keys()):
         raise invalid(row.name, key, _NOT_UPDATED[key])
     call = {part: changes[part] for part in TaskArguments._fields if part in changes}

@@ -44,6 +44,8 @@ NOTED = PartialIndex(
     },
 )
 
+LABELS_INDEX = [("ns", 1), ("def.labels", 1), ("_id", 1)]
+
 INDEXES = {
     LOCKS: [
         IndexModel(["ns", "wake", "pace", "_id"], name="wake", partialFilterExpression={"wake": {"$gte": 0}}),
@@ -63,6 +65,7 @@ INDEXES = {
         IndexModel(
             ["ns", "due", "source"], name="declared", partialFilterExpression={"source": Source.DECLARED}
         ),
+        IndexModel(LABELS_INDEX, name="labels", partialFilterExpression={"def.labels": {"$exists": True}}),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0, sparse=True),
         IndexModel(["ns", "check"], name="check", partialFilterExpression={"check": {"$gte": 0}}),
         *(

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..control.label_index import LabelIndex, having
 from ..db.codec import Damaged
 from ..db.connection import Connection
 from ..db.layout import IS_JOB, NOTED, Doc, successor
+from ..jobs.labels import Labels
 from ..states import JobState, Source, Trouble
 from ..text import describe
 from ..ticks.results import Results
@@ -33,6 +35,7 @@ class Filter(NamedTuple):
     search: str = ""  # Anywhere in the name or the description, in any letter case.
     troubled: bool = False
     or_failed: bool = False  # With `troubled`: also a paused or orphaned job whose last result is a failure.
+    labels: Labels = ()
 
 
 class Listing:
@@ -53,7 +56,7 @@ class Listing:
         if wanted.troubled and (troubled := self._troubled(wanted, snapshot, limit)) is not None:
             return troubled
         found: list[Summary] = []
-        is_sparse = wanted.states or wanted.source or wanted.search or wanted.troubled
+        is_sparse = wanted.states or wanted.source or wanted.search or wanted.troubled or wanted.labels
         for ids in self._windows(wanted) if is_sparse else [self._range(wanted)]:
             found += self._listed(
                 [
@@ -102,6 +105,9 @@ class Listing:
     def _windows(self, wanted: Filter) -> Iterator[Doc]:
         """The range in pieces, so that no number of jobs takes a scan past the time limit of one call."""
         ids = self._range(wanted)
+        if wanted.labels:
+            yield from ({"$in": keys} for keys in LabelIndex(self._db).windows(wanted.labels, ids))
+            return
         while True:
             with self._db.call():
                 last = self._db.locks.find_one({"_id": ids}, {"_id": 1}, sort=[("_id", 1)], skip=_WINDOW - 1)
@@ -177,6 +183,7 @@ def _match(ids: Doc, wanted: Filter, snapshot: ClusterSnapshot) -> Doc:
         has_trouble = {"$ne": [state_expressions.trouble(snapshot), None]}
         tests.append({"$or": [has_trouble, state_expressions.FAILING]} if wanted.or_failed else has_trouble)
     match: Doc = {"_id": ids, **({"source": wanted.source} if wanted.source else IS_JOB)}
+    match |= having(wanted.labels)
     if wanted.search:
         text = re.escape(wanted.search).replace("\0", r"\x00")
         places = [

@@ -102,11 +102,20 @@ class History:
                 docs += db.runs.find({"$and": [where, edge]})
         return self._newest(docs, limit)
 
-    def failures(self, prefix: str, since: int | None, before: Position | None, limit: int) -> list[Record]:
+    def failures(
+        self,
+        prefix: str,
+        since: int | None,
+        before: Position | None,
+        limit: int,
+        *,
+        among: Sequence[str] | None = None,
+    ) -> list[Record]:
         """Across jobs, newest first. Each kind of failure has an index that holds nothing else."""
         db, start = self._db, self._db.key(prefix)
         tests = [{"job": {"$gte": start, "$lt": successor(start)}}, _older_than(before)]
         tests += [] if since is None else [{"at": {"$gte": since}}]
+        tests += [] if among is None else [{"job": {"$in": list(among)}}]  # The keys of the jobs' rows.
         order, docs = [*_NEWEST_FIRST, ("_id", -1)], list[Doc]()
         with db.call():
             for kind in _FAILURES:

@@ -73,6 +73,19 @@ class Miss(NamedTuple):
     reason: str
 
 
+class Override(NamedTuple):
+    """What an operator has put in place of a declared job's values. `control/overrides.py` has the rules."""
+
+    values: str  # As JSON: the schedule's stored form, and job options as an export writes them.
+    declared: Definition  # What the code says. The row's own definition has the values applied.
+    originals: str  # Like `values`: what the code said when each was set.
+    at: int
+    reason: str | None = None
+    by: str | None = None
+    until: int | None = None
+    misfit: str | None = None  # Why the values cannot be applied to what the code now says.
+
+
 class Damage(NamedTuple):
     """What `reset` has found wrong with a row's document. The row then holds what could be kept."""
 
@@ -88,6 +101,7 @@ class Row(NamedTuple):
     rev: int | None = None  # None for a row that does not exist.
     source: Source | None = None
     definition: Definition | None = None
+    override: Override | None = None
     arguments: str | None = None  # A stored job's, as JSON.
     schedule_hash: str | None = None  # The fingerprint of the nodes that define a declared job.
     error: str | None = None  # Why the job is invalid.
@@ -133,9 +147,16 @@ class Row(NamedTuple):
     @property
     def format(self) -> int:
         """The oldest stored format that holds this row, so that older releases serve all that they can."""
+        if self.override is not None:  # An older node would put the code's definition back.
+            return 3
         own = 1 if self.definition is None else self.definition.format
         # Owed ticks may be of an earlier schedule.
         return max(own, *(span.format for span in self.backlog)) if self.backlog else own
+
+    @property
+    def declared_definition(self) -> Definition | None:
+        """The definition before any override."""
+        return self.definition if self.override is None else self.override.declared
 
     @property
     def runs_left(self) -> int | None:

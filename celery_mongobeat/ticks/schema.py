@@ -3,6 +3,7 @@
 These tables are the format. A key may be added. None may be renamed, or change its default.
 """
 
+import json
 from typing import Any
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Damaged, FieldType, Key, list_of, one_of
@@ -10,7 +11,7 @@ from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
 from ..states import RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
-from .rows import Delayed, Lease, Miss, Pause, QueuedRun, Reservation, Row
+from .rows import Delayed, Lease, Miss, Override, Pause, QueuedRun, Reservation, Row
 from .sends import SEND
 from .spans import Span
 
@@ -85,12 +86,32 @@ def _read_span(doc: Any) -> Span:
     return span
 
 
+def _read_json_object(text: Any) -> str:
+    if not isinstance(json.loads(TEXT.read(text)), dict):
+        raise Damaged("is not a JSON object")
+    return str(text)
+
+
+OVERRIDE = Codec(
+    Override,
+    {
+        "values": Key("values", FieldType(_read_json_object)),
+        "declared": Key("declared", FieldType(read_definition, DEFINITION.write)),
+        "originals": Key("originals", FieldType(_read_json_object)),
+        "at": Key("at", TIME),
+        "reason": Key("reason", TEXT, None),
+        "by": Key("by", TEXT, None),
+        "until": Key("until", TIME, None),
+        "misfit": Key("misfit", TEXT, None),
+    },
+)
 ROW = Codec(
     Row,
     {
         "rev": Key("rev", NUMBER),
         "source": Key("source", one_of(Source), None, nullable=False),
         "def": Key("definition", FieldType(read_definition, DEFINITION.write), None, nullable=False),
+        "override": Key("override", OVERRIDE.kind, None),
         "call": Key("arguments", TEXT, None, nullable=False),
         "roster": Key("schedule_hash", TEXT, None),
         "error": Key("error", TEXT, None),

@@ -49,6 +49,8 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
     assert job is not None
     fields = {"task": job.task, "timezone": job.timezone}
     for name, value in written_options(job).items():
+        if isinstance(value, dict):
+            value = [f"{key}={each}" for key, each in value.items()]
         fields[name] = "\n".join(value) if isinstance(value, list) else str(value)
     for option in _TIMES:
         if option.name in fields:

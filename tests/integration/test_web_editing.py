@@ -106,7 +106,8 @@ def test_no_option_may_name_another_task(web, client):
         assert web.put("/api/cron/new", json=JOB | {"options": options}).status_code == 403, options
         assert web.patch("/api/cron/ours", json={"Options": options}).status_code == 403, options
     assert [job.version for job in client.jobs()] == [version]
-    for options in NAMING_OPTIONS:  # Its arguments and its schedule would steer the other task.
+    # Its arguments and its schedule would steer the other task. The client refuses such a queue.
+    for options in (each for each in NAMING_OPTIONS if "queue" not in each):
         client.register("linked", **JOB, options=options, replace=True)
         assert codes(web, "linked") == [403] * 3, options
 

@@ -28,7 +28,7 @@ COMMANDS = [
         "update",
         "unregister",
     ),
-    *("pause", "resume", "run-now", "rerun", "backfill", "cancel", "release", "reset"),
+    *("override", "revert", "pause", "resume", "run-now", "rerun", "backfill", "cancel", "release", "reset"),
 ]
 
 
@@ -212,7 +212,7 @@ def test_check_passes_what_beat_would_send(app):
         ({"task": signature("shop.add") | signature("shop.add")}, "task: it is a chain"),
         ({"options": {"expire_seconds": 5}}, "options: 'expire_seconds' is django-celery-beat's.*'expires'"),
         ({"args": [{1, 2}]}, "arguments: the serializer 'json' cannot write them: .*set"),
-        ({"options": {"serializer": "jsn"}}, "arguments: the serializer 'jsn'"),
+        ({"options": {"serializer": "own"}}, "arguments: the serializer 'own'"),
         ({"overlap": "skip"}, r"overlap: .*install\(app\)"),
     ],
     ids=str,
