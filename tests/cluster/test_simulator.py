@@ -11,6 +11,16 @@ from celery_mongobeat.runs.records import Record
 from celery_mongobeat.schedules import iso
 from simulator.checks import CHECKS
 from simulator.checks.case import Case
+from simulator.checks.guarantees import (
+    GREEN_MEANS_WORK,
+    ISOLATION,
+    NO_GAP,
+    NOTHING_VANISHES,
+    ONE_CLAIM,
+    ONE_HOLDER,
+    ONE_MESSAGE,
+    OUTLIVES_FAULTS,
+)
 from simulator.evidence import Evidence, Fault, Harm, Hold, Life, Publish, Stoppage, Visit
 from simulator.jobs import Job, Setting
 from simulator.scheduler import EPOCH_MS
@@ -38,15 +48,23 @@ def test_no_guarantee_is_violated_and_a_round_replays_exactly(cluster):
     assert re.search(r"Round 2, digest \w+", replay)[0] in output
 
 
+@pytest.mark.parametrize("receipts", ["broker", "mongodb"])
+def test_without_the_guard_no_tick_gets_two_messages_or_is_lost(cluster, receipts):
+    _, result = simulate(cluster, "--seed", "1", "--round", "1", "--guard", "off", "--receipts", receipts)
+    assert result["violations"] == 0
+    assert result["faults"] >= 30
+
+
 # Each shows in the first round, where the simulator stops. A change may move it to the second or third.
 @pytest.mark.parametrize(
     ("protection", "rule", "words"),
     [
-        ("revision-check", "G1", "it was published by both"),
-        ("start-mark", "G4", "it started on both"),
-        ("history-first", "G3", "(it has no record|only a worker has recorded it)"),
-        ("wait-after-outage", "G1", "it was published by both"),
-        ("holders-deadline", "G5", "still saw it as its own"),
+        ("revision-check", ONE_CLAIM, "it was published by both"),
+        ("start-mark", ONE_MESSAGE, "it started on both"),
+        ("history-first", NOTHING_VANISHES, "(it has no record|only a worker has recorded it)"),
+        ("wait-after-outage", ONE_CLAIM, "it was published by both"),
+        ("holders-deadline", ONE_HOLDER, "still saw it as its own"),
+        ("receipts", ONE_MESSAGE, "the broker got a message from both"),
     ],
 )
 def test_a_missing_protection_is_found(cluster, protection, rule, words):
@@ -130,51 +148,79 @@ def refusal_is_lost(evidence, overlap="skip", *, is_cut_off=True, has_crashed=Tr
     return evidence
 
 
+def unguarded(evidence, **facts):
+    vars(evidence).update(guarded=False, **facts)
+    return evidence
+
+
+def in_doubt(evidence, **facts):
+    never_sent(unguarded(evidence, **facts), 9, 10, status="unconfirmed", reason="?")
+
+
 #: The rule, some words of the complaint, and what to do to sound evidence to earn it.
 BREACHES = [
-    ("G1", "on no schedule", lambda e: change(e.publishes, 9, tick=at(10.5))),
-    ("G1", "though the job was paused", pause),
-    ("G1", "100 ms early", lambda e: change(e.publishes, 9, began=at(9.9))),
-    ("G1", "published by both", lambda e: repeat(e.publishes, 9, began=at(20), arrived=at(20))),
-    ("G1", "two run ids", lambda e: repeat(e.publishes, 9, run_id="other", is_acknowledged=False)),
-    ("G2", "nobody claimed it on time", claim_late),
-    ("G2", "2000 ms late", lambda e: change(e.publishes, 9, began=at(12))),
-    ("G3", "it has no record", lambda e: e.history.pop(9)),
-    ("G3", "only a worker", lambda e: change(e.history, 9, node=None)),
-    ("G3", "more than once", lambda e: repeat(e.history, 9)),
-    ("G3", "counts 5 ticks", lambda e: change(e.history, 9, first_tick=at(9), tick_count=5)),
-    ("G3", "the broker never got it", lambda e: never_sent(e, 9, 10, status="sent")),
-    ("G3", "gives no reason", lambda e: never_sent(e, 9, 10, status="missed")),
-    ("G3", "options allows", lambda e: never_sent(e, 9, 10, status="missed", reason="late")),
-    ("G3", "options allows", lambda e: never_sent(e, 9, 10, status="skipped", reason="busy")),
-    ("G3", "options allows", lambda e: never_sent(e, 9, 10, status="error", reason="refused")),
-    ("G3", "should have sent it again", lambda e: never_sent(e, 9, 10, status="unconfirmed", reason="?")),
-    ("G3", "the broker got it", lambda e: change(e.history, 9, status="missed", attempt=None, reason="?")),
+    (ONE_CLAIM, "on no schedule", lambda e: change(e.publishes, 9, tick=at(10.5))),
+    (ONE_CLAIM, "though the job was paused", pause),
+    (ONE_CLAIM, "100 ms early", lambda e: change(e.publishes, 9, began=at(9.9))),
+    (ONE_CLAIM, "published by both", lambda e: repeat(e.publishes, 9, began=at(20), arrived=at(20))),
+    (ONE_CLAIM, "two run ids", lambda e: repeat(e.publishes, 9, run_id="other", is_acknowledged=False)),
+    (NO_GAP, "nobody claimed it on time", claim_late),
+    (NO_GAP, "2000 ms late", lambda e: change(e.publishes, 9, began=at(12))),
+    (NOTHING_VANISHES, "it has no record", lambda e: e.history.pop(9)),
+    (NOTHING_VANISHES, "only a worker", lambda e: change(e.history, 9, node=None)),
+    (NOTHING_VANISHES, "more than once", lambda e: repeat(e.history, 9)),
+    (NOTHING_VANISHES, "counts 5 ticks", lambda e: change(e.history, 9, first_tick=at(9), tick_count=5)),
+    (NOTHING_VANISHES, "the broker never got it", lambda e: never_sent(e, 9, 10, status="sent")),
+    (NOTHING_VANISHES, "gives no reason", lambda e: never_sent(e, 9, 10, status="missed")),
+    (NOTHING_VANISHES, "options allows", lambda e: never_sent(e, 9, 10, status="missed", reason="late")),
+    (NOTHING_VANISHES, "options allows", lambda e: never_sent(e, 9, 10, status="skipped", reason="busy")),
+    (NOTHING_VANISHES, "options allows", lambda e: never_sent(e, 9, 10, status="error", reason="refused")),
     (
-        "G3",
+        NOTHING_VANISHES,
+        "should have sent it again",
+        lambda e: never_sent(e, 9, 10, status="unconfirmed", reason="?"),
+    ),
+    (
+        NOTHING_VANISHES,
+        "the broker got it",
+        lambda e: change(e.history, 9, status="missed", attempt=None, reason="?"),
+    ),
+    (
+        NOTHING_VANISHES,
         "still running knows",
         lambda e: change(e.history, 9, status="unconfirmed", attempt=None, reason="?"),
     ),
-    ("G3", "own word on try 0 is failed", lambda e: change(e.visits, 9, outcome="failed")),
-    ("G3", "its task never started", lambda e: change(e.visits, 9, started=None)),
-    ("G4", "started on both", lambda e: repeat(e.visits, 9, started=at(30))),
-    ("G4", "it never started", lambda e: change(e.visits, 9, started=None)),
-    ("G4", "it never started", lambda e: refusal_is_lost(e, "wait")),
-    ("G4", "it never started", lambda e: refusal_is_lost(e, is_cut_off=False)),
-    ("G4", "it never started", lambda e: refusal_is_lost(e, has_crashed=False)),
-    ("G5", "still saw it as its own", lambda e: change(e.holds, 9, last_seen=at(11.5))),
-    ("G5", "with token 3", lambda e: change(e.holds, 9, token=3)),
-    ("G6", "while MongoDB was out", lambda e: e.faults.append(Fault("", Harm.MONGODB, "", at(5), at(9)))),
-    ("G6", "did not expect", lambda e: e.escaped_errors.append((at(5), "node", "KeyError"))),
-    ("G6", "of SIGTERM", lambda e: e.lives.update(other=Life("node", at(0), math.inf, at(5)))),
-    ("G8", "sent nothing from", lambda e: never_sent(e, 9, 40, status="missed", reason="late")),
-    ("G9", "called lost", lambda e: e.called_lost.append((at(15), "job", iso(at(10))))),
-    ("G9", "never showed", lambda e: stop(e, "trouble", None, "recovered", shown_at=None)),
-    ("G9", "still showed", lambda e: stop(e, "trouble", None, "recovered", cleared_at=None)),
-    ("G9", "during that were []", lambda e: stop(e)),
-    ("G9", "during that were ['trouble', 'recovered']", lambda e: stop(e, "trouble", "recovered")),
-    ("G9", "after its mending were []", lambda e: stop(e, "trouble")),
-    ("G9", "told nothing new", lambda e: stop(e, "trouble", "trouble", "recovered")),
+    (NOTHING_VANISHES, "own word on try 0 is failed", lambda e: change(e.visits, 9, outcome="failed")),
+    (NOTHING_VANISHES, "its task never started", lambda e: change(e.visits, 9, started=None)),
+    (NOTHING_VANISHES, "receipts show", in_doubt),
+    (NOTHING_VANISHES, "never handed", lambda e: in_doubt(e, broker_keeps_receipts=False)),
+    (ONE_MESSAGE, "a message from both", lambda e: repeat(unguarded(e).publishes, 9, is_acknowledged=False)),
+    (ONE_MESSAGE, "started on both", lambda e: repeat(e.visits, 9, started=at(30))),
+    (ONE_MESSAGE, "it never started", lambda e: change(e.visits, 9, started=None)),
+    (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, "wait")),
+    (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, is_cut_off=False)),
+    (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, has_crashed=False)),
+    (ONE_HOLDER, "still saw it as its own", lambda e: change(e.holds, 9, last_seen=at(11.5))),
+    (ONE_HOLDER, "with token 3", lambda e: change(e.holds, 9, token=3)),
+    (
+        OUTLIVES_FAULTS,
+        "while MongoDB was out",
+        lambda e: e.faults.append(Fault("", Harm.MONGODB, "", at(5), at(9))),
+    ),
+    (OUTLIVES_FAULTS, "did not expect", lambda e: e.escaped_errors.append((at(5), "node", "KeyError"))),
+    (OUTLIVES_FAULTS, "of SIGTERM", lambda e: e.lives.update(other=Life("node", at(0), math.inf, at(5)))),
+    (ISOLATION, "sent nothing from", lambda e: never_sent(e, 9, 40, status="missed", reason="late")),
+    (GREEN_MEANS_WORK, "called lost", lambda e: e.called_lost.append((at(15), "job", iso(at(10))))),
+    (GREEN_MEANS_WORK, "never showed", lambda e: stop(e, "trouble", None, "recovered", shown_at=None)),
+    (GREEN_MEANS_WORK, "still showed", lambda e: stop(e, "trouble", None, "recovered", cleared_at=None)),
+    (GREEN_MEANS_WORK, "during that were []", lambda e: stop(e)),
+    (
+        GREEN_MEANS_WORK,
+        "during that were ['trouble', 'recovered']",
+        lambda e: stop(e, "trouble", "recovered"),
+    ),
+    (GREEN_MEANS_WORK, "after its mending were []", lambda e: stop(e, "trouble")),
+    (GREEN_MEANS_WORK, "told nothing new", lambda e: stop(e, "trouble", "trouble", "recovered")),
     ("order", "reached the broker before it", lambda e: change(e.publishes, 9, arrived=at(11.5))),
     ("liveness", "did not run within", lambda e: never_sent(e, 49, 60, status="missed", reason="late")),
     ("liveness", "still owed", lambda e: e.unfinished.update(job="its row still owed a tick")),

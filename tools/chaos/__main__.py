@@ -76,6 +76,13 @@ def _parse(args: Sequence[str] | None) -> argparse.Namespace:
     )
     add("--broker", type=str.lower, choices=BROKERS, default="redis", help="(default: %(default)s)")
     add(
+        "--guard",
+        type=str.lower,
+        choices=["on", "off"],
+        default="on",
+        help="with off, apps lack install(app), and a second message is a violation (default: %(default)s)",
+    )
+    add(
         "--faults",
         type=_kinds,
         metavar="KIND,...",
@@ -128,7 +135,7 @@ def main(args: Sequence[str] | None = None) -> int:
         del os.environ[variable]
     _say(_command_line(options))
     passed = False
-    with Stage(options.rate, options.broker, _say) as stage:
+    with Stage(options.rate, options.broker, _say, guarded=options.guard == "on") as stage:
         try:
             passed = _run(stage, options)
             _say("PASSED" if passed else "FAILED")

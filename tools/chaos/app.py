@@ -25,8 +25,9 @@ from harness import record, wait_for
 _LOOK_SECONDS = 0.1
 _IS_NODE = os.environ["HARNESS_PROCESS"] in NODES
 _IS_RABBITMQ = os.environ["CELERY_BROKER_URL"].startswith("amqp:")
+_IS_GUARDED = os.environ["CHAOS_GUARD"] == "on"
 
-JOBS = {job.name: job for job in jobs_for(float(os.environ["CHAOS_RATE"]))}
+JOBS = {job.name: job for job in jobs_for(float(os.environ["CHAOS_RATE"]), guarded=_IS_GUARDED)}
 
 # The window is fixed only when every process has come this far, so slow imports take nothing from it.
 record(event="loaded")
@@ -52,7 +53,8 @@ if _IS_RABBITMQ:
     app.conf.broker_transport_options = {} if _IS_NODE else {"confirm_publish": True}
 if _IS_NODE:
     network.use_links()
-mongobeat.install(app)
+if _IS_GUARDED:
+    mongobeat.install(app)
 
 
 def _hang_if_told(job: Job) -> str:

@@ -23,6 +23,8 @@ _SLOW_WRITE_SECONDS = 2
 _RECOVERY_SECONDS = 10
 #: A client knows MongoDB's time only as well as its last round trip lets it.
 _CLOCK_SLACK_SECONDS = 0.25
+#: A send is taken over within this time of its claim, unless the servers are down.
+_TAKEOVER_SECONDS = 60
 #: In history's reason for a claimed tick that a pause kept from being published.
 _WITHDRAWN = "paused or unregistered before the send"
 #: What history may say of a run, by the task's own word on it. A retry that cannot be published is an error.
@@ -38,6 +40,8 @@ _STATUSES = {
 
 class Rule(Enum):
     TWICE = "Ticks started twice"
+    SECOND_MESSAGE = "Ticks with a second message, without the guard"
+    LOST = "Ticks lost on a sound broker, without the guard"
     EARLY = "Ticks started early"
     STRAY = "Ticks that are on no schedule"
     OVERLAP = "Leases held by two unaborted runs"
@@ -103,7 +107,13 @@ class _Checker:
     def verdict(self) -> Verdict:
         fates: Counter[Fate] = Counter()
         for tick in self._ticks():
-            if not tick.job.victim_of:
+            if not self.evidence.guarded:
+                # A damaged row may have lost the record of its last tick.
+                if len(tick.messages) > 1 and tick.job.victim_of != "damage":
+                    self._flag(Rule.SECOND_MESSAGE, tick, f"the broker got it {len(tick.messages)} times")
+                if not tick.job.victim_of:
+                    fates[self._judge_unguarded(tick)] += 1
+            elif not tick.job.victim_of:
                 fates[self._judge(tick)] += 1
             elif tick.runs:
                 self._check_starts(tick, tick.runs)
@@ -177,6 +187,34 @@ class _Checker:
         if len(tick.entries) > 1:
             self._flag(Rule.MISRECORDED, tick, "it is in history more than once")
         return fate
+
+    def _judge_unguarded(self, tick: _Tick) -> Fate:
+        """History knows only of the send, and the broker may hand its one message out twice."""
+        if len(tick.entries) > 1:
+            self._flag(Rule.MISRECORDED, tick, "it is in history more than once")
+        if not tick.messages:
+            fate = self._explain(tick)
+            if fate is Fate.UNSENT and not self._broker_restarted_after(tick.entries[0]):
+                self._flag(Rule.LOST, tick, "the broker never got it")
+            return fate
+        if not tick.entries or tick.entries[0].status not in ("sent", "unconfirmed"):
+            self._flag(Rule.MISRECORDED, tick, "the broker got it")
+        self._check_pauses(tick)
+        if runs := tick.runs:
+            self._check_starts(tick, runs[:1])
+            return Fate.STARTED
+        if (fate := self._loss(tick, 0, marked=False)) is None:
+            self._flag(Rule.VANISHED, tick, "the broker got it, and it never started")
+        return fate or Fate.UNEXPLAINED
+
+    def _broker_restarted_after(self, entry: Entry) -> bool:
+        """Receipts prove nothing after that. An entry has the time of its tick's claim."""
+        claimed = self.evidence.monotonic(entry.at)
+        return any(
+            fault.began - _TAKEOVER_SECONDS < claimed < fault.healed
+            for fault in self.evidence.faults
+            if fault.part == "broker" and fault.kind != "freeze"
+        )
 
     def _explain(self, tick: _Tick) -> Fate:
         """Why a tick never started."""

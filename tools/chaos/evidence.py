@@ -120,6 +120,7 @@ class Evidence(NamedTuple):
     backfills: Sequence[Backfill] = ()
     #: The wall clock less the monotonic one, in seconds.
     clock_offset: float = 0
+    guarded: bool = True
 
     def monotonic(self, instant: int) -> float:
         return instant / 1000 - self.clock_offset

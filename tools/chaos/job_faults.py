@@ -76,5 +76,6 @@ class JobFaults:
             answer = None
             # Never repeated: the call may have gone through, and a second one would be a second request.
             with suppress(StoreUnavailable):
-                answer = self._client.backfill(job.name, from_ms(ticks[0]), from_ms(ticks[-1] + 1))
+                start, end = from_ms(ticks[0]), from_ms(ticks[-1] + 1)
+                answer = int(self._client.backfill(job.name, start, end, again=True))
             self.backfills.append(Backfill(job.name, ticks, answer))

@@ -65,7 +65,7 @@ class Job:
         schedules = {
             "duration": f"{self.period}ms",
             "timedelta": self.period * _MILLISECOND,
-            "cron": f"* * * * * */{self.period // 1000}",
+            "cron": f"* * * * * seconds=*/{self.period // 1000}",
         }
         return {
             "task": "chaos.late" if self.acks_late else "chaos.early",
@@ -117,12 +117,14 @@ _VARIED = (
 _PLAIN_PERIOD = 250
 
 
-def jobs_for(rate: float) -> list[Job]:
+def jobs_for(rate: float, *, guarded: bool = True) -> list[Job]:
     """The varied jobs, and as many plain ones, four at least, as make `rate` healthy ticks a second."""
-    short = rate - sum(1000 / job.period for job in _VARIED)
+    # Without the guard there are no overlap policies, and only a node may publish for a tick.
+    varied = [job for job in _VARIED if guarded or not (job.leased or job.flaky)]
+    short = rate - sum(1000 / job.period for job in varied)
     count = max(4, -int(-short * _PLAIN_PERIOD // 1000))
     plain = [
         Job(f"plain-{n}", _PLAIN_PERIOD, stored=n % 2 == 1, catchup="all", acks_late=n % 4 >= 2)
         for n in range(count)
     ]
-    return [*_VARIED, *plain, HUNG_ARGUMENT, HUNG_RECEIVER, *DAMAGED]
+    return [*varied, *plain, HUNG_ARGUMENT, HUNG_RECEIVER, *DAMAGED]

@@ -34,8 +34,8 @@ _HISTORY_LIMIT = 100_000
 
 
 class Stage:
-    def __init__(self, rate: float, broker: str, say: Callable[[str], None]) -> None:
-        self.jobs = jobs_for(rate)
+    def __init__(self, rate: float, broker: str, say: Callable[[str], None], *, guarded: bool) -> None:
+        self.jobs, self._guarded = jobs_for(rate, guarded=guarded), guarded
         self.faults: list[Fault] = []
         self._rate, self._broker_name, self._say = rate, broker, say
         self._processes: dict[str, Process] = {}
@@ -67,6 +67,7 @@ class Stage:
         """Start the nodes and workers, with jobs that tick for this long."""
         cluster, window_file = self._cluster, self._cluster.folder / "window.json"
         cluster.env.update(CHAOS_RATE=str(self._rate), CHAOS_WINDOW=str(window_file))
+        cluster.env["CHAOS_GUARD"] = "on" if self._guarded else "off"
         for name, skew in zip(NODES, _SKEWS, strict=True):
             env = self._network.environment(name)
             self._processes[name] = cluster.beat(name=name, app="chaos.app", env=env, skew=skew)
@@ -99,7 +100,8 @@ class Stage:
                         if lane.done():
                             lane.result()
                     self._broker.restore_overdue()
-                    self._broker.repeat_some()
+                    if self._guarded:
+                        self._broker.repeat_some()
                     time.sleep(1)
             finally:
                 self._ending.set()
@@ -152,6 +154,7 @@ class Stage:
             self._drained,
             self._job_faults.backfills,
             clock_offset=time.time() - time.monotonic(),
+            guarded=self._guarded,
         )
         return self._evidence
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from harness import Mongo
 from harness.cluster import is_setting
-from simulator.protections import PROTECTIONS
-from simulator.rounds import Round, play
+from simulator.protections import NEEDS, PROTECTIONS
+from simulator.rounds import Mode, Round, play
 from simulator.trace import Line, moment
 
 _VIOLATIONS_SHOWN = 10
@@ -36,7 +36,7 @@ def main() -> int:
         options.trace.open("w", encoding="utf-8") if options.trace else nullcontext() as trace_file,
     ):
         for number in [options.round] if options.round else itertools.count(1):
-            played = play(mongo.database_url(f"round{number}"), options.seed, number)
+            played = play(mongo.database_url(f"round{number}"), options.seed, number, _mode(options))
             fates += played.verdict.fates
             faults.update(fault.kind for fault in played.evidence.faults)
             digest.update(played.trace.digest().encode())
@@ -59,6 +59,14 @@ def main() -> int:
     return 1 if violations else 0
 
 
+def _mode(options: argparse.Namespace) -> Mode:
+    needed = NEEDS.get(options.without, Mode())
+    return Mode(
+        needed.guarded if options.guard is None else options.guard == "on",
+        needed.broker_keeps_receipts if options.receipts is None else options.receipts == "broker",
+    )
+
+
 def _explain(played: Round, options: argparse.Namespace, number: int) -> None:
     violations = played.verdict.violations
     first = violations[0]
@@ -78,8 +86,9 @@ def _explain(played: Round, options: argparse.Namespace, number: int) -> None:
     print(played.trace.lines[0], *lines, "", sep="\n")
     for violation in violations[:_VIOLATIONS_SHOWN]:
         print(f"Violation of {violation.rule}: {violation.text}")
-    without = f" --without {options.without}" if options.without else ""
-    print(f"\nTo replay it: scripts/simulate --seed {options.seed} --round {number}{without}\n")
+    given = {"guard": options.guard, "receipts": options.receipts, "without": options.without}
+    flags = "".join(f" --{name} {value}" for name, value in given.items() if value)
+    print(f"\nTo replay it: scripts/simulate --seed {options.seed} --round {number}{flags}\n")
 
 
 def _count(text: str) -> int:
@@ -102,6 +111,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--round", type=_count, help="play only the round with this number")
     parser.add_argument(
         "--without", choices=PROTECTIONS, help="take out one protection, to see the checks fail"
+    )
+    parser.add_argument(
+        "--guard", type=str.lower, choices=["on", "off"], help="whether apps call install(app) (most rounds)"
+    )
+    parser.add_argument(
+        "--receipts",
+        type=str.lower,
+        choices=["broker", "mongodb"],
+        help="who keeps them: the broker, as Redis does, or MongoDB, as for SQS (either, by round)",
     )
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write the whole trace to this file")
     return parser

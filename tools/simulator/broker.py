@@ -1,24 +1,33 @@
-"""A broker that keeps what it accepts, and that may refuse, repeat or delay a message."""
+"""A broker that keeps what it accepts, and that may refuse, repeat or delay a message.
+
+It keeps sessions as Redis does, unless the round leaves them to MongoDB.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from celery_mongobeat.beat.publish import PublishResult, PublishStatus
 from celery_mongobeat.beat.publish.connected import (
     ACCEPTED,
     CALL_SECONDS,
+    NOT_TRIED,
+    SESSION_CLOSED,
     UNANSWERED,
     ConnectedPublisher,
     PendingPublish,
     mark,
 )
 from celery_mongobeat.celery_compat.publishing import Message
+from celery_mongobeat.ticks.receipts import Receipts
 from simulator.evidence import Evidence, Publish
 from simulator.jobs import CROWD_QUEUE
 from simulator.network import Link, Network
 from simulator.trace import moment
+
+T = TypeVar("T")
 
 _SECONDS_PER_MESSAGE = 0.0002
 _NO_WORKER_SECONDS = 0.5
@@ -33,6 +42,12 @@ def job_of(message: Message) -> str:
     return message.headers["mongobeat_job"]
 
 
+@dataclass
+class Session:
+    is_open: bool = True
+    receipts: list[str] = field(default_factory=list)
+
+
 class Queues:
     """The broker's own side."""
 
@@ -45,13 +60,27 @@ class Queues:
         #: Each is called once, with the next message for a worker, and sends it on in its own way.
         self.detours: list[Callable[[Message], None]] = []
         self.waiting: list[Message] = []
+        self.sessions: dict[str, Session] = {}
 
-    def accept(self, message: Message) -> bool:
+    def is_open(self, session: str) -> bool:
+        return session in self.sessions and self.sessions[session].is_open
+
+    def close_session(self, name: str) -> Receipts:
+        if (session := self.sessions.get(name)) is None:
+            return Receipts()
+        session.is_open = False
+        return Receipts(session.receipts, is_complete=True)
+
+    def accept(self, message: Message) -> PublishResult:
+        if message.session is not None and not self.is_open(message.session):
+            return SESSION_CLOSED
         if message.routing_key in self.refused_queues:
-            return False
+            return PublishResult(PublishStatus.REFUSED, "the queue is refused")
+        if message.session is not None:
+            self.sessions[message.session].receipts.append(message.entry)
         if message.routing_key != CROWD_QUEUE:
             (self.detours.pop(0) if self.detours else self.hand_out)(message)
-        return True
+        return ACCEPTED
 
     def hand_out(self, message: Message, after_seconds: float = 0) -> None:
         if eta := message.headers.get("eta"):
@@ -73,6 +102,7 @@ class SimulatedPublisher(ConnectedPublisher):
     """A node's side. When to probe, connect and give up is the product's own code."""
 
     def __init__(self, app: Any, link: Link, queues: Queues, evidence: Evidence) -> None:
+        self._keeps_sessions = evidence.broker_keeps_receipts
         super().__init__(app, link.process)
         self._link, self._queues, self._evidence = link, queues, evidence
         self._scheduler = link.network.scheduler
@@ -86,29 +116,46 @@ class SimulatedPublisher(ConnectedPublisher):
         """Every exchange goes through the link."""
 
     def _probe(self) -> None:
-        if self._link.exchange("probe", lambda share: self._is_read_only(), CALL_SECONDS):
-            raise OSError(_READ_ONLY)
+        session = self.session
+        if not self._write("probe", lambda: session is None or self._queues.is_open(session)):
+            self._lose_session(session)
 
     def _abandon(self, connection: Any) -> None:
         """It was never opened."""
 
-    def _exchange(self, parcels: list[PendingPublish], until: float) -> None:
-        messages = [parcel.message for parcel in parcels]
+    def _open_session(self, session: str) -> bool:
+        self._write("open session", partial(self._queues.sessions.__setitem__, session, Session()))
+        return True
+
+    def _end_session(self, session: str, *, keep_receipts: bool) -> None:
+        if not keep_receipts:
+            self._write("end session", partial(self._queues.sessions.pop, session, None))
+
+    def _close_session(self, session: str) -> Receipts:
+        return self._write("close session", partial(self._queues.close_session, session))
+
+    def _write(self, call: str, apply: Callable[[], T]) -> T:
+        def unless_read_only(share: float) -> T:
+            if self._is_read_only():
+                raise OSError(_READ_ONLY)
+            return apply()
+
+        return self._link.exchange(call, unless_read_only, CALL_SECONDS)
+
+    def _exchange(self, batch: list[PendingPublish], until: float) -> None:
+        messages = [pending.message for pending in batch]
         self._link.process.sleep(len(messages) * _SECONDS_PER_MESSAGE)
         publishes = [self._note(message) for message in messages]
         jobs = {publish.job for publish in publishes}
-        mark(parcels, UNANSWERED)
-        accepted = self._link.exchange(
-            "publish", partial(self._take, messages, publishes), CALL_SECONDS, jobs
-        )
-        if accepted is None:
-            mark(parcels, PublishResult(PublishStatus.NOT_TRIED))
+        mark(batch, UNANSWERED)
+        results = self._link.exchange("publish", partial(self._take, messages, publishes), CALL_SECONDS, jobs)
+        if results is None:
+            mark(batch, NOT_TRIED)
             raise OSError(_READ_ONLY)
-        for parcel, publish, is_accepted in zip(parcels, publishes, accepted, strict=True):
-            publish.is_acknowledged = is_accepted
-            parcel.result = (
-                ACCEPTED if is_accepted else PublishResult(PublishStatus.REFUSED, "the queue is refused")
-            )
+        for pending, publish, result in zip(batch, publishes, results, strict=True):
+            publish.is_acknowledged, pending.result = result is ACCEPTED, result
+            if result is SESSION_CLOSED:
+                self._lose_session(pending.message.session)
 
     def _note(self, message: Message) -> Publish:
         headers, node = message.headers, self._link.process.name
@@ -119,16 +166,16 @@ class SimulatedPublisher(ConnectedPublisher):
 
     def _take(
         self, messages: Sequence[Message], publishes: Sequence[Publish], share: float
-    ) -> list[bool] | None:
+    ) -> list[PublishResult] | None:
         if self._is_read_only():
             return None
-        accepted = [self._queues.accept(message) for message in messages[: round(share * len(messages))]]
-        for publish, is_accepted in zip(publishes, accepted, strict=False):
-            publish.arrived = self._scheduler.now_ms if is_accepted else None
-            verb = "accepts" if is_accepted else "refuses"
-            text = f"{verb} {publish.job}, {publish.trigger} {moment(publish.tick)}, from {publish.node}"
+        results = [self._queues.accept(message) for message in messages[: round(share * len(messages))]]
+        for publish, result in zip(publishes, results, strict=False):
+            publish.arrived = self._scheduler.now_ms if result is ACCEPTED else None
+            tick = f"{publish.job}, {publish.trigger} {moment(publish.tick)}, from {publish.node}"
+            text = f"accepts {tick}" if result is ACCEPTED else f"refuses {tick}: {result.reason}"
             self._link.network.trace.add("the broker", text, (publish.job,))
-        return accepted
+        return results
 
     def _is_read_only(self) -> bool:
         return self._scheduler.seconds < self.read_only_until

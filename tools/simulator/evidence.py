@@ -1,4 +1,7 @@
-"""What the checks go by. Only `history` and `alerts` are the product's word. Times are true, in ms."""
+"""What the checks go by. Times are true, in ms.
+
+Only `history`, `alerts` and `handed_over` are the product's word.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -10,6 +13,8 @@ from celery_mongobeat.runs.records import Record
 from simulator.jobs import Job
 
 HUNG_JOB, DAMAGED_ROW = "hung job", "damaged row"
+#: A receipt names a run by this many of its id's last characters.
+RUN_ID_END = 12
 
 
 class Harm(Enum):
@@ -121,6 +126,10 @@ class Evidence:
     jobs: dict[str, Job]
     guarded: bool
     lease_ms: int
+    #: As Redis and RabbitMQ do. If not, MongoDB keeps them.
+    broker_keeps_receipts: bool = True
+    #: The ends of the ids of the runs that a node told MongoDB it was about to publish.
+    handed_over: set[str] = field(default_factory=set)
     lives: dict[str, Life] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     publishes: list[Publish] = field(default_factory=list)

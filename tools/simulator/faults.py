@@ -51,6 +51,8 @@ _DAMAGED_KEYS = (
 _CLAIMED_TICK_CALLS = (
     "Claims.swap",
     "publish",
+    "close session",
+    "Handovers.",
     "History.write",
     "Confirmations.",
     "StartMarks.mark",

@@ -1,4 +1,4 @@
-"""Five protections, each taken out by a patch from this side, to show that the checks notice."""
+"""Six protections, each taken out by a patch from this side, to show that the checks notice."""
 
 import math
 from typing import Any
@@ -12,8 +12,10 @@ from celery_mongobeat.runs.history import History
 from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.confirmations import Confirmations
+from celery_mongobeat.ticks.receipts import Receipts
 from celery_mongobeat.ticks.rows import Batch
 from celery_mongobeat.worker.run import Run
+from simulator.rounds import Mode
 
 
 def _without_revision_check() -> Any:
@@ -57,10 +59,21 @@ def _without_holders_deadline() -> Any:
     return patch.object(Run, "_expires", never, create=True)
 
 
+def _without_receipts() -> Any:
+    """A node that takes a send over publishes it, whatever its owner has done."""
+    return patch.object(Receipts, "settle", lambda receipts, send, run: send.found_unpublished())
+
+
 PROTECTIONS = {
     "revision-check": _without_revision_check,
     "start-mark": _without_start_mark,
     "history-first": _without_history_first,
     "wait-after-outage": _without_wait_after_outage,
     "holders-deadline": _without_holders_deadline,
+    "receipts": _without_receipts,
+}
+#: The rounds in which nothing else makes up for a protection.
+NEEDS = {
+    "wait-after-outage": Mode(guarded=True, broker_keeps_receipts=False),
+    "receipts": Mode(guarded=False),
 }

@@ -24,7 +24,7 @@ from simulator.broker import job_of, tick_of
 from simulator.checks import Verdict, judge
 from simulator.checks.progress import RECOVERY_MS, silent_jobs
 from simulator.database import Database, virtual_timeout
-from simulator.evidence import Evidence
+from simulator.evidence import RUN_ID_END, Evidence
 from simulator.faults import Faults
 from simulator.node import Node
 from simulator.steering import Operator
@@ -48,16 +48,27 @@ class Round(NamedTuple):
     verdict: Verdict
 
 
-def play(url: str, seed: int, number: int) -> Round:
+class Mode(NamedTuple):
+    """Where one is None, each round draws its own."""
+
+    guarded: bool | None = None
+    broker_keeps_receipts: bool | None = None
+
+
+def play(url: str, seed: int, number: int, mode: Mode) -> Round:
     """`url` names an empty database."""
     random = Random(f"{seed}/{number}")
-    guarded = random.random() < 0.75
+    drawn = random.random() < 0.75, Random(f"{seed}/{number}/receipts").random() < 0.7
+    guarded, keeps_receipts = (
+        own if given is None else given for own, given in zip(drawn, mode, strict=True)
+    )
     cast = jobs.few_jobs(random, guarded=guarded)
     if number % CROWD_EVERY == 0:
         cast += jobs.crowd(random, random.choice([150, 300, 600]))
     elif guarded:
         cast.append(jobs.job_to_stop(random))
-    evidence = Evidence({job.name: job for job in cast}, guarded, random.choice([3000, 6000, 10_000]))
+    lease_ms = random.choice([3000, 6000, 10_000])
+    evidence = Evidence({job.name: job for job in cast}, guarded, lease_ms, keeps_receipts)
     settings = replace(load_settings(url=url, namespace="simulated"), lease_ms=evidence.lease_ms)
     database = Database(settings, Connection(settings, 60, SYSTEM))
     try:
@@ -103,7 +114,9 @@ class _Director:
     def _direct(self) -> None:
         world, evidence, random = self._world, self._evidence, self._world.random
         guard = "with" if evidence.guarded else "without"
-        world.trace.add("round", f"{guard} install(app), leases of {evidence.lease_ms} ms", EVERY_JOB)
+        keeper = "the broker" if evidence.broker_keeps_receipts else "MongoDB"
+        setup = f"{guard} install(app), receipts in {keeper}, leases of {evidence.lease_ms} ms"
+        world.trace.add("round", setup, EVERY_JOB)
         operator = Operator(world)
         operator.process.spawn("register", operator.register_all)
         has_crowd = any(job.part is jobs.Part.CROWD for job in evidence.jobs.values())
@@ -171,6 +184,8 @@ class _Director:
                 yield name, "its row still owed a tick"
 
     def _read_records(self) -> None:
+        for receipt in self._db.nodes.distinct("receipts"):
+            self._evidence.handed_over.update(entry[-RUN_ID_END:] for entry in receipt.split())
         self._evidence.alerts = Outbox(self._db).posted()
         for alert in self._evidence.alerts:
             self._world.trace.add("alerts", f"{alert.job_name}: {alert.event} at {moment(alert.at)}")

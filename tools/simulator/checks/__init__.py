@@ -10,6 +10,7 @@ from simulator.evidence import Evidence
 CHECKS = (
     sends.only_scheduled_ticks_go_out,
     sends.each_tick_has_one_claim,
+    sends.each_tick_has_one_message,
     sends.history_accounts_for_each_tick,
     sends.backlogs_keep_their_order,
     sends.nothing_is_sent_without_mongodb,

@@ -1,4 +1,4 @@
-"""G2, G6, G8 and liveness: that something does happen, and in time."""
+"""That something does happen, and in time."""
 
 import math
 from collections import defaultdict
@@ -7,6 +7,7 @@ from functools import cache
 from itertools import pairwise
 
 from simulator.checks.case import Case, Tick, Times, Violation
+from simulator.checks.guarantees import ISOLATION, NO_GAP, OUTLIVES_FAULTS
 from simulator.evidence import HUNG_JOB, Evidence, Harm
 from simulator.jobs import Job, Part
 from simulator.trace import moment
@@ -15,7 +16,7 @@ from simulator.trace import moment
 WARM_UP_MS = 5000
 #: A tick is claimed, and if its node is well published, within this time.
 ON_TIME_MS = 1000
-#: With the guard, a tick whose node fails after the claim is published by another within this time.
+#: A tick whose node fails after the claim is published by another within this time.
 TAKEOVER_MS = 10_000
 #: The most by which a job that hangs may delay the others.
 HUNG_DELAY_MS = 5000
@@ -35,7 +36,7 @@ def ticks_go_out_on_time(case: Case) -> Iterator[Violation]:
         job, due = tick.job, tick.due
         if not (_is_free_running(job) and tick.records and tick.expected and tick.expected.is_certain):
             continue
-        rule = "G8" if case.suffers(Harm.JOB, due - WARM_UP_MS, due + ON_TIME_MS) else "G2"
+        rule = ISOLATION if case.suffers(Harm.JOB, due - WARM_UP_MS, due + ON_TIME_MS) else NO_GAP
         slack_ms = HUNG_DELAY_MS if hangs.touch(due - HUNG_DELAY_MS, due + ON_TIME_MS) else 0
         limit = due + ON_TIME_MS + slack_ms
         if job.catchup == "latest" and tick.records[0].at > limit and has_well_node(due - WARM_UP_MS, limit):
@@ -52,8 +53,8 @@ def _allowance_ms(case: Case, tick: Tick, limit: float) -> float:
     since = tick.due - (SILENCE_MS if tick.job.catchup == "all" else WARM_UP_MS)
     if not case.has_troubled_node(since, limit):
         return 0
-    # Without the guard nobody takes a tick over. A slow node owns its ticks for longer.
-    is_bounded = case.evidence.guarded and not case.suffers(Harm.SLOWNESS, since, limit)
+    # A slow node owns its ticks for longer.
+    is_bounded = not case.suffers(Harm.SLOWNESS, since, limit)
     return TAKEOVER_MS if is_bounded and tick.job.catchup == "latest" else math.inf
 
 
@@ -76,13 +77,15 @@ def no_healthy_job_goes_silent(case: Case) -> Iterator[Violation]:
             for start in range(int(last), int(following) - longest_ms, 1000):
                 if case.has_well_node(start, start + longest_ms, may_be_slow=True):
                     text = f"{job.name} sent nothing from {moment(last)} to {moment(following)}."
-                    yield Violation("G8", job.name, text, last, following)
+                    yield Violation(ISOLATION, job.name, text, last, following)
                     break
 
 
 def processes_outlive_faults(case: Case) -> Iterator[Violation]:
     for at, process, traceback in case.evidence.escaped_errors:
-        yield Violation("G6", None, f"{process} met an error that it did not expect:\n{traceback}", at, at)
+        yield Violation(
+            OUTLIVES_FAULTS, None, f"{process} met an error that it did not expect:\n{traceback}", at, at
+        )
     for name, life in case.evidence.lives.items():
         asked, limit = life.asked_to_stop, life.asked_to_stop + STOP_MS
         if (
@@ -90,7 +93,9 @@ def processes_outlive_faults(case: Case) -> Iterator[Violation]:
             and not case.is_disturbed(name, asked, limit)
             and not case.has_outage(asked, limit)
         ):
-            yield Violation("G6", None, f"{name} did not end within {STOP_MS} ms of SIGTERM.", asked, limit)
+            yield Violation(
+                OUTLIVES_FAULTS, None, f"{name} did not end within {STOP_MS} ms of SIGTERM.", asked, limit
+            )
 
 
 def every_job_recovers(case: Case) -> Iterator[Violation]:

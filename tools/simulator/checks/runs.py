@@ -1,4 +1,4 @@
-"""G4 and G5: what the tasks' bodies did, against each other and against history."""
+"""What the tasks' bodies did, against each other and against history."""
 
 import math
 from collections import defaultdict
@@ -7,6 +7,7 @@ from itertools import combinations
 
 from celery_mongobeat.schedules import iso
 from simulator.checks.case import Case, Tick, Times, Violation
+from simulator.checks.guarantees import GREEN_MEANS_WORK, NOTHING_VANISHES, ONE_HOLDER, ONE_MESSAGE
 from simulator.evidence import Harm, Hold, Visit
 from simulator.trace import moment
 
@@ -31,13 +32,13 @@ def each_run_starts_once(case: Case) -> Iterator[Violation]:
         for first, second in combinations(tick.starts, 2):
             if first.retries == second.retries and not _may_start_again(case, tick, first, second):
                 when = " and ".join(f"{each.worker} at {moment(each.started)}" for each in (first, second))
-                yield tick.violates("G4", f"it started on both {when}")
+                yield tick.violates(ONE_MESSAGE, f"it started on both {when}")
                 break
     for tick in case.intact_ticks:
         if not tick.visits or tick.starts or _is_lost(tick, 0):
             continue
         if not (_is_turned_away(tick) or _refusal_died_with_its_worker(case, tick)):
-            yield tick.violates("G4", "a worker got it, and it never started")
+            yield tick.violates(ONE_MESSAGE, "a worker got it, and it never started")
 
 
 def _may_start_again(case: Case, tick: Tick, one: Visit, other: Visit) -> bool:
@@ -94,7 +95,7 @@ def history_agrees_with_the_task(case: Case) -> Iterator[Violation]:
         status, starts = tick.records[0].status, tick.starts
         if not starts:
             if status in ("ok", "error"):
-                yield tick.violates("G3", "its task never started")
+                yield tick.violates(NOTHING_VANISHES, "its task never started")
             continue
         retries = max(visit.retries for visit in starts)
         last = [visit for visit in starts if visit.retries == retries]
@@ -102,7 +103,7 @@ def history_agrees_with_the_task(case: Case) -> Iterator[Violation]:
             continue
         if not (_is_turned_away(tick) and status == "aborted"):
             words = " and ".join(visit.outcome or "missing" for visit in last)
-            yield tick.violates("G3", f"the task's own word on try {retries} is {words}")
+            yield tick.violates(NOTHING_VANISHES, f"the task's own word on try {retries} is {words}")
 
 
 def _statuses(case: Case, tick: Tick, visit: Visit) -> set[str]:
@@ -127,7 +128,7 @@ def no_well_workers_run_is_called_lost(case: Case) -> Iterator[Violation]:
             if visit.started and visit.started < at and not brief.touch(visit.taken, at):
                 text = f"{job}, tick {moment(visit.tick)}: it was called lost at {moment(at)}"
                 text += f", while {visit.worker} had started it and was well."
-                yield Violation("G9", job, text, visit.taken, at)
+                yield Violation(GREEN_MEANS_WORK, job, text, visit.taken, at)
 
 
 def each_lease_has_one_holder(case: Case) -> Iterator[Violation]:
@@ -141,7 +142,7 @@ def each_lease_has_one_holder(case: Case) -> Iterator[Violation]:
                 if problem := _conflict(case, other, hold):
                     text = f"{hold.visit.worker} held {lease!r} at {moment(hold.first_seen)}, {problem}."
                     yield Violation(
-                        "G5", lease, text, other.visit.taken, max(hold.first_seen, other.last_seen)
+                        ONE_HOLDER, lease, text, other.visit.taken, max(hold.first_seen, other.last_seen)
                     )
             earlier = [other for other in earlier if other.last_seen > hold.first_seen] + [hold]
 

@@ -1,4 +1,4 @@
-"""G1, G3 and order: what the broker got, against the schedules and against history."""
+"""What the broker got, against the schedules and against history."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from itertools import combinations
 
 from celery_mongobeat.runs.records import Record
 from simulator.checks.case import Case, Tick, Violation
-from simulator.evidence import Harm, Publish
+from simulator.checks.guarantees import NOTHING_VANISHES, ONE_CLAIM, ONE_MESSAGE, OUTLIVES_FAULTS
+from simulator.evidence import RUN_ID_END, Harm, Publish
 from simulator.network import RECONNECT_SECONDS
 from simulator.trace import moment
 
@@ -21,11 +22,11 @@ _STOPS = ("pause", "unregister")
 def only_scheduled_ticks_go_out(case: Case) -> Iterator[Violation]:
     for tick in case.intact_ticks:
         if tick.expected is None:
-            yield tick.violates("G1", "it is on no schedule, and nobody asked for it")
+            yield tick.violates(ONE_CLAIM, "it is on no schedule, and nobody asked for it")
         elif tick.publishes and not tick.expected.may_be_sent:
-            yield tick.violates("G1", "it was published, though the job was paused")
+            yield tick.violates(ONE_CLAIM, "it was published, though the job was paused")
         elif tick.publishes and (early_ms := tick.due - tick.publishes[0].began) > _DRIFT_MS:
-            yield tick.violates("G1", f"it was published {early_ms:.0f} ms early")
+            yield tick.violates(ONE_CLAIM, f"it was published {early_ms:.0f} ms early")
 
 
 def each_tick_has_one_claim(case: Case) -> Iterator[Violation]:
@@ -34,11 +35,11 @@ def each_tick_has_one_claim(case: Case) -> Iterator[Violation]:
         if len(tick.publishes) < 2:
             continue
         if len({publish.run_id for publish in tick.publishes}) > 1:
-            yield tick.violates("G1", "it was published under two run ids")
+            yield tick.violates(ONE_CLAIM, "it was published under two run ids")
         for first, second in combinations([each for each in tick.publishes if each.is_acknowledged], 2):
             if not _may_repeat(case, tick, first, second):
                 when = f"{first.node} at {moment(first.began)} and {second.node} at {moment(second.began)}"
-                yield tick.violates("G1", f"it was published by both {when}")
+                yield tick.violates(ONE_CLAIM, f"it was published by both {when}")
                 break
 
 
@@ -50,22 +51,32 @@ def _may_repeat(case: Case, tick: Tick, first: Publish, second: Publish) -> bool
     return any(case.is_disturbed(each.node, tick.due, second.began) for each in (first, second))
 
 
+def each_tick_has_one_message(case: Case) -> Iterator[Violation]:
+    """Without the guard there is no excuse for a second."""
+    for tick in () if case.evidence.guarded else case.intact_ticks:
+        if len(tick.arrivals) > 1:
+            when = " and ".join(f"{each.node} at {moment(each.arrived)}" for each in tick.arrivals[:2])
+            yield tick.violates(ONE_MESSAGE, f"the broker got a message from both {when}")
+
+
 def history_accounts_for_each_tick(case: Case) -> Iterator[Violation]:
     for record in case.miscounted:
         if not case.was_damaged(case.evidence.jobs[record.job_name]):
             text = f"{record.job_name}: the record from {moment(record.first_tick)} to {moment(record.tick)}"
             text += f" counts {record.tick_count} ticks."
-            yield Violation("G3", record.job_name, text, record.first_tick, record.at)
+            yield Violation(NOTHING_VANISHES, record.job_name, text, record.first_tick, record.at)
     for tick in case.intact_ticks:
         if tick.expected is None:
             continue
         if len(tick.records) > 1:
-            yield tick.violates("G3", "it is in history more than once")
+            yield tick.violates(NOTHING_VANISHES, "it is in history more than once")
         elif tick.records:
             if problem := _untruth(case, tick, tick.records[0]):
-                yield tick.violates("G3", problem)
+                yield tick.violates(NOTHING_VANISHES, problem)
         elif tick.arrivals or tick.expected.is_certain:
-            lack = tick.violates("G3", f"it has no record, and the broker got it {len(tick.arrivals)} times")
+            lack = tick.violates(
+                NOTHING_VANISHES, f"it has no record, and the broker got it {len(tick.arrivals)} times"
+            )
             # A tick that nobody sent may be claimed long after it was due, together with a later one.
             records = (each for each in case.evidence.history if each.job_name == tick.job.name)
             next_at = min((each.at for each in records if (each.tick or 0) > tick.at), default=tick.due)
@@ -91,9 +102,11 @@ def _why_not_unconfirmed(case: Case, tick: Tick, record: Record) -> str | None:
     if any(each.is_acknowledged and lives[each.node].ended == float("inf") for each in tick.publishes):
         return "a node that is still running knows that the broker got it"
     if not case.evidence.guarded:
-        is_in_doubt = case.suffers(Harm.PROCESS, tick.due - OWNERSHIP_MS, record.at + OWNERSHIP_MS)
-        is_in_doubt |= case.has_outage(record.at, record.at + OWNERSHIP_MS) or bool(tick.publishes)
-        is_in_doubt |= case.suffers(Harm.JOB, tick.due, record.at + OWNERSHIP_MS, tick.job.name)
+        if case.evidence.broker_keeps_receipts:
+            return "the broker's receipts show whether it has it"
+        if record.id[-RUN_ID_END:] not in case.evidence.handed_over:
+            return "it was never handed to the broker, so a node should have sent it"
+        is_in_doubt = case.has_troubled_node(tick.due - OWNERSHIP_MS, float("inf"))
         return None if is_in_doubt else "no fault put it in doubt"
     return None if _may_give_up(case, tick, record) else "with the guard, a node should have sent it again"
 
@@ -149,7 +162,7 @@ def _was_given_up(case: Case, tick: Tick, later: Tick) -> bool:
     late, overtaken_at = tick.arrivals[0], later.arrivals[0].arrived
     if case.evidence.guarded:
         return case.operator_did(_STOPS, tick.job.name, tick.due, overtaken_at)
-    return case.is_disturbed(late.node, tick.due, overtaken_at)
+    return not case.evidence.broker_keeps_receipts and case.is_disturbed(late.node, tick.due, overtaken_at)
 
 
 def nothing_is_sent_without_mongodb(case: Case) -> Iterator[Violation]:
@@ -159,4 +172,4 @@ def nothing_is_sent_without_mongodb(case: Case) -> Iterator[Violation]:
             if outage.began + _DRIFT_MS < tick.due and any(
                 each.began < outage.ended - RECONNECT_SECONDS * 1000 for each in tick.publishes
             ):
-                yield tick.violates("G6", "it came due and was published while MongoDB was out")
+                yield tick.violates(OUTLIVES_FAULTS, "it came due and was published while MongoDB was out")

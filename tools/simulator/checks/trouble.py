@@ -1,9 +1,10 @@
-"""G9: whatever stops a job's runs, its trouble shows, and the cluster claims one alert for it."""
+"""Whatever stops a job's runs, its trouble shows, and the cluster claims one alert for it."""
 
 import math
 from collections.abc import Iterator
 
 from simulator.checks.case import Case, Violation
+from simulator.checks.guarantees import GREEN_MEANS_WORK
 from simulator.trace import moment
 
 #: Trouble, and its end, show and are alerted within this time.
@@ -25,7 +26,7 @@ def a_stoppage_shows_and_is_told_once(case: Case) -> Iterator[Violation]:
     }
     for problem in filter(problems.get, problems):
         text = f"{fault.target} was stopped at {moment(fault.began)} ({fault.kind}), and {problem}."
-        yield Violation("G9", fault.target, text, fault.began, case.evidence.cutoff)
+        yield Violation(GREEN_MEANS_WORK, fault.target, text, fault.began, case.evidence.cutoff)
 
 
 def alerts_take_turns(case: Case) -> Iterator[Violation]:
@@ -34,5 +35,5 @@ def alerts_take_turns(case: Case) -> Iterator[Violation]:
     for alert in case.evidence.alerts:
         if alert.is_bad_news == (alert.job_name in in_trouble):
             text = f"{alert.job_name}: the alert {str(alert.event)!r} at {moment(alert.at)} told nothing new."
-            yield Violation("G9", alert.job_name, text, alert.at - NOTICE_MS, alert.at)
+            yield Violation(GREEN_MEANS_WORK, alert.job_name, text, alert.at - NOTICE_MS, alert.at)
         (in_trouble.add if alert.is_bad_news else in_trouble.discard)(alert.job_name)

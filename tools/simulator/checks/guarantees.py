@@ -1,0 +1,10 @@
+"""What a violation is of, in the manual's words."""
+
+ONE_CLAIM = "one claim per tick"
+NO_GAP = "no failover gap"
+NOTHING_VANISHES = "nothing vanishes silently"
+ONE_MESSAGE = "one message, one start"
+ONE_HOLDER = "one lease holder"
+OUTLIVES_FAULTS = "beat outlives faults"
+ISOLATION = "trouble stays where it is"
+GREEN_MEANS_WORK = "green means that work is being done"
