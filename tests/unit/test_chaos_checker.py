@@ -412,3 +412,24 @@ def test_report_counts_and_names_a_violation():
     lines = [" ".join(line.split()) for line in report(evidence, check(evidence)).splitlines()]
     assert {"Ticks 9", "Starts of a task 10", "Ticks started twice 1", "Ticks started early 0"} <= set(lines)
     assert lines[-1] == "job at 00:00:05.000 (5000): try 0 started again after 0.500 s. History: ok"
+
+
+def without_the_guard(story, status):
+    evidence = story.says(status, "why").evidence()
+    history = [entry._replace(status="sent") if entry.status == "ok" else entry for entry in evidence.history]
+    return {
+        violation.rule for violation in check(evidence._replace(history=history, guarded=False)).violations
+    }
+
+
+def test_without_the_guard_a_tick_gets_one_message_unless_the_broker_restarted():
+    assert without_the_guard(Story().run(5), "sent") == set()
+    assert without_the_guard(Story().run(5).run(6, same_message=True), "sent") == set()
+    assert without_the_guard(Story().run(5).publish(), "sent") == {Rule.SECOND_MESSAGE}
+    assert without_the_guard(Story().run(5), "missed") == {Rule.MISRECORDED}
+    assert without_the_guard(Story(), "sent") == {Rule.VANISHED}
+    assert without_the_guard(Story(), "unconfirmed") == {Rule.LOST}
+    for kind, rules in (("kill", set()), ("freeze", {Rule.LOST})):
+        story = Story()
+        story.faults.append(Fault(kind, "broker", "broker", 5, 6))
+        assert without_the_guard(story, "unconfirmed") == rules
