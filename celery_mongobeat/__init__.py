@@ -32,6 +32,7 @@ if _TYPE_CHECKING:
         OverrideInfo,
         PauseInfo,
         PendingSend,
+        PoolInfo,
         RegisterResult,
         ResetResult,
         ResumeCount,
@@ -48,6 +49,7 @@ if _TYPE_CHECKING:
 _hide_secret_settings()
 
 # Every `celery` command imports this package, for its entry point. So the rest loads on first use.
+# Each name that is not listed here is one of the client's results, in `client/reports.py`.
 _HOMES = {
     "Scheduler": "beat.scheduler",
     "Client": "client.client",
@@ -61,13 +63,6 @@ _HOMES = {
     "install": "worker.install",
     "lease": "worker.lease",
     "Run": "worker.run",
-    **dict.fromkeys(
-        ("HistoryEntry", "JobInfo", "LeaseInfo", "NodeInfo", "PendingSend", "RegisterResult", "RunNowResult"),
-        "client.reports",
-    ),
-    **dict.fromkeys(
-        ("BackfillCount", "PauseInfo", "ResetResult", "ResumeCount", "UpcomingRun"), "client.reports"
-    ),
 }
 
 __all__ = [
@@ -92,6 +87,7 @@ __all__ = [
     "OverrideInfo",
     "PauseInfo",
     "PendingSend",
+    "PoolInfo",
     "Preview",
     "RegisterResult",
     "ResetResult",
@@ -116,7 +112,9 @@ if not _TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in ("signals", "testing", "web"):
             return _import_module(f".{name}", __name__)
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = value = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+        globals()[name] = value = getattr(
+            _import_module(f".{_HOMES.get(name, 'client.reports')}", __name__), name
+        )
         return value

@@ -97,6 +97,7 @@ class AsyncClient:
     jobs = _iterated(Client.jobs)
     job = _awaited(Client.job)
     nodes = _awaited(Client.nodes)
+    pools = _awaited(Client.pools)
     history = _awaited(Client.history)
     failures = _awaited(Client.failures)
     upcoming = _awaited(Client.upcoming)

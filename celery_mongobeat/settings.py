@@ -21,9 +21,11 @@ NAMES = (
     *("url", "database", "client_options", "namespace", "enabled", "timezone", "lease_seconds", "history"),
     *("heartbeat_file", "deploy", "stall_after", "notify", "ping_url"),
     *("jwt_key", "jwt_algorithm", "jwt_audience", "jwt_issuer", "metrics_prefix", "editable_tasks"),
-    "status_path",
+    *("status_path", "pools"),
 )
 MIN_LEASE_MS = 100
+MAX_POOLS = 100
+MAX_POOL_SIZE = 1000
 DEFAULT_STALL_MS = 300_000
 _SCHEMES = ("mongodb://", "mongodb+srv://")
 # An Apprise URL may have commas and spaces of its own, as in a list of addresses.
@@ -46,13 +48,14 @@ class Settings:
     stall_ms: int = DEFAULT_STALL_MS
     notify: tuple[str, ...] = field(default=(), repr=False)
     ping_url: str | None = field(default=None, repr=False)
+    pools: Mapping[str, int] = field(default_factory=dict)
 
 
 def load_settings(
     app: Any = None, *, url: str | None = None, namespace: str | None = None, need_url: bool = True
 ) -> Settings:
     """The arguments win over both the environment and the app, which may be None."""
-    enabled = setting(app, "enabled", _flag, True)
+    enabled = setting(app, "enabled", flag, True)
     url, database, client_options = _server(app, forced_settings.current().get("url", url))
     if need_url and not url:
         raise ConfigError(
@@ -75,6 +78,7 @@ def load_settings(
         stall_ms=setting(app, "stall_after", stall_length, DEFAULT_STALL_MS),
         notify=setting(app, "notify", _notify_urls, ()),
         ping_url=setting(app, "ping_url", _ping_url, None),
+        pools=setting(app, "pools", _pools, dict[str, int]()),
     )
     return replace(settings, **forced_settings.current())
 
@@ -182,8 +186,8 @@ def _url(value: object) -> str:
     return url
 
 
-def _flag(value: object) -> bool:
-    word = str(value).lower()
+def flag(value: object) -> bool:
+    word = str(value).strip().lower()[:100]
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError(f"use true or false, not {value!r}")
     return word in ("true", "yes", "on", "1")
@@ -214,6 +218,33 @@ def _deploy(value: object) -> int:
             f"use a whole number that grows with each deploy, such as a build number, not {value!r}"
         )
     return int(str(value))
+
+
+def pool_name(value: object) -> str:
+    """In lower case, so that a job and the setting need not be spelled alike."""
+    if not isinstance(value, str) or not re.fullmatch(
+        r"\w[\w./:-]{0,99}", name := value[:200].strip().lower()
+    ):
+        raise ValueError("name a pool with up to 100 letters, digits and any of _ . / : -")
+    return name
+
+
+def _pools(value: object) -> dict[str, int]:
+    if isinstance(value, str):  # From the environment.
+        pairs = [part.rpartition("=")[::2] for part in value.split(",") if part.strip()]
+    elif isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        raise ValueError('use a dict such as {"crm": 20}, or the text crm=20,ledger=1')
+    if len(pairs) > MAX_POOLS:
+        raise ValueError(f"there may be {MAX_POOLS} pools at most")
+    sizes: dict[str, int] = {}
+    for given, size in pairs:
+        if not re.fullmatch(r"[0-9]{1,4}", str(size).strip()) or not 1 <= int(size) <= MAX_POOL_SIZE:
+            raise ValueError(f"give each pool a size from 1 to {MAX_POOL_SIZE:,}, as in crm=20")
+        if sizes.setdefault(pool_name(given), int(size)) != int(size):
+            raise ValueError(f"the pool {pool_name(given)!r} has two sizes")
+    return sizes
 
 
 def _history(value: object) -> int:

@@ -17,11 +17,12 @@ from ..ticks.receipts import IN_MONGODB, claim_id
 from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
-from ..timing import BATCH_MS, REPEAT_WINDOW_MS, ownership_ms
+from ..timing import BATCH_MS, POLL_MS, REPEAT_WINDOW_MS, ownership_ms
 from .eligibility import Eligibility
 from .inquiry import Inquiry
 from .membership import Membership
 from .pacing import BatchSizer, weight
+from .pool_turns import PoolTurns
 from .publish import Publisher
 from .user_code.calls import UserCode
 
@@ -41,8 +42,14 @@ class Claim(NamedTuple):
 
 class Claimer:
     def __init__(
-        self, db: Connection, membership: Membership, user_code: UserCode, publisher: Publisher
+        self,
+        db: Connection,
+        membership: Membership,
+        user_code: UserCode,
+        publisher: Publisher,
+        pools: PoolTurns,
     ) -> None:
+        self._pools = pools
         self._db, self._membership, self._user_code, self._publisher = (
             db,
             membership,
@@ -86,6 +93,10 @@ class Claimer:
     def claim(self, plan: Plan) -> Claim:
         context = plan.context
         swaps = [(old, decision.row) for old, decision in plan.decisions if decision.row != old]
+        without_slot = self._pools.take_slots(
+            swaps, (decision.row for _, decision in plan.decisions), context
+        )
+        swaps = [(old, new) for old, new in swaps if old.name not in without_slot]
         try:
             results = Claims(self._db).swap(swaps, context.now, guarded=context.guarded)
         except StoreUnavailable:
@@ -95,6 +106,9 @@ class Claimer:
             raise
         batch: list[ClaimedSend] = []
         decisions = {old.name: decision for old, decision in plan.decisions}
+        for old, _ in plan.decisions if without_slot else ():
+            if old.name in without_slot:
+                decisions[old.name] = Decision(old, look_again_at=context.now + POLL_MS)
         for (old, new), result in zip(swaps, results, strict=True):
             mine = [
                 ClaimedSend(new, context.claim, send) for send in new.pending if send.owner == context.claim
@@ -111,6 +125,7 @@ class Claimer:
                 logger.debug(
                     "Lost the race for %r.", old.name, extra=fields(old.name, node=self._membership.id)
                 )
+        self._pools.after_claim(swaps, tuple(batch), context)
         self._eligibility.record_changes(context.now)
         has_new_rows = any(
             not old.source and old.name in self._membership.declared for old, _ in plan.decisions
@@ -148,6 +163,7 @@ class Claimer:
             trusts_silence=membership.trusts_silence,
             unanswered_claims=self._unanswered,
             has_sender=membership.has_sender,
+            pool_turns=self._pools.turns,
         )
 
     def _delivered_runs(self, rows: Sequence[Row], context: PlanContext) -> set[str]:

@@ -11,11 +11,11 @@ from ..errors import InvalidJob, StoreUnavailable
 from ..jobs.celery_options import check_stored_options
 from ..jobs.checks import invalid
 from ..jobs.declared import Declared
-from ..jobs.definition import NEEDS_INSTALL, Definition
+from ..jobs.definition import NEEDS_INSTALL, Definition, unknown_pool
 from ..log import fields, logger
 from ..monitoring.failure_pause import ACTOR, paused_after_failures
 from ..runs.history import History
-from ..states import FAILURE_PAUSE, Overlap, Source
+from ..states import FAILURE_PAUSE, Source
 from ..text import describe, printable
 from ..ticks.plan import Decision, decide
 from ..ticks.rows import MAX_PENDING, Row
@@ -147,16 +147,22 @@ class Eligibility:
             check_stored_options(row.name, row.arguments or "")
         except InvalidJob as refusal:
             return Prepared(self._invalid(row, str(refusal), now), Role.WIND_UP)
-        if self._user_code.guarded or row.definition is None or row.definition.overlap == Overlap.ALLOW:
-            return Prepared(row._replace(error=None) if row.error else row, Role.SEND)
+        if row.definition and (
+            problem := unknown_pool(row.name, row.definition, self._membership.pool_sizes)
+        ):
+            return Prepared(self._invalid(row, str(problem), now), Role.WIND_UP)
+        field = row.definition and row.definition.field_that_needs_guard
+        if self._user_code.guarded or not field:
+            is_mended = row.error and not (row.upstream and row.upstream.has_problem)
+            return Prepared(row._replace(error=None) if is_mended else row, Role.SEND)
         if not any(node.guarded for node in self._membership.live):
-            row = self._invalid(row, str(invalid(row.name, "overlap", NEEDS_INSTALL)), now)
+            row = self._invalid(row, str(invalid(row.name, field, NEEDS_INSTALL)), now)
         return Prepared(row, Role.WIND_UP)
 
     def _invalid(self, row: Row, error: str, now: int) -> Row:
         if row.error != error:
             logger.error("%s", printable(error), extra=fields(row.name, node=self._membership.id))
-        return row._replace(error=error, wake_at=now + _RETRY_UNGUARDED_MS)
+        return row._replace(error=error, pool_wait=None, wake_at=now + _RETRY_UNGUARDED_MS)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
         membership, row = self._membership, overrides.lift_ended(row, now)
@@ -243,7 +249,7 @@ class Eligibility:
         """A node cannot ask an `is_due` that it lacks, nor keep an overlap policy without the guard."""
         if definition.parsed_schedule.is_custom and definition.schedule != own.schedule:
             return False
-        return self._user_code.guarded or definition.overlap == Overlap.ALLOW
+        return self._user_code.guarded or not definition.field_that_needs_guard
 
     def _may_define(self, row: Row) -> bool:
         is_ours = row.source == Source.DECLARED and row.schedule_hash == self._membership.schedule_hash

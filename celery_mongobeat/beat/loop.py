@@ -27,6 +27,7 @@ from .membership import Membership
 from .outage import Outages
 from .pacing import BatchSizer
 from .poller import Poller
+from .pool_turns import PoolTurns
 from .publish import Publisher
 from .resending.resender import Resender
 from .sender import Sender
@@ -49,8 +50,9 @@ class Loop:
         self._db, self._runtime, self._signals = db, db.runtime, user_code.signals
         self._membership = membership = Membership(db, user_code, publisher.identity)
         self._outages = Outages(publisher, membership, user_code.executor, db.runtime)
-        self._poller = Poller(db, membership)
-        self._claimer = Claimer(db, membership, user_code, publisher)
+        self._pools = PoolTurns(db, membership)
+        self._poller = Poller(db, membership, self._pools)
+        self._claimer = Claimer(db, membership, user_code, publisher, self._pools)
         self._sender = Sender(db, membership, user_code, publisher)
         self._resender = Resender(db, membership, user_code, publisher)
         self._maintenance = Maintenance(db, membership)
@@ -161,6 +163,7 @@ class Loop:
             return {}
         with self._confirm_sizer.timing(self._membership.clock.round_trip_ms) as timing:
             timing.count = len(batch)
+            self._pools.after_sending(batch)
             refusals = History(self._db).write(batch, self._membership.id)
             confirmations = Confirmations(self._db)
             refusals |= confirmations.write(batch)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from ..db.connection import Connection
 from ..jobs.declared import Declared, schedule_hash_of
 from ..log import fields, logger
-from ..nodes.heartbeat import NodeHeartbeat
+from ..nodes.heartbeat import NodeHeartbeat, PoolSize
 from ..nodes.registry import Nodes
+from ..pools.sizes import sizes_in_force
 from ..schedules import format_duration
 from ..states import Source
 from ..text import bounded, printable
@@ -48,6 +49,7 @@ class Membership:
         self.delivery: str | None = None  # What a tick gets on its broker without the guard.
         self.live: list[NodeHeartbeat] = []
         self.workers = GuardedWorkers(db, user_code)
+        self.pool_sizes = db.settings.pools
         self.damaged_jobs: set[str] = set()  # The monitor takes them from here.
         #: The custom schedules that were asked since a node last came or went. Its code may have differed.
         self.asked_since_change: set[str] = set()
@@ -67,6 +69,7 @@ class Membership:
             lease_ms=db.settings.lease_ms,
             warnings=(),
             deploy=db.settings.deploy,
+            pools=tuple(PoolSize(*each) for each in db.settings.pools.items()),
         )
         self._announced: float | None = None
         self._in_touch_since: float | None = None
@@ -138,6 +141,7 @@ class Membership:
 
     def refresh(self) -> None:
         before, self.live = self.live, Nodes(self._db).live(self.clock.now())
+        self.pool_sizes = sizes_in_force(self.live)
         self._hung_elsewhere = frozenset(
             job for node in self.live if node.id != self.id for job in node.hung_jobs
         )

@@ -14,6 +14,7 @@ from .claimer import Claim
 from .due_queue import DueQueue
 from .membership import Membership
 from .pacing import MAX_BATCH, Every
+from .pool_turns import PoolTurns
 from .reconciler import Reconciler
 
 _PAGE = 5000
@@ -23,7 +24,8 @@ _ROUND_TRIPS_PER_POLL = 12  # A poll takes two, which leaves a node that is far 
 
 
 class Poller:
-    def __init__(self, db: Connection, membership: Membership) -> None:
+    def __init__(self, db: Connection, membership: Membership, pools: PoolTurns) -> None:
+        self._pools = pools
         self._rows, self._runtime, self._membership, self._clock = (
             Rows(db),
             db.runtime,
@@ -52,7 +54,10 @@ class Poller:
     def seconds_to_wait(self) -> float:
         if self._reconciler.running:
             return 0
-        soonest, seconds = self._due_queue.next_time(), min(self._poll.seconds_left(), POLL_MS / SECOND_MS)
+        soonest, seconds = (
+            self._due_queue.next_time(),
+            min(self._poll.seconds_left(), self._pools.seconds_to_wait(), POLL_MS / SECOND_MS),
+        )
         return max(
             0, seconds if soonest is None else min(seconds, (soonest - self._clock.exact()) / SECOND_MS)
         )
@@ -73,6 +78,8 @@ class Poller:
             self._poll.hurry()
         if self._poll.is_due():
             self._find_due_rows()
+        for name in self._pools.give_turns():
+            self._due_queue.set(name, 0, 0)
 
     @contextmanager
     def taking(self, limit: int) -> Iterator[list[str]]:

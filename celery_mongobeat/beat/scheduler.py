@@ -199,7 +199,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def _declare(self, loop: Loop) -> None:
         entries = dict(self.schedule if self._is_handed_out else self.data)
         jobs = read_schedule(
-            entries, self._settings.timezone, guarded=is_guarded(self.app), fields_of=fields_of
+            entries,
+            self._settings.timezone,
+            guarded=is_guarded(self.app),
+            pools=self._settings.pools,
+            fields_of=fields_of,
         )
         for name, job in jobs.items():
             if job.error:

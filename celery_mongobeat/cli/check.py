@@ -77,17 +77,17 @@ def _check(target: Target, external: Sequence[str]) -> tuple[int, list[tuple[str
     except Exception as error:
         return 0, [(None, f"the app's tasks or beat_schedule cannot be loaded: {describe(error)}")]
     problems: list[tuple[str | None, str]] = []
-    zone = "UTC"
+    zone, pools = "UTC", None
     try:
         # A CI job seldom has the URL.
         settings = load_settings(app, url=target.url, namespace=target.namespace, need_url=False)
-        zone = settings.timezone
+        zone, pools = settings.timezone, settings.pools
         url_receivers(settings.notify, settings.namespace)
         if settings.url:
             _ = target.db  # The driver checks the URL's form, and connects to nothing.
     except ConfigError as error:
         problems.append((None, str(error)))
-    jobs = read_schedule(entries, zone, guarded=is_guarded(app))
+    jobs = read_schedule(entries, zone, guarded=is_guarded(app), pools=pools)
     for warning in (*misspelled_settings(app), *unsteady_names(jobs).values()):
         note(f"Warning: {warning}")
     known = JOB_OPTIONS | _PUBLISH_OPTIONS | inspect.signature(app.send_task).parameters.keys()

@@ -108,6 +108,8 @@ def _options(job: JobInfo) -> Iterator[str]:
                 yield f"lease {exact(timedelta(seconds=value))}"
             case "exclude" if value:
                 yield f"exclude {' '.join(value)}, if_excluded {job.if_excluded}"
+            case _ if value is True:
+                yield option.name
             case "max_runs" if value:
                 yield f"max_runs {value:,} ({job.runs_left:,} left)"
             case _ if option.always_shown or (value and value != option.default):
@@ -139,6 +141,9 @@ def _state(job: JobInfo, nodes: Sequence[NodeInfo], now: datetime) -> Iterator[s
     elif job.state == "overdue":
         cause = " Nodes are live, so see in their logs whether they reach the broker." if nodes else ""
         yield f"A tick has been due for over a minute and is not sent.{cause}"
+    elif job.waiting_since:
+        since = relative(job.waiting_since, now, words=True)
+        yield f"It waits for a slot of the pool {job.pool!r}, and joined the line {since}."
     elif job.next_run and job.next_run < now and job.lease and job.overlap != "allow":
         yield "The next run waits for the one that holds the lease."
     if job.last_skip and (job.last_run is None or job.last_skip > job.last_run):

@@ -39,6 +39,8 @@ def _json_option(flag: str, kind: type, example: str, what: str) -> Decorator:
 
 def _flag(option: Option) -> Decorator:
     flag = option.flag or "--" + option.name.replace("_", "-")
+    if option.kind.is_switch:
+        return click.option(flag, is_flag=True, default=None, help=option.help)
     return click.option(
         flag, option.name, metavar=option.kind.metavar, multiple=option.kind.is_list, help=option.help
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..client.reports import JobInfo, NodeInfo
+from ..client.reports import JobInfo, NodeInfo, PoolInfo
 from ..client.status import Status, read_status, status_document, to_json
 from ..errors import StoreUnavailable
 from ..monitoring.listing import STATES
@@ -76,6 +76,9 @@ def status(target: Target, name: str | None, limit: int, as_json: bool, **filter
         settings = target.db.settings
         place = f"at {address(settings.url)}, in database {target.db.locks.database.name!r}"
         terminal.paragraph(f"No jobs in namespace {settings.namespace!r} {place}.")
+    if page.pools:
+        say()
+        _pools(page.pools)
     if page.nodes:
         say()
         _nodes(page.nodes, page.now)
@@ -110,6 +113,8 @@ def _jobs(jobs: Sequence[JobInfo], now: datetime) -> None:
 def _next(job: JobInfo, now: datetime) -> str:
     if job.state == "overdue" and job.next_run and job.next_run < now:
         return f"overdue {rough(now - job.next_run)}"
+    if job.state == "active" and job.waiting_since:
+        return f"waits {rough(now - job.waiting_since)}"
     if job.state != "active" or job.next_run is None:
         return job.state
     return relative(job.next_run, now) if job.next_run > now else "due"
@@ -163,6 +168,15 @@ def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
     say()
     terminal.paragraph(text)
     say("See others with --limit, --after, --prefix, --label, --state or --troubled.")
+
+
+def _pools(pools: Sequence[PoolInfo]) -> None:
+    rows = [["POOL", "SIZE", "RUNNING", "QUEUED", "WAITING"]]
+    rows += [
+        [each.name, *(f"{n:,}" for n in (each.size, each.running, each.queued, each.waiting))]
+        for each in pools
+    ]
+    terminal.named_table(rows, terminal.widths(rows))
 
 
 def _nodes(nodes: Sequence[NodeInfo], now: datetime) -> None:

@@ -70,5 +70,5 @@ def preview_of(name: str, definition: Definition, count: int, after: Time | None
     while len(ticks) < min(count, definition.max_runs or count) and (tick := owed.first()) is not None:
         ticks.append(from_ms(tick))
         owed.drop(tick)
-    warnings = [*parsed.warnings, *([] if ticks else [_NO_TICKS])]
+    warnings = [*parsed.warnings, *([] if ticks or parsed.is_triggered else [_NO_TICKS])]
     return Preview(ticks, warnings, parsed.words, definition.schedule_text, definition.timezone)

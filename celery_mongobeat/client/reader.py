@@ -14,17 +14,19 @@ from ..jobs.checks import MAX_NAME, check_name
 from ..jobs.labels import parse_labels
 from ..monitoring.cluster import Cluster
 from ..monitoring.listing import DAMAGE, STATES, Filter, Listing, damaged
+from ..monitoring.pools import read_pools
 from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble_queries import TroubleQueries
+from ..pools.line import Line
 from ..runs.history import History
 from ..schedules import from_ms
 from ..states import Source, Trouble
 from ..ticks.reading import Rows
 from ..ticks.rows import Row
 from .inputs import argument, check_count
-from .reporting import history_entry, job_info, open_run
-from .reports import HistoryEntry, JobInfo
+from .reporting import history_entry, job_info, open_run, pool_info
+from .reports import HistoryEntry, JobInfo, PoolInfo
 
 _PAGE = 1000
 _PART_OF_NAME = re.compile(rf"[^\ud800-\udfff]{{0,{MAX_NAME}}}")
@@ -51,6 +53,13 @@ class Reader:
             check_count("limit", limit, sys.maxsize, least=0)
         pages = self.pages(wanted, min(limit or _PAGE, _PAGE))
         return islice((job for page, snapshot in pages for job in self.describe(page, snapshot)), limit)
+
+    def pools(self) -> list[PoolInfo]:
+        snapshot = self.snapshot()
+        return [
+            pool_info(each, Line(self._db).length(each.pool.name), snapshot.now)
+            for each in read_pools(self._db, snapshot)
+        ]
 
     def counts(self, **filters: Any) -> dict[str, int]:
         """The number of jobs in each state, and under "failing" of those whose last result is a failure."""

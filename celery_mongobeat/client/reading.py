@@ -17,7 +17,7 @@ from .failures import find_failures
 from .inputs import MAX_HISTORY, MAX_NEXT_RUNS, argument, check_count, position_of, time_of
 from .reader import make_filter
 from .reporting import history_entry, node_info
-from .reports import HistoryEntry, JobInfo, NodeInfo, State, UpcomingRun
+from .reports import HistoryEntry, JobInfo, NodeInfo, PoolInfo, State, UpcomingRun
 from .upcoming import MAX_UPCOMING, upcoming
 
 
@@ -61,6 +61,10 @@ class ReadingCalls(ClientBase):
     def nodes(self) -> list[NodeInfo]:
         """The live nodes, in the order in which they started."""
         return [node_info(node) for node in self._reader.snapshot().nodes]
+
+    def pools(self) -> list[PoolInfo]:
+        """The pools in name order, each with its size and how many runs hold or wait for a slot."""
+        return self._reader.pools()
 
     def history(
         self,

@@ -97,7 +97,7 @@ class RegisteringCalls(ReadingCalls):
                 TaskSignatures(self._app).check(name, row.definition.task, row.arguments)
             return row
 
-        self._editor.edit_job(name, _if_at(if_version, defining(update, self._actor)))
+        self._editor.edit_job(name, _if_at(if_version, defining(update, self._editor)))
         return self.job(name)
 
     def register_many(self, jobs: Iterable[JobSpec]) -> RegisterResult:

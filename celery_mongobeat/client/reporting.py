@@ -1,6 +1,7 @@
 """Turns what the store read into what `Client` returns. No I/O."""
 
 import json
+from collections import Counter
 from datetime import datetime
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,17 +13,29 @@ from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
 from ..jobs.options import FIELD_OPTIONS
 from ..jobs.overriding import shown
+from ..monitoring.pools import PoolState
 from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint, troubled_since
 from ..nodes.heartbeat import NodeHeartbeat
+from ..pools.slots import SlotState
 from ..runs.records import Position, Record
 from ..schedules import from_ms, load_schedule
 from ..ticks.rows import Override, Row
 from ..ticks.sends import run_id
 from ..ticks.spans import FOREVER
+from ..ticks.triggered import WHEN_TRIGGERED
 from .inputs import cursor_of
-from .reports import HistoryEntry, JobInfo, LeaseInfo, NodeInfo, OverrideInfo, PauseInfo, PendingSend
+from .reports import (
+    HistoryEntry,
+    JobInfo,
+    LeaseInfo,
+    NodeInfo,
+    OverrideInfo,
+    PauseInfo,
+    PendingSend,
+    PoolInfo,
+)
 
 _NO_DEFINITION = Definition("", "", "")
 
@@ -51,7 +64,11 @@ def job_info(
     call = _call(row.arguments) if row.arguments else None
     last = _last(summary, snapshot.now, run)
     definers = [node.id for node in snapshot.nodes if node.schedule_hash == row.schedule_hash]
-    has_next = row.due_at is not None and summary.state not in ("paused", "orphaned", "invalid")
+    has_next = row.due_at not in (None, WHEN_TRIGGERED) and summary.state not in (
+        "paused",
+        "orphaned",
+        "invalid",
+    )
     return JobInfo(
         name=row.name,
         task=job.task or None,
@@ -91,6 +108,8 @@ def job_info(
         version=version_of(row),
         runs_left=row.runs_left,
         override=row.override and _override(row.override),
+        waiting_since=_time(row.pool_wait.since if row.pool_wait else None),
+        runs_after=row.definition.upstream if row.definition else None,
         pauses=tuple(
             PauseInfo(
                 reason=pause.reason,
@@ -117,6 +136,18 @@ def node_info(node: NodeHeartbeat) -> NodeInfo:
         installed=node.guarded,
         delivery=node.delivery,
         warnings=tuple(node.warnings),
+    )
+
+
+def pool_info(state: PoolState, waiting: int, now: int) -> PoolInfo:
+    slots = Counter(slot.state for slot in state.pool.live_slots(now))
+    return PoolInfo(
+        name=state.pool.name,
+        size=state.size,
+        running=slots[SlotState.RUNNING],
+        queued=slots[SlotState.QUEUED],
+        waiting=waiting + slots[SlotState.WAITING],
+        trouble=state.stuck_because,
     )
 
 

@@ -150,6 +150,12 @@ class JobInfo:
     #: How many of `max_runs` are still to come.
     runs_left: int | None = None
     remove_after: timedelta | None = None
+    pool: str | None = None
+    #: Since when a tick or a requested run has been waiting for a slot of that pool.
+    waiting_since: datetime | None = None
+    run_at_once: bool = False
+    #: The name of the job that this one runs after.
+    runs_after: str | None = None
     #: Oldest first.
     pauses: tuple[PauseInfo, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
@@ -175,6 +181,19 @@ class NodeInfo:
     #: What a tick gets without `install`: "exactly-one" message, "exactly-one-on-fifo" or "never-two".
     delivery: str | None = None
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolInfo:
+    name: str
+    size: int
+    #: The slots in use: by runs that have started, and by runs that are sent and have not.
+    running: int
+    queued: int
+    #: The jobs that wait for a slot.
+    waiting: int
+    #: None, or why the pool makes no progress and what to look at.
+    trouble: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from ..schedules import format_duration, from_ms, iso, to_ms
 from ..text import mask
 from .reader import Reader
 from .reporting import node_info
-from .reports import JobInfo, NodeInfo
+from .reports import JobInfo, NodeInfo, PoolInfo
 
 MAX_SKEW_MS = 2000
 UNGUARDED = "Without install(app), nobody knows whether a run starts or fails, so no job shows as stalled."
@@ -52,6 +52,7 @@ class Status(NamedTuple):
     warnings: list[str]
     next_after: str | None  # The `after` of the next page, if there is one.
     notes: Sequence[str] = ()  # Worth knowing, and no fault.
+    pools: Sequence[PoolInfo] = ()
 
 
 def read_status(reader: Reader, *, limit: int = 100, **filters: Any) -> Status:
@@ -63,7 +64,7 @@ def read_status(reader: Reader, *, limit: int = 100, **filters: Any) -> Status:
     jobs = jobs[:limit]
     warnings = reader.cluster.warnings(snapshot) + cluster_warnings(nodes) + job_warnings(jobs, now)
     notes = [UNGUARDED] if nodes and not any(node.installed for node in nodes) else []
-    return Status(now, jobs, nodes, list(dict.fromkeys(warnings)), next_after, notes)
+    return Status(now, jobs, nodes, list(dict.fromkeys(warnings)), next_after, notes, reader.pools())
 
 
 def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
@@ -115,12 +116,13 @@ def _clock_warnings(jobs: Sequence[JobInfo], now: datetime) -> list[str]:
 
 
 def status_document(page: Status) -> dict[str, Any]:
-    """`nextAfter` is there only if the list is cut, and `notes` only if there are any."""
+    """`nextAfter` is there only if the list is cut, and `notes` and `pools` only if there are any."""
     document: dict[str, Any] = {
         "jobs": [to_json(job, _SUMMARY) for job in page.jobs],
         "nodes": [to_json(node, _NODE) for node in page.nodes],
         "warnings": page.warnings,
         **({"notes": list(page.notes)} if page.notes else {}),
+        **({"pools": [to_json(pool) for pool in page.pools]} if page.pools else {}),
     }
     return document if page.next_after is None else {**document, "nextAfter": page.next_after}
 

@@ -13,10 +13,11 @@ from ..jobs.overriding import applied
 from ..jobs.revising import revise
 from ..schedules.simple import Interval
 from ..schedules.starts import tick_at_creation
+from ..schedules.triggered import Delay
 from ..states import SendStatus, Source, Trigger
 from ..ticks.owed import Owed
 from ..ticks.plan import next_due
-from ..ticks.rows import MAX_BACKLOG, Row
+from ..ticks.rows import MAX_BACKLOG, Row, Upstream
 from ..ticks.sends import Send, TickRange
 from ..ticks.spans import Span, span_of
 from ..timing import MINUTE_MS
@@ -133,6 +134,8 @@ def redefine(row: Row, definition: Definition, now: int, last_run: int | None = 
     elif _timing(old) != _timing(definition):
         row = _with_new_timing(row, old, definition, now)
     row = with_definition(row, definition)
+    if old is None and last_run is None and definition.run_at_once:
+        row = _with_first_run(row, definition, now)
     if last_run is None and (old is None or old.parsed_schedule != definition.parsed_schedule):
         row = _with_passed_one_off(row, before, definition, now)
     return with_times(row, now)
@@ -145,7 +148,10 @@ def with_definition(row: Row, definition: Definition) -> Row:
         backlog = tuple(span._replace(is_counted=False) for span in row.backlog)
         queued_runs = tuple(run._replace(is_counted=False) for run in row.queued_runs)
         row = row._replace(counted_runs=0, pending=pending, backlog=backlog, queued_runs=queued_runs)
-    return row._replace(definition=definition, error=None, remove_at=None, is_purged=False)
+    upstream = row.upstream if row.upstream and row.upstream.name == definition.upstream else None
+    if upstream is None and definition.upstream is not None:
+        upstream = Upstream(definition.upstream, look_at=0)
+    return row._replace(definition=definition, error=None, remove_at=None, is_purged=False, upstream=upstream)
 
 
 def anchor_for(definition: Definition, now: int) -> int:
@@ -168,8 +174,10 @@ def with_times(row: Row, now: int) -> Row:
     due_at = next_due(row, definition, Owed(row, definition))
     wake_at = due_at if row.source == Source.STORED and not row.paused else None
     # The edit clears `waits_for_lease`, so no release will wake the row. A node must look at it now.
-    if row.backlog or row.waits_for_lease:
+    if row.backlog or row.waits_for_lease or row.pool_wait or definition.parsed_schedule.is_triggered:
         wake_at = now
+    if row.upstream is not None:  # The edit may be a resume, and the runs of the pause wait for it.
+        row = row._replace(upstream=row.upstream._replace(look_at=min(row.upstream.look_at, now)))
     pace_ms = min(definition.parsed_schedule.period, MAX_PACE_MS)
     return row._replace(due_at=due_at, wake_at=wake_at, waits_for_lease=False, pace_ms=pace_ms)
 
@@ -253,6 +261,18 @@ def _with_passed_one_off(row: Row, before: Row, definition: Definition, now: int
         return row
     reason = "its time had passed when the job was defined"
     return with_unsent(row, SendStatus.MISSED, TickRange(tick, tick, 1), reason, now)
+
+
+def _with_first_run(row: Row, definition: Definition, now: int) -> Row:
+    """`run_at_once`. A job that has a tick at this moment anyway gets no second one."""
+    first = Owed(row, definition).first()
+    if (
+        (first is not None and first <= now)
+        or row.watermark > now
+        or isinstance(definition.parsed_schedule, Delay)
+    ):
+        return row
+    return row._replace(backlog=(*row.backlog, Span(Trigger.SCHEDULE, now - 1, now)), ever_claimed=True)
 
 
 def _timing(definition: Definition) -> tuple[object, ...]:

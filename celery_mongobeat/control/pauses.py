@@ -96,7 +96,9 @@ def resume(
     if left := tuple(each for each in pauses_of(row) if each not in lifted):
         return row._replace(pauses=left)
     row, unaffected = _set_unaffected_apart(row, now)
-    if catchup is not None:
+    if row.upstream is not None:
+        row = row._replace(upstream=row.upstream._replace(catchup=catchup))
+    elif catchup is not None:
         row = _caught_up(row, lifted[0], catchup, request, by, now)
     return _unpaused(row, unaffected, now, now)
 

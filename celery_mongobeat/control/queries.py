@@ -39,7 +39,7 @@ class ControlQueries:
 
     def without_arguments(self, names: Sequence[str]) -> dict[str, Row]:
         """The rows of these names, for an edit that leaves the arguments alone."""
-        found = self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names))
+        found = self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names)) if names else []
         return {name: Row(name) for name in names} | {row.name: row for row in found}
 
     def purged_among(self, names: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The removal of a job, as a function from row to row. No I/O."""
 
 from ..states import Source
-from ..ticks.rows import Row
+from ..ticks.rows import Row, Upstream
 from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
 
 
@@ -16,6 +16,9 @@ def unregistered(row: Row, now: int) -> Row:
         watermark=stopped.watermark,
         ever_claimed=row.ever_claimed,
         pending=tuple(send.cancel() for send in stopped.pending),
+        # The jobs that run after this one must learn of its end, and go on if it is registered again.
+        downstream_seen_at=row.downstream_seen_at,
+        upstream=None if row.downstream_seen_at is None else Upstream("", now),
         lease=row.lease,
         revoked_holder=row.revoked_holder,
     )

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from ..db.connection import Connection
 from ..errors import InvalidJob, MongobeatError, StoreUnavailable
+from ..jobs.checks import invalid
 from ..nodes.registry import Nodes
 from ..runs.history import History
 from ..states import Source
 from ..ticks.rows import Row
 from .change import Change, Edit
+from .circles import stored_circle
 from .definitions import difference
 from .editor import Edited, Editor, changed
 from .queries import ControlQueries
@@ -26,9 +28,7 @@ def store_jobs(
     editor: Editor, wanted: Sequence[tuple[str, Define]], *, dry_run: bool = False
 ) -> list[str | MongobeatError]:
     """Says of each job whether it was created, replaced or unchanged."""
-    results = editor.edit_each(
-        [(name, defining(define, editor.actor)) for name, define in wanted], dry_run=dry_run
-    )
+    results = editor.edit_each([(name, defining(define, editor)) for name, define in wanted], dry_run=dry_run)
     outcomes = [each if isinstance(each, MongobeatError) else _outcome(each) for each in results]
     if "created" in outcomes and not (dry_run or editor.db.has_tried_indexes):
         editor.db.has_tried_indexes = True
@@ -37,13 +37,20 @@ def store_jobs(
     return outcomes
 
 
-def defining(define: Define, actor: str | None) -> Edit:
-    """The edit that also tells history how the job changed."""
+def defining(define: Define, editor: Editor) -> Edit:
+    """The edit that also refuses a circle of `@after`, and tells history how the job changed."""
 
     def edit(old: Row, now: int) -> Change:
         new = define(old, now)
+        is_new_link = new.upstream and not (old.upstream and old.upstream.name == new.upstream.name)
+        if (
+            new.upstream
+            and is_new_link
+            and (problem := stored_circle(editor.db, new.name, new.upstream.name))
+        ):
+            raise invalid(new.name, "schedule", problem)
         if not old.is_job:  # With no actor to name, the entry would only slow a bulk registration down.
-            return Change(new, "registered" if actor else None)
+            return Change(new, "registered" if editor.actor else None)
         if (
             old.definition
             and new.definition

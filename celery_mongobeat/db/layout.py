@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pymongo import IndexModel
 
-from ..states import FAILED_RUNS, FAILED_SENDS, Source
+from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, Source
 
 Doc = dict[str, Any]
 
@@ -13,6 +13,8 @@ FORMAT = 1
 NEWEST_FORMAT = 3
 ROW_FORMATS = list(range(FORMAT, NEWEST_FORMAT + 1))
 READABLE = {"$in": ROW_FORMATS}  # In a filter, on a row's `v`.
+#: As the `passOn` of a run's record: if it ends well, the jobs with `@after` its job must hear of it.
+TO_PASS_ON = 1
 LOCKS, RUNS, NODES = "cron_lock", "cron_run", "cron_node"
 
 
@@ -45,6 +47,7 @@ NOTED = PartialIndex(
 )
 
 LABELS_INDEX = [("ns", 1), ("def.labels", 1), ("_id", 1)]
+_HAS_UPSTREAM = {"upstream.name": {"$exists": True}}
 
 INDEXES = {
     LOCKS: [
@@ -67,6 +70,13 @@ INDEXES = {
         ),
         IndexModel(LABELS_INDEX, name="labels", partialFilterExpression={"def.labels": {"$exists": True}}),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0, sparse=True),
+        IndexModel(
+            ["ns", "poolWait.pool", "poolWait.since", "_id"],
+            name="poolLine",
+            partialFilterExpression={"poolWait.since": {"$gte": 0}},
+        ),
+        IndexModel(["ns", "upstream.name", "_id"], name="upstream", partialFilterExpression=_HAS_UPSTREAM),
+        IndexModel(["ns", "upstream.lookAt"], name="upstreamLook", partialFilterExpression=_HAS_UPSTREAM),
         IndexModel(["ns", "check"], name="check", partialFilterExpression={"check": {"$gte": 0}}),
         *(
             IndexModel(["ns", "_id"], name=name, partialFilterExpression=rows)
@@ -75,6 +85,11 @@ INDEXES = {
     ],
     RUNS: [
         IndexModel(["job", "at", "tick"], name="history"),
+        IndexModel(
+            ["ns", "ended"],
+            name="passOn",
+            partialFilterExpression={"passOn": TO_PASS_ON, "status": RunStatus.OK},
+        ),
         IndexModel(
             ["at", "tick", "_id", "job", "status"],
             name="failedRuns",
@@ -97,6 +112,11 @@ INDEXES = {
     ],
     NODES: [
         IndexModel("ns", name="namespace"),
+        IndexModel(
+            ["waitsFor", "ended", "_id"],
+            name="notices",
+            partialFilterExpression={"waitsFor": {"$exists": True}},
+        ),
         IndexModel(
             ["outbox", "owed", "at"], name="outbox", partialFilterExpression={"outbox": {"$exists": True}}
         ),

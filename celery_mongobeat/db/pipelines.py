@@ -10,6 +10,7 @@ from pymongo import ReturnDocument
 from pymongo.collection import Collection
 from pymongo.errors import DuplicateKeyError
 
+from .connection import NOW, Connection
 from .layout import Doc
 
 REMOVE = "$$REMOVE"
@@ -70,3 +71,17 @@ def upsert(collection: Collection[Doc], key: str, update: Doc | list[Doc], field
         return dict(write())
     except DuplicateKeyError:  # Someone made the document at this moment, which decides nothing.
         return dict(write())
+
+
+def server_clock(db: Connection, collection: Collection[Doc], key: str, new_document: Doc) -> object:
+    """The time, for a pipeline on this document, by which something is given and runs out.
+
+    Through a `mongos`, `$$NOW` is that router's time, and two routers may disagree. So the document's shard
+    first writes its own time on it. That is after the holder began to count, and never in the future, so
+    nothing can pass on before the holder's own deadline.
+    """
+    if not db.server().is_router:
+        return NOW
+    with db.call():
+        upsert(collection, key, {"$currentDate": {"clock": True}, "$setOnInsert": new_document}, {"_id": 1})
+    return {"$toLong": {"$ifNull": ["$clock", "$$NOW"]}}

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from celery.beat import ScheduleEntry
@@ -11,12 +11,12 @@ from celery.utils.time import maybe_make_aware
 
 from ..errors import InvalidJob
 from ..schedules import to_ms
-from ..states import Overlap
 from ..text import bounded, describe
 from .arguments import TaskArguments
 from .checks import MAX_NAME, check_name, invalid
-from .definition import NEEDS_INSTALL, Definition
+from .definition import NEEDS_INSTALL, Definition, unknown_pool
 from .readings import Earlier, define_both_ways, settle, with_held_start
+from .upstream import circle_problem
 
 ENTRY_KEYS = frozenset(
     {
@@ -89,16 +89,17 @@ def read_schedule(
     zone: str,
     *,
     guarded: bool,
+    pools: Collection[str] | None = None,
     fields_of: Callable[[Any], Any] = lambda entry: entry,
 ) -> dict[str, Declared]:
-    """Check each entry on its own: a bad one never costs the others."""
+    """Check each entry on its own: a bad one never costs the others. Without `pools`, any pool passes."""
     jobs: dict[str, Declared] = {}
     for key, entry in entries.items():
         name = entry_name(key)
         try:
             if name in jobs:
                 raise invalid(name, "name", "two entries have it: give each a name of its own")
-            jobs[name] = _read_entry(check_name(name), fields_of(entry), zone, guarded)._replace(
+            jobs[name] = _read_entry(check_name(name), fields_of(entry), zone, guarded, pools)._replace(
                 original=entry
             )
         except Exception as error:
@@ -107,7 +108,21 @@ def read_schedule(
             jobs.setdefault(shown, Declared(None, bounded(str(known)), {}))
             if shown == name:
                 jobs[name] = Declared(None, bounded(str(known)), {})
-    return jobs
+    return jobs | _in_circles(jobs)
+
+
+def _in_circles(jobs: Mapping[str, Declared]) -> dict[str, Declared]:
+    """The entries whose `@after` leads back to themselves, as invalid ones."""
+
+    def definition_of(name: str) -> Definition | None:
+        return jobs[name].definition if name in jobs else None
+
+    return {
+        name: Declared(None, bounded(str(invalid(name, "schedule", problem))), {})
+        for name, job in jobs.items()
+        if (upstream := job.definition and job.definition.upstream)
+        and (problem := circle_problem(name, upstream, definition_of))
+    }
 
 
 def schedule_hash_of(jobs: Mapping[str, Declared]) -> str:
@@ -119,7 +134,9 @@ def schedule_hash_of(jobs: Mapping[str, Declared]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _read_entry(name: str, entry: object, zone: str, guarded: bool) -> Declared:
+def _read_entry(
+    name: str, entry: object, zone: str, guarded: bool, pools: Collection[str] | None
+) -> Declared:
     if isinstance(entry, Exception):  # The scheduler's own `Entry` class refused it.
         raise entry
     if isinstance(entry, ScheduleEntry):
@@ -138,6 +155,8 @@ def _read_entry(name: str, entry: object, zone: str, guarded: bool) -> Declared:
         zone,
         relative=bool(entry.get("relative")),
     )
-    if definition.overlap != Overlap.ALLOW and not guarded:
-        raise invalid(name, "overlap", NEEDS_INSTALL)
+    if not guarded and (field := definition.field_that_needs_guard):
+        raise invalid(name, field, NEEDS_INSTALL)
+    if pools is not None and (refusal := unknown_pool(name, definition, pools)):
+        raise refusal
     return Declared(definition, None, entry, options or None, earlier=earlier)

@@ -1,10 +1,11 @@
 """A job's definition, and how one is made from what a user gives."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from ..errors import InvalidJob
 from ..schedules import (
     Schedule,
     load_schedule,
@@ -12,6 +13,7 @@ from ..schedules import (
     parse_zone,
 )
 from ..schedules.excluding import Excluding
+from ..schedules.triggered import After, Delay
 from ..states import Catchup, Overlap
 from ..timing import HOUR_MS
 from .celery_options import check_celery_options
@@ -44,10 +46,32 @@ class Definition(NamedTuple):
     alert_after: int = 1
     pause_after_failures: int | None = None
     labels: Labels = ()
+    pool: str | None = None
+    run_at_once: bool = False
 
     @property
     def parsed_schedule(self) -> Schedule:
         return load_schedule(self.schedule, self.timezone)
+
+    @property
+    def upstream(self) -> str | None:
+        """The name of the job that this one runs after."""
+        return schedule.upstream if isinstance(schedule := self.parsed_schedule, After) else None
+
+    @property
+    def overlap_in_force(self) -> Overlap:
+        """The runs of a job with `@delay` never overlap."""
+        is_delayed = self.overlap == Overlap.ALLOW and isinstance(self.parsed_schedule, Delay)
+        return Overlap.WAIT if is_delayed else self.overlap
+
+    @property
+    def field_that_needs_guard(self) -> str | None:
+        """What the job cannot do unless workers report the ends of its runs, if there is such a thing."""
+        if self.overlap != Overlap.ALLOW:
+            return "overlap"
+        if self.pool is not None:
+            return "pool"
+        return "schedule" if isinstance(self.parsed_schedule, After | Delay) else None
 
     @property
     def base_schedule(self) -> Schedule:
@@ -146,10 +170,21 @@ def define(
         raise invalid(name, "schedule", 'it is missing: give one, such as "0 2 * * *" or "5m"')
     parse_in_job = partial(parse_schedule, relative=relative, start_at=values.get("start_at"), **for_schedule)
     schedule = checked(name, "schedule", parse_in_job, schedule, zone)
+    if isinstance(schedule, After):
+        values.setdefault("catchup", Catchup.ALL)
+        if schedule.upstream == name:
+            raise invalid(name, "schedule", "a job cannot run after itself: for that, use '@delay'")
     definition = Definition(task, schedule.spec, zone, **values)
     if None not in (definition.start_at, definition.end_at) and values["end_at"] < values["start_at"]:
         raise invalid(name, "end_at", "it is before start_at")
     return shared(definition), celery_options
+
+
+def unknown_pool(name: str, definition: Definition, pools: Collection[str]) -> InvalidJob | None:
+    if definition.pool is None or definition.pool in pools:
+        return None
+    hint = suggestion(definition.pool, pools) or ": add it there, with its size"
+    return invalid(name, "pool", f"mongobeat_pools has no pool {definition.pool!r}{hint}")
 
 
 def _split_options(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..db import codec
 from ..schedules import format_duration, from_ms, iso, parse_duration, parse_end
-from ..settings import lease_length, stall_length
+from ..settings import flag, lease_length, pool_name, stall_length
 from .checks import choice, instant, positive_duration, whole_number
 from .labels import as_dict, parse_labels
 
@@ -30,6 +30,8 @@ class OptionKind(NamedTuple):
     report: Callable[[Any], object] = _unchanged
     #: Its flag may be repeated, and its field in a form has a line for each item.
     is_list: bool = False
+    #: Its flag takes no value.
+    is_switch: bool = False
 
 
 def one_of(choices: type[StrEnum]) -> OptionKind:
@@ -81,4 +83,6 @@ LABELS = OptionKind(
     as_dict,
     is_list=True,
 )
+POOL = OptionKind("NAME", lambda value, zone: pool_name(value))
+SWITCH = OptionKind("", lambda value, zone: flag(value), codec.FLAG, is_switch=True)
 DESCRIPTION = OptionKind("TEXT", _description)

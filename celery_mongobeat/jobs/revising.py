@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..schedules.starts import without_start
+from ..states import Catchup
 from .definition import Definition
 from .options import JOB_OPTIONS
 from .readings import define_both_ways, settle
@@ -31,6 +32,9 @@ def revise(
 def written_options(definition: Definition) -> dict[str, object]:
     """The job options that are set, but for the zone, as JSON values that `define` reads back exactly."""
     written = {option.name: option.kind.write(value) for option, value in definition.options_set()}
+    if definition.upstream is not None:  # There, the default is the other policy.
+        written.pop("catchup", None)
+        written |= {"catchup": str(Catchup.LATEST)} if definition.catchup == Catchup.LATEST else {}
     if (schedule := definition.parsed_schedule).exclude:
         written |= {"exclude": list(schedule.exclude), "if_excluded": schedule.if_excluded}
     return written

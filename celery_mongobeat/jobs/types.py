@@ -44,6 +44,8 @@ class JobOptions(TypedDict, total=False):
     alert_after: int | None
     pause_after_failures: int | None
     labels: Mapping[str, str] | None
+    pool: str | None
+    run_at_once: bool | None
 
 
 class JobChanges(JobOptions, total=False):

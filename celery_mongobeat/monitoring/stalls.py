@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..runs.records import Record
 from ..schedules import format_duration, iso
 from ..states import JobState, RunStatus
-from ..ticks.rows import Row
+from ..ticks.rows import POOL_DEADLINE, Row
 from ..timing import CLOCK_STEP_MS, SECOND_MS, STALL_RECHECK_MS
 from .summaries import Stall, Summary
 from .trouble import command
@@ -79,7 +79,8 @@ def _never_started(row: Row, evidence: Evidence, stall_ms: int, now: int) -> Sta
             f"The run sent at {iso(run.at)} has not started within {format_duration(stall_ms)}. "
             "Look for a worker that takes its queue, has a free slot, and calls install(app).",
         )
-    if row.is_leased(now) or not dropped:
+    dropped = tuple(each for each in dropped if not (each.reason or "").startswith(POOL_DEADLINE))
+    if row.is_leased(now) or row.pool_wait or not dropped:
         return None
     step = f"Run: {command('history', row.name)}"
     # A message that a worker dropped, as it does with one that has expired, was sent and never started.

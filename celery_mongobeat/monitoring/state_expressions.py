@@ -77,6 +77,12 @@ def _is_late(snapshot: ClusterSnapshot) -> Doc:
     # `wake` is when the lease was released, from which the nodes get their minute.
     free_at = {"$max": ["$lease.until", "$place.until", "$wake"]}
     waits_its_turn = {"$and": ["$waiting", {"$gt": [free_at, late]}]}
-    unclaimed = {"$and": [{"$lt": [{"$ifNull": ["$due", late]}, late]}, {"$not": [waits_its_turn]}]}
+    unclaimed = {
+        "$and": [
+            {"$lt": [{"$ifNull": ["$due", late]}, late]},
+            {"$not": [waits_its_turn]},
+            {"$not": ["$poolWait"]},
+        ]
+    }
     unsent = {"$lt": [{"$ifNull": [{"$min": "$pending.at"}, late]}, late]}
     return {"$or": [unclaimed, unsent]}

@@ -7,6 +7,11 @@ from ..text import bounded
 from ..timing import SILENCE_MS
 
 
+class PoolSize(NamedTuple):
+    name: str
+    size: int
+
+
 class NodeHeartbeat(NamedTuple):
     """A node's own account of itself. Times are MongoDB's, in milliseconds."""
 
@@ -28,6 +33,7 @@ class NodeHeartbeat(NamedTuple):
     deploy: int = 0
     unnamed: tuple[str, ...] = ()  # See `unnamed.digests`.
     delivery: str | None = None  # What a tick gets without the guard. Nodes of 0.1.0 do not say.
+    pools: tuple[PoolSize, ...] = ()  # As in its settings.
 
     @property
     def problem_sentence(self) -> str:
@@ -37,6 +43,7 @@ class NodeHeartbeat(NamedTuple):
         return now - self.seen < SILENCE_MS
 
 
+_POOL_SIZE = Codec(PoolSize, {"name": Key("name", TEXT), "size": Key("size", NUMBER)})
 NODE_HEARTBEAT = Codec(
     NodeHeartbeat,
     {
@@ -56,6 +63,7 @@ NODE_HEARTBEAT = Codec(
         "problem": Key("problem", TEXT, None),
         "hung": Key("hung_jobs", list_of(TEXT), ()),
         "delivery": Key("delivery", TEXT, None),
+        "pools": Key("pools", list_of(_POOL_SIZE.kind), ()),
         "deploy": Key("deploy", NUMBER, 0),
         "unnamed": Key("unnamed", list_of(TEXT), ()),
     },

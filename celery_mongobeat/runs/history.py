@@ -9,8 +9,8 @@ from pymongo.errors import BulkWriteError
 
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
-from ..db.layout import FORMAT, RUNS, Doc, successor
-from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus, Trigger
+from ..db.layout import FORMAT, RUNS, TO_PASS_ON, Doc, successor
+from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import run_id
 from .records import Position, Record
@@ -176,9 +176,11 @@ class History:
         }
         if send.reason:
             doc["sendReason"] = send.reason
+        if claimed.row.downstream_seen_at is not None:
+            doc["passOn"] = TO_PASS_ON
         if send.by:
             doc["by"] = send.by
-        if send.trigger != Trigger.SCHEDULE:
+        if send.request and not send.is_app_failure:
             doc["request"] = send.request
         if send.expires:
             doc["expires"] = send.expires
@@ -242,6 +244,8 @@ def _older_than(position: Position | None) -> Doc:
 def _merge(doc: Doc) -> UpdateOne:
     """A fast worker, or another node, has made the document first. Nothing takes back a `sent`."""
     values: Doc = {key: {"$literal": value} for key, value in doc.items() if key != "_id"}
+    if "passOn" in doc:  # A node may have passed the run on already.
+        values["passOn"] = {"$max": ["$passOn", doc["passOn"]]}
     values.setdefault("sendReason", "$$REMOVE")
     values["expiresAt"] = {"$max": ["$keep", doc["expiresAt"]]}
     return UpdateOne({"_id": doc["_id"], "sendStatus": {"$ne": SendStatus.SENT}}, [{"$set": values}])

@@ -7,7 +7,7 @@ from ..db.codec import Damaged
 from ..db.connection import NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import FORMAT, READABLE, Doc
-from ..db.pipelines import REMOVE, choose, counted, equals, literal, number, set_if, upsert
+from ..db.pipelines import REMOVE, choose, counted, equals, literal, number, server_clock, set_if, upsert
 from ..states import RunStatus, Source
 from ..ticks.confirmations import WAKE_IF_WAITING
 from ..ticks.schema import LEASE, read_row
@@ -92,20 +92,9 @@ class Leases:
         return {"_id": key, "lease.holder": attempt.id, "revoked": {"$ne": attempt.id}}
 
     def _clock(self, attempt: Attempt) -> object:
-        """The time by which a lease is given and runs out, for a pipeline.
-
-        Through a `mongos`, `$$NOW` is that router's time, and two routers may disagree. So the row's shard
-        first writes its own time on the row. That is after the holder began to count, and never in the
-        future, so the lease cannot pass on before the holder's own deadline.
-        """
         db = self._db
-        if not db.server().is_router:
-            return NOW
         new_row = {"v": FORMAT, "ns": db.namespace, "rev": db.new_rev()}
-        update = {"$currentDate": {"clock": True}, "$setOnInsert": new_row}
-        with db.call():
-            upsert(db.locks, db.key(attempt.job_name), update, {"_id": 1})
-        return {"$toLong": {"$ifNull": ["$clock", "$$NOW"]}}
+        return server_clock(db, db.locks, db.key(attempt.job_name), new_row)
 
     def _row_expiry(self, until: object) -> Doc:
         """A row that is only a lease goes some time after its last use. A job's row never does."""

@@ -12,6 +12,7 @@ from pymongo.errors import ClientBulkWriteException, PyMongoError
 from ..db.connection import MAJORITY, NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import READABLE, Doc
+from ..pools.slots import Slots
 from ..states import RunStatus
 from .counters import failure_counts, last_run_key, run_given_back, tallied
 from .history import read_record
@@ -40,6 +41,7 @@ class Outcomes:
         record = {"_id": attempt.run_id, "attempt": attempt.id}
         close = _Write(self._db.runs, record, [{"$set": closed(attempt, outcome, at)}])
         self._write(lambda: (close, self._end_on_row(attempt, started, at, outcome)))
+        self._leave_pool(attempt, outcome)
 
     def release(self, attempt: Attempt) -> None:
         """Release the lease if the attempt still has it, and record nothing."""
@@ -53,6 +55,7 @@ class Outcomes:
         if mark.record.attempt == attempt.id:
             at = mark.now - age_ms
             self._write_each(self._end_on_row(attempt, at, at, outcome))
+            self._leave_pool(attempt, outcome)
 
     def marked(self, run_id: str) -> Record | None:
         """The run's record, if a worker has marked it."""
@@ -90,6 +93,15 @@ class Outcomes:
     def _end_on_row(self, attempt: Attempt, started: int, ended: object, outcome: Outcome) -> _Write:
         stages = [*released(attempt, outcome, self._db.new_rev()), tallied(attempt, started, ended, outcome)]
         return self._to_row(attempt, stages + run_given_back(attempt, outcome, self._db.new_rev()))
+
+    def _leave_pool(self, attempt: Attempt, outcome: Outcome) -> None:
+        """A run that comes back, for a retry or after it was put off, keeps its slot."""
+        if attempt.pool is None:
+            return
+        if outcome.status in (RunStatus.RETRYING, RunStatus.QUEUED):
+            Slots(self._db).keep_queued(attempt.pool, attempt.run_id, outcome.reserve_for_ms or 0)
+        else:
+            Slots(self._db).free(attempt.pool, [attempt.run_id])
 
     def _to_row(self, attempt: Attempt, stages: list[Doc], where: Doc | None = None) -> _Write:
         row = {"_id": self._db.key(attempt.job_name), "v": READABLE}

@@ -69,6 +69,7 @@ class Attempt(NamedTuple):
     worker: str
     acks_late: bool = False
     mark_kept_ms: int = START_MARK_MIN_MS  # How long its start mark outlasts it.
+    pool: str | None = None
     request: str = ""  # Of a backfill.
 
     @property

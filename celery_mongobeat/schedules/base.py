@@ -33,6 +33,8 @@ class Schedule:
 
     #: True if only the user's own object knows the ticks. This one then has none.
     is_custom: ClassVar[bool] = False
+    #: True if its ticks come from runs, or from nothing. Then it has none here either.
+    is_triggered: ClassVar[bool] = False
 
     @property
     def is_cron(self) -> bool:

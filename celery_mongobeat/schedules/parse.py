@@ -18,6 +18,7 @@ from .rule_set import RuleSet
 from .rule_set_text import is_event
 from .simple import Interval, Once
 from .stored import CACHE_SIZE, MAX_PARTS, is_single, load_schedule
+from .triggered import read_triggered
 from .weekends import ticks_on_weekends
 
 _FAR_AHEAD = to_ms(datetime(2080, 1, 1, tzinfo=UTC))
@@ -63,6 +64,12 @@ def parse_schedule(
         exclude = value.exclude if exclude is None else exclude
         if_excluded = value.if_excluded if if_excluded is None else if_excluded
         value = value.base
+    if triggered := read_triggered(
+        value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    ):
+        if exclude:
+            raise OptionError(f"{triggered.text!r} follows no calendar, so it has no days to exclude")
+        return triggered
     specs = list(dict.fromkeys(_specs(value, Setting(zone_name, start_at, as_before), relative)))
     if len(specs) > MAX_PARTS:
         raise ValueError(
@@ -148,6 +155,8 @@ def _specs(value: object, setting: Setting, relative: bool) -> Iterator[str]:
         try:
             if isinstance(part, list | tuple):
                 raise ValueError("a list cannot hold another list: put all the schedules into one")
+            if triggered := read_triggered(part):
+                raise ValueError(f"{triggered.text!r} cannot be in a list: give it a job of its own")
             specs = _part_specs(part, setting, relative)
             if len(parts) > 1 and not all(map(is_single, specs)):
                 raise ValueError("a custom schedule cannot be in a list: give it a job of its own")

@@ -18,6 +18,7 @@ from .rule_set_text import read_set, set_with_start
 from .rule_text import read_rule, with_start
 from .simple import Custom, Grid, Interval, Once, StartedInterval
 from .text import tidy
+from .triggered import read_triggered
 from .zones import parse_zone
 
 MAX_PARTS = 50
@@ -34,6 +35,8 @@ def load_schedule(spec: str, zone_name: str) -> Schedule:
         return Cron.from_string(spec, tidy(details, "a schedule"), zone_name)
     if kind == "crontab":
         return Cron.from_crontab(spec, tidy(details, "a schedule"), zone_name)
+    if kind == "triggered" and (triggered := read_triggered(details)):
+        return triggered
     if kind == "grid":
         return Grid.every(parse_duration(details))
     if kind == "interval" and (match := re.fullmatch(rf"({SECONDS})(?: from (.+))?", details)):
@@ -73,7 +76,7 @@ def stored_exclude(schedule: Schedule) -> dict[str, list[str]]:
 
 def is_single(spec: object) -> bool:
     """Whether a list can hold it."""
-    return isinstance(spec, str) and not spec.startswith(("list:", "except:", "custom:"))
+    return isinstance(spec, str) and not spec.startswith(("list:", "except:", "custom:", "triggered:"))
 
 
 def _json_or_none(text: str) -> object:

@@ -47,6 +47,7 @@ class TickHeaders(NamedTuple):
     namespace: str | None = None  # Of the node that sent it. A message of format 1 does not say.
     previous: int | None = None
     request: str = ""  # Of a backfill.
+    pool: str | None = None
 
     def public(self) -> Tick:
         previous = None if self.previous is None else from_ms(self.previous)
@@ -71,6 +72,8 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
     # These spare the guard a read of the job's row before each run.
     if send.overlap != Overlap.ALLOW:
         headers["mongobeat_overlap"] = str(send.overlap)
+    if definition.pool is not None:
+        headers["mongobeat_pool"] = definition.pool
     if definition.lease_ms is not None:
         headers["mongobeat_lease_ms"] = definition.lease_ms
     return headers
@@ -111,6 +114,7 @@ def read_tick_headers(request: Any) -> TickHeaders | None:
         headers.get("mongobeat_namespace"),
         to_ms(datetime.fromisoformat(previous)) if previous else None,
         headers.get("mongobeat_request", ""),
+        headers.get("mongobeat_pool"),
     )
 
 

@@ -3,12 +3,23 @@
 from typing import NamedTuple
 
 from ..jobs.definition import Definition
+from ..schedules.triggered import Delay
 from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
-from . import queued
+from . import queued, triggered
 from .misses import with_miss_noted
 from .owed import Owed
-from .rows import MAX_BACKLOG, MAX_PENDING, Delayed, QueuedRun, Reservation, Row
+from .rows import (
+    MAX_BACKLOG,
+    MAX_PENDING,
+    Delayed,
+    PoolWait,
+    QueuedRun,
+    Reservation,
+    Row,
+    Upstream,
+    too_late_reason,
+)
 from .sends import Send, TickRange, run_id, send_id
 from .spans import Span
 from .takeover import PlanContext, is_free, judge, wind_up
@@ -30,12 +41,16 @@ def decide(row: Row, context: PlanContext, *, max_sends: int, holds_ticks: bool 
     if row.definition is None or not row.is_job:
         return Decision(wind_up(row, context))
     definition, row = row.definition, queued.settled(row, context.run_progress, context.now)
+    if definition.parsed_schedule.is_triggered:
+        row = triggered.with_delayed_tick(row, definition, context.now)
     return _Planner(row, definition, context, max_sends).plan(holds_ticks=holds_ticks)
 
 
 def next_due(row: Row, definition: Definition, owed: Owed) -> int | None:
     """When the next scheduled send is, or the next question to the app's own `is_due`."""
     tick = owed.first()
+    if tick is None and definition.parsed_schedule.is_triggered:
+        return triggered.next_send(row, definition)
     if not definition.parsed_schedule.is_custom:
         tick = None if tick is None else max(tick, row.ask_again_at or tick)
     elif tick is None:
@@ -59,7 +74,9 @@ class _Planner:
         self.deadline_ms = definition.deadline_ms
         if self.deadline_ms is None and definition.parsed_schedule.is_cron:
             self.deadline_ms = context.cron_deadline_ms
-        self.busy_until = 0 if definition.overlap == Overlap.ALLOW else row.busy_until()
+        self.overlap = definition.overlap_in_force
+        self.busy_until = 0 if self.overlap == Overlap.ALLOW else row.busy_until()
+        self.has_pool_turn = row.name in context.pool_turns
         self.blocked_until = 0  # Work is left, and cannot go on before this.
         # The parts of the row that the plan changes.
         self.owed = Owed(row, definition)
@@ -67,7 +84,8 @@ class _Planner:
         self.held = [span for span in row.requests if span.is_catchup and row.is_paused_by_failures]
         self.requests = [span for span in row.requests if span not in self.held]
         self.pending = list(row.pending)
-        self.waits_for_lease = False
+        self.upstream_runs = list(row.upstream.runs) if row.upstream else []
+        self.waits_for_lease = self.has_sent = False
 
     def plan(self, *, holds_ticks: bool) -> Decision:
         self._take_over()
@@ -76,10 +94,17 @@ class _Planner:
         else:
             if not (self.row.paused or holds_ticks) and self._is_owed():
                 self._claim_scheduled()
+            if self.upstream_runs and not self.row.paused:
+                self._claim_after_upstream()
             self._claim_requested()
 
         row = self.row
+        if row.upstream or row.pool_wait or self.definition.pool:
+            row = self.row = row._replace(upstream=self._upstream(), pool_wait=self._pool_wait(holds_ticks))
         due_at = next_due(row, self.definition, self.owed)
+        if self.busy_until > self.now and isinstance(self.definition.parsed_schedule, Delay):
+            # The delay counts from the end of the run, which then wakes the row.
+            self.waits_for_lease, due_at = True, due_at and triggered.WHEN_TRIGGERED
         look_again_at = self._next_look(due_at)
         planned = row._replace(
             watermark=self.owed.watermark,
@@ -99,7 +124,9 @@ class _Planner:
         for index, send in enumerate(self.pending):
             if not is_free(self.row, send, context):
                 continue
-            send = judge(self.row, send, context, deadline_ms)
+            # The tick of a job with `@after` is that of another job's run, and may be long past.
+            waited_ms = send.claimed_at - send.tick if self.row.upstream else 0
+            send = judge(self.row, send, context, deadline_ms and deadline_ms + waited_ms)
             if not send.is_pending:
                 self.pending[index] = send.owned_by(context.claim, context.owned_until)
             elif self.sends_left > 0 and not self._would_overtake(send.trigger, self.pending[:index]):
@@ -114,7 +141,7 @@ class _Planner:
         owed, horizon = self.owed, self.horizon
         if self.deadline_ms is not None:
             too_late = owed.cut(horizon - self.deadline_ms - 1)
-            self._record(SendStatus.MISSED, too_late, "it was not sent within its deadline")
+            self._record(SendStatus.MISSED, too_late, too_late_reason(self.row))
         if self.definition.catchup == Catchup.ALL:
             too_many = owed.keep_newest(MAX_CATCHUP, horizon)
             self._record(SendStatus.MISSED, too_many, f"over {MAX_CATCHUP} ticks were owed")
@@ -144,7 +171,7 @@ class _Planner:
 
     def _claim_one(self) -> None:
         """Apply the overlap policy to the one tick that is owed."""
-        tick, overlap, row = self.owed.first(), self.definition.overlap, self.row
+        tick, overlap, row = self.owed.first(), self.overlap, self.row
         assert tick is not None
         is_busy = self.busy_until > self.now
         if overlap == Overlap.SKIP and self._meets_backfill():
@@ -164,7 +191,7 @@ class _Planner:
                 self.owed.drop(tick)
 
     def _claim_all(self) -> None:
-        owed, overlap = self.owed, self.definition.overlap
+        owed, overlap = self.owed, self.overlap
         fresh_ticks = owed.present.count_to(self.horizon)
         if fresh_ticks == 1 and not owed.aside:
             self._claim_one()
@@ -182,6 +209,46 @@ class _Planner:
                 return
             self._send(tick, Overlap.WAIT)
             owed.drop(tick)
+
+    def _claim_after_upstream(self) -> None:
+        """One run for each upstream run. As in a backlog, only a run that comes alone may skip or replace."""
+        row, upstream = self.row, self.row.upstream
+        assert upstream is not None
+        runs, records = triggered.sort_out_upstream_runs(row, upstream, self.definition, self.now)
+        if len(self.pending) + len(records) >= MAX_PENDING:
+            self.blocked_until = self.now + POLL_MS // 2
+            return
+        if len(runs) == 1 and runs[0].ended <= self.horizon and self.busy_until > self.now:
+            if self.overlap == Overlap.SKIP and not (self.row.waits_for_lease or self._meets_backfill()):
+                records.append(triggered.unsent(runs.pop(), SendStatus.SKIPPED, _STILL_BUSY, self.now))
+            elif self.overlap == Overlap.REPLACE and row.lease:
+                self.row = row._replace(revoked_holder=row.lease.holder)
+        self.pending += [each.owned_by(self.context.claim, self.context.owned_until) for each in records]
+        while runs and runs[0].ended <= self.horizon and self.row.runs_left != 0:
+            if not self._can_send_from_backlog(Trigger.SCHEDULE):
+                break
+            run = runs.pop(0)
+            self._send(
+                run.tick, Overlap.WAIT, Span(Trigger.SCHEDULE, run.tick - 1, run.tick, request=run.run_id)
+            )
+        self.upstream_runs = [] if self.row.runs_left == 0 else runs
+
+    def _upstream(self) -> Upstream | None:
+        if (upstream := self.row.upstream) is None:
+            return None
+        wants_more = upstream.has_more and len(self.upstream_runs) < len(upstream.runs)
+        return upstream._replace(
+            runs=tuple(self.upstream_runs), look_at=self.now if wants_more else upstream.look_at
+        )
+
+    def _pool_wait(self, holds_ticks: bool) -> PoolWait | None:
+        """A job keeps its place in the line until it has had a slot, whatever becomes of its ticks."""
+        pool, old = self.definition.pool, self.row.pool_wait
+        has_tick = self._is_owed() or any(run.ended <= self.horizon for run in self.upstream_runs)
+        has_work = self.requests or (has_tick and not (self.row.paused or holds_ticks))
+        if pool is None or self.waits_for_lease or not has_work:
+            return None
+        return old if old and old.pool == pool and not self.has_sent else PoolWait(pool, self.now)
 
     def _claim_requested(self) -> None:
         self.requests.sort(key=lambda span: span.trigger != Trigger.MANUAL)
@@ -220,6 +287,8 @@ class _Planner:
             age_ms = self.now - max(send.claimed_at for send in self.pending)
             self.blocked_until = self.now + min(max(age_ms, _CONFIRMATION_WAIT_MS), POLL_MS // 2)
             return False
+        if self.definition.pool and (self.has_sent or not self.has_pool_turn):  # One send for each turn.
+            return False
         return self.sends_left > 0 and len(self.pending) < MAX_PENDING
 
     def _would_overtake(self, trigger: Trigger, earlier: list[Send]) -> bool:
@@ -229,7 +298,7 @@ class _Planner:
         )
 
     def _send(self, tick: int, overlap: Overlap, request: Span | None = None) -> None:
-        is_exclusive = self.definition.overlap != Overlap.ALLOW
+        is_exclusive = self.overlap != Overlap.ALLOW
         send = Send(
             id=send_id(tick, request.request if request else ""),
             status=SendStatus.PENDING,
@@ -241,7 +310,7 @@ class _Planner:
             overlap=overlap if is_exclusive else Overlap.ALLOW,
             by=request.by if request else None,
         )
-        if request is None and self.row.runs_left is not None:
+        if send.trigger == Trigger.SCHEDULE and self.row.runs_left is not None:
             send = self._counted(send)
         elif request and self.context.guarded:
             in_window = request.trigger == Trigger.BACKFILL
@@ -250,7 +319,7 @@ class _Planner:
         elif request:
             send = send._replace(is_counted=request.is_counted)
         self.pending.append(send)
-        self.sends_left -= 1
+        self.sends_left, self.has_sent = self.sends_left - 1, True
         if is_exclusive:
             self._reserve(send)
 
@@ -280,6 +349,8 @@ class _Planner:
 
     def _next_look(self, due_at: int | None) -> int | None:
         now, schedule = self.now, self.definition.parsed_schedule
+        if self.row.pool_wait is not None:
+            return self._next_look_in_line(due_at)
         if self.row.paused or (self.waits_for_lease and due_at is not None and due_at <= now):
             # Look at each coming tick anyway, so that every node is on time after a resume or a release.
             tick = schedule.after(self.horizon, self.row.anchor)
@@ -293,10 +364,25 @@ class _Planner:
             times.append(max(now, self.blocked_until))
         return min(times, default=None)
 
+    def _next_look_in_line(self, due_at: int | None) -> int | None:
+        """The job's turn brings it back. Until then, nodes read it only when something else is due."""
+        times = []
+        if due_at is not None and due_at > self.now:
+            times.append(due_at)
+        elif due_at is not None and self.deadline_ms is not None:
+            times.append(max(due_at + self.deadline_ms + 1, self.now + POLL_MS))
+        if self.row.source == Source.DECLARED:  # Every node keeps a timer, whichever gives the job its turn.
+            tick = self.definition.parsed_schedule.after(self.horizon, self.row.anchor)
+            times += [] if tick is None else [tick + self.delay_ms]
+        return min(times, default=None)
+
     def _wake_at(self, look_again_at: int | None) -> int | None:
         row = self.row
         # Nodes keep their own timers for the ticks of the jobs that they declare.
-        is_found_by_index = not row.paused if row.source == Source.STORED else self.waits_for_lease
+        has_timers = row.source != Source.STORED and not (
+            self.definition.parsed_schedule.is_triggered or row.pool_wait
+        )
+        is_found_by_index = self.waits_for_lease if has_timers else not row.paused
         if look_again_at is None or not (is_found_by_index or self.requests):
             return None
         if row.wake_at is not None and max(look_again_at, row.wake_at) <= self.now:

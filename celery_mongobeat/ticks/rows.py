@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..jobs.definition import Definition
-from ..states import FAILURE_PAUSE, Source, Trigger
+from ..states import FAILURE_PAUSE, Catchup, Source, Trigger
 from .sends import Send
 from .spans import Span
 
@@ -16,6 +16,8 @@ MAX_PAUSES = 16
 MAX_REQUEST_SPANS = 2000
 #: The most runs that one request asks for.
 MAX_BACKFILL = 100_000
+#: How the reason begins for a tick that is missed through its pool. The pool alerts for it, and not the job.
+POOL_DEADLINE = "its deadline passed while it waited for a slot of the pool"
 
 
 class Lease(NamedTuple):
@@ -86,6 +88,33 @@ class Override(NamedTuple):
     misfit: str | None = None  # Why the values cannot be applied to what the code now says.
 
 
+class PoolWait(NamedTuple):
+    """A job's place in the line for a slot of its pool."""
+
+    pool: str
+    since: int
+
+
+class UpstreamRun(NamedTuple):
+    """A run that ended well, for which a job with `@after` owes a run of its own."""
+
+    run_id: str
+    tick: int
+    ended: int
+
+
+class Upstream(NamedTuple):
+    """What a job with `@after` keeps about the job that it runs after. `downstream/` brings it the runs."""
+
+    name: str
+    look_at: int  # When a node should check on that job, and fetch the runs that wait for this one.
+    runs: tuple[UpstreamRun, ...] = ()  # Oldest first.
+    fetched: tuple[str, ...] = ()  # The ids of the last runs fetched, so that a repeated fetch adds none.
+    has_more: bool = False  # More runs wait than the row has room for.
+    has_problem: bool = False  # The row's `error` says that the other job is missing, or closes a circle.
+    catchup: Catchup | None = None  # As the last resume asked, for the runs that ended before it.
+
+
 class Damage(NamedTuple):
     """What `reset` has found wrong with a row's document. The row then holds what could be kept."""
 
@@ -125,6 +154,12 @@ class Row(NamedTuple):
     queued_runs: tuple[QueuedRun, ...] = ()
     delayed: Delayed = Delayed()
 
+    # Waiting for other jobs, and for its own last run.
+    pool_wait: PoolWait | None = None
+    upstream: Upstream | None = None
+    downstream_seen_at: int | None = None  # When a node last found a job that runs after this one.
+    last_ended_at: int = 0  # Read from the results, for `@delay` alone. No claim writes it.
+
     # When to look at the row.
     due_at: int | None = None  # The next scheduled send, jitter included. Status reads it.
     wake_at: int | None = None  # When the index brings the row to the nodes.
@@ -148,6 +183,8 @@ class Row(NamedTuple):
     def format(self) -> int:
         """The oldest stored format that holds this row, so that older releases serve all that they can."""
         if self.override is not None:  # An older node would put the code's definition back.
+            return 3
+        if self.downstream_seen_at is not None:  # An older node would not mark its runs for the other jobs.
             return 3
         own = 1 if self.definition is None else self.definition.format
         # Owed ticks may be of an earlier schedule.
@@ -191,3 +228,10 @@ class ClaimedSend(NamedTuple):
 
 
 Batch = tuple[ClaimedSend, ...]
+
+
+def too_late_reason(row: Row) -> str:
+    """Why a tick of this row has missed its deadline."""
+    if row.pool_wait is not None:
+        return f"{POOL_DEADLINE} {row.pool_wait.pool!r}"
+    return "it was not sent within its deadline"

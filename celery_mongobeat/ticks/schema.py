@@ -9,9 +9,21 @@ from typing import Any
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Damaged, FieldType, Key, list_of, one_of
 from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
-from ..states import RunStatus, SendStatus, Source, Trigger
+from ..states import Catchup, RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
-from .rows import Delayed, Lease, Miss, Override, Pause, QueuedRun, Reservation, Row
+from .rows import (
+    Delayed,
+    Lease,
+    Miss,
+    Override,
+    Pause,
+    PoolWait,
+    QueuedRun,
+    Reservation,
+    Row,
+    Upstream,
+    UpstreamRun,
+)
 from .sends import SEND
 from .spans import Span
 
@@ -65,6 +77,22 @@ LEASE = Codec(
         "tick": Key("tick", TIME, None),
         "turns": Key("takes_turns", FLAG, False),
         "backfill": Key("is_backfill", FLAG, False),
+    },
+)
+POOL_WAIT = Codec(PoolWait, {"pool": Key("pool", TEXT), "since": Key("since", TIME)})
+UPSTREAM_RUN = Codec(
+    UpstreamRun, {"run": Key("run_id", TEXT), "tick": Key("tick", TIME), "ended": Key("ended", TIME)}
+)
+UPSTREAM = Codec(
+    Upstream,
+    {
+        "name": Key("name", TEXT),
+        "lookAt": Key("look_at", TIME),
+        "runs": Key("runs", list_of(UPSTREAM_RUN.kind), ()),
+        "fetched": Key("fetched", list_of(TEXT), ()),
+        "more": Key("has_more", FLAG, False),
+        "problem": Key("has_problem", FLAG, False),
+        "catchup": Key("catchup", one_of(Catchup), None),
     },
 )
 RESERVATION = Codec(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
@@ -137,6 +165,9 @@ ROW = Codec(
         "queued": Key("queued_runs", list_of(QUEUED_RUN.kind), ()),
         "delayed": Key("delayed", DELAYED.kind, Delayed()),
         "backlog": Key("backlog", list_of(FieldType(_read_span, SPAN.write)), ()),
+        "poolWait": Key("pool_wait", POOL_WAIT.kind, None),
+        "upstream": Key("upstream", UPSTREAM.kind, None),
+        "downstream": Key("downstream_seen_at", TIME, None),
         "lease": Key("lease", LEASE.kind, None),
         "place": Key("reservation", RESERVATION.kind, None),
         "revoked": Key("revoked_holder", TEXT, None),
@@ -266,6 +297,13 @@ def unreadable_row(name: str, doc: Doc, problem: str) -> Row:
     return Row(name, 0, source, error=f"job {name!r}: its row {problem}", unreadable=True)
 
 
+def _read_last_run(doc: object) -> LastRun:
+    try:
+        return LAST_RUN.read(doc)
+    except Damaged as damage:
+        raise Damaged(damage.problem, f"ended.{damage.path}".rstrip(".")) from None
+
+
 def _read_row(name: str, doc: Doc) -> Row:
     if (version := doc.get("v", FORMAT)) not in ROW_FORMATS or version is True:
         raise Damaged("is not a format number", "v")
@@ -277,6 +315,8 @@ def _read_row(name: str, doc: Doc) -> Row:
         row = row._replace(ask_again_at=0) if stand else row._replace(pauses=())
     if row.source == Source.STORED and None in (row.definition, row.arguments):
         raise Damaged("is missing", "def" if row.definition is None else "call")
+    if row.definition and row.definition.parsed_schedule.is_triggered and doc.get("ended"):
+        row = row._replace(last_ended_at=_read_last_run(doc["ended"]).ended)
     if row.source is not None:
         return row
     # Only a lease, or what a claim's upsert left after the job's row was deleted. The deleted row's

@@ -39,6 +39,8 @@ class PlanContext(NamedTuple):
     has_sender: Callable[[Row], bool] = lambda row: False
     #: The jobs whose workers may lack the guard, and so would never end a run's reservation.
     unreported_jobs: Container[str] = ()
+    #: The jobs that are next in line for a free slot of their pool.
+    pool_turns: Container[str] = ()
 
     def drops_copies(self, row: Row) -> bool:
         """Whether the job's workers do, which makes it safe to repeat a send that is in doubt."""

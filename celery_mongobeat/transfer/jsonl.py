@@ -31,7 +31,7 @@ from .records import MAX_RECORD, read_records
 
 FORMATS = tuple(map(str, ROW_FORMATS))
 
-_STORED_KINDS = ("crontab", "grid", "interval", "once", "custom")
+_STORED_KINDS = ("crontab", "grid", "interval", "once", "custom", "triggered")
 _REGISTERED = frozenset({"name", "task", "schedule", "args", "kwargs", "options", "paused", *JOB_OPTIONS})
 _ELSEWHERE = ': take it out, or move it into "options" if it is one of Celery\'s'
 _KEYS = _REGISTERED | {"format", "anchor", "last_tick", "counted_runs", "pauses"}

@@ -51,7 +51,8 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
     for name, value in written_options(job).items():
         if isinstance(value, dict):
             value = [f"{key}={each}" for key, each in value.items()]
-        fields[name] = "\n".join(value) if isinstance(value, list) else str(value)
+        text = json.dumps(value) if isinstance(value, bool) else str(value)
+        fields[name] = "\n".join(value) if isinstance(value, list) else text
     for option in _TIMES:
         if option.name in fields:
             fields[option.name] = _shortest(getattr(job, option.field), job.timezone, option.kind.parse)

@@ -22,10 +22,12 @@ from ..timing import LATE_OUTCOME_MS
 from .broadcast import own_run
 from .endings import outcome_of
 from .heartbeats import keep_lease, keep_mark, own_deadline
+from .pool_slot import hold_slot
 from .received import ReceivedMessage
 from .run import Run
 from .worker import Worker
 
+_TIME_TO_COME_BACK_MS = 5000  # For a message that was put off, after its countdown.
 _TIME_TO_CONNECT_SECONDS = 1.0  # With less, a new connection might never be made.
 
 
@@ -36,6 +38,7 @@ class Execution:
         self.worker, self.attempt, self.length_ms = worker, attempt, length_ms
         self.overlap: str = Overlap.ALLOW
         self.run: Run | None = None
+        self.slot: Run | None = None  # In the job's pool.
         self.inner: Run | None = None  # A lease that the task took on this job by itself.
         self._db, self._runtime = worker.db, worker.runtime
         self._recipient: str | None = None
@@ -124,6 +127,17 @@ class Execution:
         self._runtime.spawn("lease", renew)
         return answer
 
+    def hold_slot(self, back_in_seconds: float) -> bool:
+        """Whether the run may start as far as its pool goes. If not, it keeps its place until it is back."""
+        if self.attempt.pool is None:
+            return True
+        waits_for_ms = round(back_in_seconds * 1000) + _TIME_TO_COME_BACK_MS
+        with self._db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
+            self.slot = hold_slot(self._db, self.attempt, self.length_ms, waits_for_ms, self._mark_done)
+        if self.run is not None:
+            self.run._slot = self.slot
+        return self.slot is not None
+
     def begin(self) -> None:
         self._began_at = self._runtime.uptime()
         if self._started is not None:
@@ -147,7 +161,7 @@ class Execution:
         outcome = outcome_of(
             error,
             lost,
-            reserve_for_ms=None if self.overlap == Overlap.ALLOW else self.length_ms,
+            reserve_for_ms=None if self.overlap == Overlap.ALLOW and not self.slot else self.length_ms,
             acks_late=self.attempt.acks_late,
             now=self._runtime.wall_clock(),
         )

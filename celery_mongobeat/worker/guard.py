@@ -49,7 +49,7 @@ def admit(worker: Worker, received: ReceivedMessage) -> Execution:
                 extra = fields(headers.job_name, headers.tick)
                 log = logger.warning if worker.outage.refusals.is_news(error) else logger.debug
                 log("Put off a run of %r: %s", headers.job_name, error, extra=extra)
-            if execution.run is not None:
+            if execution.run is not None or execution.slot is not None:
                 execution.finish(None)
         except BaseException:
             execution.finish(None)  # Or a lease that it has just got would be renewed for ever.
@@ -78,7 +78,7 @@ def run_body(execution: Execution, body: Callable[[], Any]) -> Any:
 
 
 def _ask(worker: Worker, execution: Execution, headers: TickHeaders, earlier: list[str]) -> Admission:
-    """Write the start mark, and take the lease if the run needs it."""
+    """Write the start mark, and take the lease and the pool's slot if the run needs them."""
     worker.outage.raise_if_on()
     marks = [each.removesuffix(MARK_ONLY) for each in earlier]
     mark = execution.mark(earlier=marks)
@@ -95,6 +95,10 @@ def _ask(worker: Worker, execution: Execution, headers: TickHeaders, earlier: li
             headers.lease_ms, None, earlier=earlier, replaceable=replaceable, resumes=resumes
         )
         decision = decide(execution.attempt, execution.overlap, mark, answer)
+    if decision.action is Action.START and not execution.hold_slot(put_off_seconds(len(earlier) + 1)):
+        return Admission(
+            Action.PUT_OFF, f"its slot of the pool {headers.pool!r} has lapsed, and none is free"
+        )
     return decision
 
 

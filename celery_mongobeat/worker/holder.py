@@ -46,6 +46,7 @@ def hold(
         raise
     run = execution.run
     assert run is not None
+    run._slot = guard.slot if guard else None
 
     def end(error: BaseException | None) -> None:
         if guard is not None and not records and run.aborted:

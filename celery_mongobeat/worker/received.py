@@ -51,6 +51,7 @@ class ReceivedMessage:
             worker=self.worker_name,
             acks_late=self.acks_late,
             mark_kept_ms=start_mark_ms(self.visibility_timeout_ms, acks_late=self.acks_late),
+            pool=self.headers.pool if self.headers and self.headers.job_name == job_name else None,
             request=self.headers.request if self.headers else "",
         )
 

@@ -46,6 +46,7 @@ class Run:
         self.log = _Log(logger.getChild("run"), fields(name, tick))
         self._expires, self._limit, self._on_abort = expires, limit, on_abort
         self._reason: str | None = None
+        self._slot: Run | None = None  # Of a run in a pool. It must stop when that is lost, too.
         self._runtime, self._event = runtime, runtime.event()
         self._lock = threading.RLock()  # Never held while anything waits.
 
@@ -59,6 +60,8 @@ class Run:
             self._abort(
                 "it reached max_hold" if now >= self._limit else "the lease could not be renewed in time"
             )
+        elif self._slot is not None and self._slot.aborted:
+            self._abort("its slot in the pool could not be renewed in time")
         return self._reason is not None
 
     def check(self) -> None:
@@ -70,7 +73,8 @@ class Run:
         """Sleep, but no longer than until the run is aborted. Returns `aborted`."""
         end = self._runtime.uptime() + seconds
         while not self.aborted and (now := self._runtime.uptime()) < end:
-            self._event.wait(min(end, self._expires, self._limit, now + 60) - now)
+            slot_expires = end if self._slot is None else self._slot._expires
+            self._event.wait(min(end, self._expires, self._limit, slot_expires, now + 60) - now)
         return self.aborted
 
     def _error(self) -> LeaseLost:

@@ -9,6 +9,7 @@ from ...control.pause_expiry import has_ended_pauses, lift_ended_pauses
 from ...control.remove_after import has_finished_jobs, remove_finished
 from ...db.connection import Connection
 from ...db.errors import StoreRefuses
+from ...downstream.task import has_runs_to_pass_on, pass_runs_on
 from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
 from ...nodes.registry import Nodes
@@ -53,6 +54,7 @@ def _record_lost_runs(db: Connection, node: str, now: int) -> bool:
 TASKS = [
     MaintenanceTask("lost-runs", 2 * SECOND_MS, _record_lost_runs),
     MaintenanceTask("pause-ends", POLL_MS, lift_ended_pauses, has_ended_pauses),
+    MaintenanceTask("downstream", POLL_MS, pass_runs_on, has_runs_to_pass_on),
     MaintenanceTask("remove-finished", 2 * SECOND_MS, remove_finished, has_finished_jobs),
 ]
 

@@ -1,0 +1,139 @@
+"""The queries that take an upstream run from its record to the rows of its downstream jobs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from bson import DatetimeMS
+from pymongo.errors import BulkWriteError
+
+from ..db.codec import Damaged
+from ..db.connection import Connection
+from ..db.errors import refused_writes
+from ..db.layout import FORMAT, READABLE, TO_PASS_ON, Doc
+from ..states import RunStatus
+from ..ticks.rows import UpstreamRun
+from ..ticks.schema import UPSTREAM_RUN
+from ..timing import DAY_MS
+
+_PASSED_ON = TO_PASS_ON + 1  # Greater, so that a repeated write of the record cannot bring the mark back.
+_JOBS_AT_A_TIME = 1000
+_RECENT_RUNS = 100
+
+
+class DownstreamJob(NamedTuple):
+    name: str
+    since: int  # When it got its schedule. It runs after the runs that end from then on.
+
+
+class Notices:
+    """A notice is a document in `cron_node`, without the `ns` that would make it a node."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._db = connection
+
+    def ended_runs(self, limit: int) -> list[tuple[str, UpstreamRun]]:
+        """The marked runs that have ended well, each with its job's name."""
+        db = self._db
+        where = {"ns": db.namespace, "passOn": TO_PASS_ON, "status": RunStatus.OK}
+        with db.call():
+            # An outcome that a failover could still undo must start nothing.
+            docs = list(db.durable(db.runs).find(where, sort=[("ended", 1)], limit=limit))
+        return [
+            (db.name(doc["job"]), UpstreamRun(doc["_id"], doc.get("tick") or doc["at"], doc["ended"]))
+            for doc in docs
+        ]
+
+    def mark_recent_runs(self, job: str, since: int) -> None:
+        """For a job that has just got a downstream job: its runs that were sent without the mark."""
+        db = self._db
+        with db.call():
+            docs = db.runs.find({"job": db.key(job)}, sort=[("at", -1), ("tick", -1)], limit=_RECENT_RUNS)
+            runs = [
+                doc["_id"] for doc in docs if doc.get("tick") is not None and doc.get("ended", since) >= since
+            ]
+            if runs:
+                db.runs.update_many({"_id": {"$in": runs}}, {"$max": {"passOn": TO_PASS_ON}})
+
+    def unmark(self, run_ids: Sequence[str]) -> None:
+        with self._db.call():
+            self._db.runs.update_many({"_id": {"$in": list(run_ids)}}, {"$set": {"passOn": _PASSED_ON}})
+
+    def downstream_jobs(self, job: str) -> Iterator[list[DownstreamJob]]:
+        """In pieces."""
+        db, after = self._db, ""
+        while True:
+            where = {"ns": db.namespace, "upstream.name": job, "_id": {"$gt": after}, "v": READABLE}
+            with db.call():
+                docs = list(db.locks.find(where, {"anchor": 1}, sort=[("_id", 1)], limit=_JOBS_AT_A_TIME))
+            if docs:
+                yield [DownstreamJob(db.name(doc["_id"]), _time(doc.get("anchor"))) for doc in docs]
+            if len(docs) < _JOBS_AT_A_TIME:
+                return
+            after = docs[-1]["_id"]
+
+    def leave(self, notices: Sequence[tuple[str, UpstreamRun]]) -> None:
+        """Leave each run for the job of that name, unless it has been left before."""
+        db = self._db
+        docs = [
+            {
+                "_id": self._key(name, run.run_id),
+                "v": FORMAT,
+                "waitsFor": db.key(name),
+                **UPSTREAM_RUN.write(run),
+                "expiresAt": DatetimeMS(run.ended + max(db.settings.history_ms, DAY_MS)),
+            }
+            for name, run in notices
+        ]
+        if docs:
+            with db.call():
+                try:
+                    db.nodes.insert_many(docs, ordered=False)
+                except BulkWriteError as error:
+                    refused_writes(error)  # It raises for an outage. A duplicate is a repeat.
+
+    def ask_for_a_look(self, names: Sequence[str], now: int) -> None:
+        """The new revision defeats a node that has read a job's notices before the last was left."""
+        db = self._db
+        where = {
+            "_id": {"$in": list(map(db.key, names))},
+            "upstream.name": {"$type": "string"},
+            "v": READABLE,
+        }
+        with db.call():
+            db.locks.update_many(where, {"$set": {"upstream.lookAt": now, "rev": db.new_rev()}})
+
+    def wanting_a_look(self, now: int, limit: int) -> list[str]:
+        db = self._db
+        where = {"ns": db.namespace, "upstream.name": {"$exists": True}, "upstream.lookAt": {"$lte": now}}
+        with db.call():
+            cursor = db.locks.find(
+                {**where, "v": READABLE}, {"_id": 1}, sort=[("upstream.lookAt", 1)], limit=limit
+            )
+            return [db.name(doc["_id"]) for doc in cursor]
+
+    def waiting_for(self, name: str, limit: int) -> list[UpstreamRun]:
+        """Oldest first."""
+        db, runs = self._db, []
+        with db.call():
+            for doc in db.nodes.find(
+                {"waitsFor": db.key(name)}, sort=[("ended", 1), ("_id", 1)], limit=limit
+            ):
+                with suppress(Damaged):
+                    runs.append(UPSTREAM_RUN.read(doc))
+        return runs
+
+    def cross_off(self, fetched: Mapping[str, Sequence[str]], now: int) -> None:
+        """By job, the runs that are on its row. Their notices stay for a day, to stop a repeat."""
+        keys = [self._key(name, run_id) for name, run_ids in fetched.items() for run_id in run_ids]
+        update: Doc = {"$unset": {"waitsFor": 1}, "$set": {"expiresAt": DatetimeMS(now + DAY_MS)}}
+        if keys:
+            with self._db.call():
+                self._db.nodes.update_many({"_id": {"$in": keys}}, update)
+
+    def _key(self, name: str, run_id: str) -> str:
+        return f"after:{run_id}:{self._db.key(name)}"
+
+
+def _time(value: object) -> int:
+    return value if isinstance(value, int) else 0
