@@ -3,8 +3,9 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ NAMES = (
     *("jwt_key", "jwt_algorithm", "jwt_audience", "jwt_issuer", "metrics_prefix", "editable_tasks"),
     *("status_path", "pools"),
 )
+_DECISIVE = ("enabled", "namespace", "url", "database")
 MIN_LEASE_MS = 100
 MAX_POOLS = 100
 MAX_POOL_SIZE = 1000
@@ -45,6 +47,7 @@ class Settings:
     heartbeat_file: str | None
     cron_deadline_ms: int | None
     deploy: int = 0
+    has_own_timezone: bool = True  # If not, `timezone` is only Celery's default.
     stall_ms: int = DEFAULT_STALL_MS
     notify: tuple[str, ...] = field(default=(), repr=False)
     ping_url: str | None = field(default=None, repr=False)
@@ -74,6 +77,7 @@ def load_settings(
         history_ms=setting(app, "history", _history, 90 * 86_400_000),
         heartbeat_file=setting(app, "heartbeat_file", os.fspath, None),
         cron_deadline_ms=_cron_deadline(app),
+        has_own_timezone=bool(setting(app, "timezone", parse_zone, None) or _from_app(app, "timezone")),
         deploy=setting(app, "deploy", _deploy, 0),
         stall_ms=setting(app, "stall_after", stall_length, DEFAULT_STALL_MS),
         notify=setting(app, "notify", _notify_urls, ()),
@@ -85,17 +89,25 @@ def load_settings(
 
 def misspelled_settings(app: Any) -> list[str]:
     """A warning for each key, in the app or the environment, that looks like a setting and is none."""
-    warnings = []
-    for key in sorted({*keys_given(app), *os.environ}):
-        match = re.search(r"(?:^|_)mongobeat_(.*)", key, re.IGNORECASE)
-        if match and not (match[1].lower() in NAMES and (key.islower() or key.isupper())):
-            (nearest,) = difflib.get_close_matches(match[1].lower(), NAMES, n=1, cutoff=0)
-            meant = key[: match.start(1)] + nearest
-            meant = meant.upper() if key.isupper() else meant.lower()
-            warnings.append(
-                f"The setting {printable(key)} is unknown and has no effect: did you mean {meant}?"
-            )
-    return warnings
+    return [
+        f"The setting {printable(key)} is unknown and has no effect: did you mean {_spelled_like(key, name)}?"
+        for key, given in _unknown_keys(app)
+        for name in difflib.get_close_matches(given, NAMES, n=1, cutoff=0)
+    ]
+
+
+def check_spelling(app: Any) -> None:
+    """Raise `ConfigError` for a slip in the name of a setting that says whether, or where, a node works."""
+    for key, given in _unknown_keys(app):
+        value = os.environ.get(key, app.conf.get(key))
+        for name in _DECISIVE:
+            is_meant = value is not None and str(value).strip() and _is_within_one_edit(given, name)
+            if is_meant and setting(app, name, str, None) is None:
+                meant = _spelled_like(key, name)
+                raise ConfigError(
+                    f"the setting {printable(key)} is unknown, and {meant} is not set: "
+                    f"rename it to {meant}, or remove it"
+                )
 
 
 def setting(app: Any, name: str, parse: Callable[[Any], T], default: T) -> T:
@@ -130,6 +142,29 @@ def stall_length(value: object) -> int:
     if (length := parse_duration(value)) <= 0:
         raise ValueError('use a duration above zero, such as "5m"')
     return length
+
+
+def _unknown_keys(app: Any) -> Iterator[tuple[str, str]]:
+    """Each with what follows its `mongobeat_`, in lower case."""
+    for key in sorted({*keys_given(app), *os.environ}):
+        match = re.search(r"(?:^|_)mongobeat_(.*)", key, re.IGNORECASE)
+        if match and not (
+            match[1].lower() in NAMES and (key.isupper() or (key.islower() and key not in os.environ))
+        ):
+            yield key, match[1].lower()
+
+
+def _spelled_like(key: str, name: str) -> str:
+    meant = key[: key.lower().index("mongobeat_")] + "mongobeat_" + name
+    return meant.upper() if key.isupper() or key in os.environ else meant.lower()
+
+
+def _is_within_one_edit(one: str, other: str) -> bool:
+    """One letter added, left out or changed, or two neighbours swapped."""
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+    one, other = one[same:], other[same:]
+    is_swap = one[:2] == other[1::-1] and one[2:] == other[2:]
+    return is_swap or one[1:] in (other, other[1:]) or one == other[1:]
 
 
 def _server(app: Any, given_url: str | None) -> tuple[str, str | None, dict[str, Any]]:

@@ -21,7 +21,8 @@ from ..ticks.plan import Decision, decide
 from ..ticks.rows import MAX_PENDING, Row
 from ..ticks.sends import Send
 from ..ticks.takeover import PlanContext, wind_up
-from ..timing import EDIT_PRIORITY_MS, OUTAGE_RETRY_MS, SECOND_MS, SETTLING_MS
+from ..timing import EDIT_PRIORITY_MS, OUTAGE_RETRY_MS, SECOND_MS
+from .deploys.definer import Definer
 from .membership import Membership
 from .user_code import questions
 from .user_code.calls import UserCode
@@ -49,17 +50,19 @@ class Prepared(NamedTuple):
 class Eligibility:
     def __init__(self, db: Connection, membership: Membership, user_code: UserCode) -> None:
         self._db, self._membership, self._user_code = db, membership, user_code
+        self._definer = Definer(db, membership)
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
         self._pauses: list[tuple[str, str, str | None]] = []
 
     def prepare(self, rows: Sequence[Row]) -> list[Prepared]:
         """Define the rows that this node declares, and put the app's own `is_due` its questions."""
-        if any(row.source == Source.DECLARED and self._may_define(row) for row in rows):
-            # After the rows, never before: whoever defined one had announced itself first.
-            self._membership.refresh()
+        withheld = self._definer.review(rows)
         now, prepared = self._membership.clock.now(), []
         for row in rows:
+            if row.name in withheld:
+                prepared.append(Prepared(row, Role.NONE, withheld[row.name]))
+                continue
             try:
                 prepared.append(self._prepare(row, now))
             except Exception as error:  # One bad job never stops the others.
@@ -84,15 +87,14 @@ class Eligibility:
         return Decision(row, now + _RETRY_BAD_JOB_MS if row.name in self._membership.declared else None)
 
     def note_written(self, old: Row, new: Row) -> None:
+        if (new.definition, new.override, _call_of(new)) != (old.definition, old.override, _call_of(old)):
+            self._membership.definitions_written += 1
         if old.override and not new.override:
-            self._membership.definitions_written += 1
             self._changes.append((new.name, "reverted", "the override reached its end"))
-        elif new.definition != old.definition:
-            self._membership.definitions_written += 1
-            if old.definition and new.definition:
-                self._changes.append(
-                    (new.name, "changed", definitions.difference(old.definition, new.definition))
-                )
+        elif old.definition and new.definition and new.definition != old.definition:
+            self._changes.append(
+                (new.name, "changed", definitions.difference(old.definition, new.definition))
+            )
         if new.is_paused_by_failures and not old.paused:
             self._pauses.append((new.name, "paused", FAILURE_PAUSE))
         if new.pending and any(send.is_app_failure for send in new.pending):
@@ -115,7 +117,7 @@ class Eligibility:
                 History(self._db).record_changes(changes, now)
 
     def _prepare(self, row: Row, now: int) -> Prepared:
-        membership, own = self._membership, self._membership.declared.get(row.name)
+        membership, own = self._membership, self._definer.entry_for(row)
         if row.unreadable:
             membership.warn(row.name, row.error or "")
             membership.damaged_jobs.add(row.name)
@@ -165,23 +167,14 @@ class Eligibility:
         return row._replace(error=error, pool_wait=None, wake_at=now + _RETRY_UNGUARDED_MS)
 
     def _declared(self, row: Row, own: Declared, now: int) -> Prepared:
-        membership, row = self._membership, overrides.lift_ended(row, now)
-        if self._may_define(row) and (
-            row.source != Source.DECLARED or membership.outranks(row.schedule_hash)
-        ):
-            row = definitions.declare(
-                row, own.definition, own.error, membership.schedule_hash, now, own.last_run
-            )
+        row, may_send, look_again_at = self._definer.follow(overrides.lift_ended(row, now), own, now)
         can_send = own.definition and row.definition and self._can_follow(row.definition, own.definition)
-        if row.override and row.override.misfit:
+        if not may_send or (row.override and row.override.misfit):
             can_send = False
-        is_too_soon_to_outrank = (
-            row.schedule_hash != membership.schedule_hash and not membership.trusts_silence
-        )
         return Prepared(
             row,
             Role.SEND if can_send else Role.WIND_UP,
-            now + SETTLING_MS if is_too_soon_to_outrank else row.override and row.override.until,
+            look_again_at or (row.override and row.override.until),
         )
 
     def _with_answers(self, prepared: list[Prepared], now: int) -> list[Prepared]:
@@ -251,6 +244,6 @@ class Eligibility:
             return False
         return self._user_code.guarded or not definition.field_that_needs_guard
 
-    def _may_define(self, row: Row) -> bool:
-        is_ours = row.source == Source.DECLARED and row.schedule_hash == self._membership.schedule_hash
-        return row.name in self._membership.declared and not is_ours
+
+def _call_of(row: Row) -> str | None:
+    return row.declaration.call if row.declaration else None

@@ -1,11 +1,12 @@
 """This node's heartbeat, and what it knows of the others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..db.connection import Connection
-from ..jobs.declared import Declared, schedule_hash_of
+from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..nodes.heartbeat import NodeHeartbeat, PoolSize
+from ..nodes.heartbeat import BrokerMatch, NodeHeartbeat, PoolSize
+from ..nodes.namespace import NamespaceRecord
 from ..nodes.registry import Nodes
 from ..pools.sizes import sizes_in_force
 from ..schedules import format_duration
@@ -24,7 +25,13 @@ from ..timing import (
 from ..version import __version__
 from . import unnamed
 from .clock import ServerClock
+from .deploys.brokers import nodes_ahead
+from .deploys.namespace_keeper import FirstStart, NamespaceKeeper
+from .deploys.naming import name_jobs
+from .deploys.own_jobs import OwnJobs, spell_calls
+from .deploys.releases import Releases
 from .guarded_workers import GuardedWorkers
+from .publish import Publisher
 from .user_code.calls import UserCode
 
 _ABOUT_UNNAMED_JOBS = " "  # In place of a job's name, which is never blank.
@@ -37,17 +44,22 @@ _WARNING_LASTS_MS = 10 * MINUTE_MS
 class Membership:
     """Only the loop's thread changes it, but for `damaged_jobs`. Others read `id`, `clock` and `declared`."""
 
-    def __init__(self, db: Connection, user_code: UserCode, broker: str) -> None:
+    def __init__(
+        self, db: Connection, user_code: UserCode, publisher: Publisher, first_start: FirstStart | None = None
+    ) -> None:
         self._db, self._runtime, self._user_code = db, db.runtime, user_code
         host, process = db.runtime.process()
         self.id = user_code.message_builder.node = f"{host}:{process}:{db.runtime.random_id()[:4]}"
         self.clock = ServerClock(db.runtime)
-        self.declared: Mapping[str, Declared] = {}
-        self.schedule_hash = ""
+        self.own = OwnJobs({}, {}, NamespaceRecord(""), 0)
+        self.releases = Releases([], 0)
+        self.stands_by = False  # Nodes on the namespace's broker do all the work, and this one has another.
+        self.back_at = 0  # Since when this node has been there for its jobs without a break.
+        self.unfinished_moves: set[str] = set()  # Housekeeping takes them from here.
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
         self.delivery: str | None = None  # What a tick gets on its broker without the guard.
-        self.live: list[NodeHeartbeat] = []
+        self.live: list[NodeHeartbeat] = []  # Without the other nodes that stand by.
         self.workers = GuardedWorkers(db, user_code)
         self.pool_sizes = db.settings.pools
         self.damaged_jobs: set[str] = set()  # The monitor takes them from here.
@@ -62,7 +74,7 @@ class Membership:
             skew_ms=0,
             version=__version__,
             app=user_code.app_name,
-            broker=broker,
+            broker=publisher.identity,
             schedule_hash="",
             definitions_written=0,
             guarded=user_code.guarded,
@@ -71,10 +83,41 @@ class Membership:
             deploy=db.settings.deploy,
             pools=tuple(PoolSize(*each) for each in db.settings.pools.items()),
         )
+        self._namespace = NamespaceKeeper(db, publisher, user_code.app_name, first_start)
+        self._entries: Mapping[str, Declared] = {}
+        self._calls: list[str] = []
+        self._has_new_entries = False
+        self._on_record: Sequence[NodeHeartbeat] = ()
         self._announced: float | None = None
         self._in_touch_since: float | None = None
         self._hung_elsewhere: frozenset[str] = frozenset()
         self._warnings: dict[str, tuple[float, str]] = {}
+
+    @property
+    def declared(self) -> Mapping[str, Declared]:
+        """This node's entries, by the names of the rows on which it serves them, or has."""
+        return self.own.served
+
+    @property
+    def schedule_hash(self) -> str:
+        return self.own.schedule_hash
+
+    @property
+    def presumes_gone(self) -> bool:
+        """Whether a silent definer counts as gone. A node that was just deployed need not wait for that."""
+        highest = self.releases.highest
+        is_highest = highest is not None and highest.schedule_hash == self.schedule_hash
+        return self.trusts_silence or (is_highest and self._uptime_ms() - self._born < SILENCE_MS)
+
+    @property
+    def may_have_0_1_0(self) -> bool:
+        """Whether a node of that release is live, or may be on its way back from an outage."""
+        is_on_record = any(node.is_of_0_1_0 for node in self._on_record)
+        return self.releases.has_0_1_0 or (is_on_record and not self.trusts_silence)
+
+    @property
+    def is_on_recorded_broker(self) -> bool:
+        return self._namespace.match is not BrokerMatch.NONE
 
     @property
     def trusts_silence(self) -> bool:
@@ -97,32 +140,45 @@ class Membership:
         self._announced = self._in_touch_since = None
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
-        self.declared, self.schedule_hash, self._announced = jobs, schedule_hash_of(jobs), None
-        self._me = self._me._replace(unnamed=unnamed.digests(jobs))
+        """The next heartbeat names them, since that takes MongoDB."""
+        self._entries, self._calls = jobs, spell_calls(jobs)
+        self._has_new_entries, self._announced = True, None
         self.asked_since_change.clear()
+
+    def join(self) -> bool:
+        """Whether this node is one of the namespace. Raises `ConfigError` if it must not become one."""
+        return self._namespace.has_joined or self._namespace.join()
 
     def keep_up(self) -> None:
         """Every few seconds: read the server's clock, say that this node is live, and see who else is."""
         hung = self._hung_jobs()
-        has_news = (hung, self.problem) != (self._me.hung_jobs, self._me.problem)
+        me = self._me
+        has_news = (hung, self.problem, self.stands_by) != (me.hung_jobs, me.problem, me.stands_by)
         if self._announced is not None and self._uptime_ms() - self._announced < ANNOUNCE_MS and not has_news:
             return
         if step_ms := self.clock.sync(self._db.now):
             self.warn(None, f"MongoDB's clock stepped back by {format_duration(step_ms)}: ticks wait for it")
+        self._keep_namespace()
         now, uptime_ms = self.clock.now(), self._uptime_ms()
         self._warnings = {k: w for k, w in self._warnings.items() if uptime_ms - w[0] < _WARNING_LASTS_MS}
-        problem = [self._me._replace(problem=self.problem).problem_sentence] if self.problem else []
-        self._me = self._me._replace(
+        me = self._me._replace(
             started=self._me.started or now - int(uptime_ms - self._born),
             seen=now,
             skew_ms=self.clock.skew_ms(),
             schedule_hash=self.schedule_hash,
             definitions_written=self.definitions_written,
-            warnings=(*problem, *(text for _, text in self._warnings.values()))[:_MAX_WARNINGS],
             problem=self.problem,
             delivery=self.delivery,
+            problem_since=(me.problem_since or now) if self.problem else 0,
             hung_jobs=hung,
+            release=self.own.release,
+            broker_match=int(self._namespace.match),
+            stands_by=self.stands_by,
+            missing_indexes=self._db.indexes.missing,
         )
+        problem = [me.problem_sentence] if self.problem else []
+        warnings = (*problem, *me.concerns, *(text for _, text in self._warnings.values()))
+        self._me = me._replace(warnings=warnings[:_MAX_WARNINGS])
         Nodes(self._db).announce(self._me)
         self.refresh()
         if warning := unnamed.disagreement(self._me.unnamed, self.live):
@@ -137,10 +193,15 @@ class Membership:
         if self._has_been_silent():
             self._in_touch_since = None
         self._announced = self._uptime_ms()
-        self._in_touch_since = self._in_touch_since or self._announced
+        if self._in_touch_since is None:
+            self._in_touch_since, self.back_at = self._announced, now
+        self._review_standby()
 
     def refresh(self) -> None:
-        before, self.live = self.live, Nodes(self._db).live(self.clock.now())
+        self._on_record, now = Nodes(self._db).on_record(), self.clock.now()
+        live = [node for node in self._on_record if node.is_live(now)]
+        before, self.live = self.live, [node for node in live if node.id == self.id or not node.stands_by]
+        self.releases = Releases(live, now)
         self.pool_sizes = sizes_in_force(self.live)
         self._hung_elsewhere = frozenset(
             job for node in self.live if node.id != self.id for job in node.hung_jobs
@@ -148,24 +209,15 @@ class Membership:
         if [node.id for node in before] != [node.id for node in self.live]:
             self.asked_since_change.clear()
 
-    def outranks(self, schedule_hash: str | None) -> bool:
-        """Whether this node may define a job that nodes with another schedule hash have defined."""
-        order = self._schedule_hashes_by_rank()
-        if self.schedule_hash not in order:
-            return False
-        if schedule_hash in order:
-            return order.index(self.schedule_hash) < order.index(schedule_hash)
-        # The definer is silent. Wait until that shows it to be gone, unless this node was just deployed.
-        return self.trusts_silence or (
-            order[0] == self.schedule_hash and self._uptime_ms() - self._born < SILENCE_MS
-        )
-
     def signature(self) -> object:
         """Changes whenever a definition may have changed, or may have to."""
         others = [node for node in self.live if node.id != self.id]
-        return self._schedule_hashes_by_rank(), {
-            n.id: n.definitions_written for n in others if n.definitions_written
-        }
+        return (
+            self.releases.signature(),
+            self.stands_by,
+            self.back_at,
+            {n.id: n.definitions_written for n in others if n.definitions_written},
+        )
 
     def warn(self, job: str | None, text: str) -> None:
         """Log a problem once, and show it in status while it lasts."""
@@ -182,10 +234,31 @@ class Membership:
     def unwarn(self, job: str) -> None:
         self._warnings.pop(job, None)
 
-    def _schedule_hashes_by_rank(self) -> list[str]:
-        """The highest deploy first, and within it the node that started last."""
-        ranked = sorted(self.live, key=lambda node: (node.deploy, node.started, node.id), reverse=True)
-        return list(dict.fromkeys(node.schedule_hash for node in ranked))
+    def _keep_namespace(self) -> None:
+        namespace, highest, now = self._namespace, self.releases.highest, self.clock.now()
+        live = [node for node in self._on_record if node.is_live(now)]
+        namespace.keep_up(live, is_highest=highest is not None and highest.id == self.id)
+        if self._has_new_entries or self.own.key != namespace.record.key:
+            self.own = name_jobs(self._db, self._entries, self._calls, namespace.record, now)
+            self._me = self._me._replace(unnamed=unnamed.digests(self.own.jobs))
+            self._has_new_entries, self.back_at = False, now
+
+    def _review_standby(self) -> None:
+        namespace, is_settled, now = self._namespace, self.trusts_silence, self.clock.now()
+        others = [node for node in self._on_record if node.id != self.id]
+        ahead = nodes_ahead(namespace.match, namespace.record, others, now, is_settled=is_settled)
+        if ahead and not self.stands_by:
+            brokers = self._me.broker, ahead[-1].id, ahead[-1].broker
+            logger.warning(
+                "This node stands by. Its broker, %s, is not known to be that of node %s, %s.",
+                *map(printable, brokers),
+                extra=fields(node=self.id),
+            )
+        elif self.stands_by and not ahead:
+            self.back_at = now
+            logger.warning("This node no longer stands by.", extra=fields(node=self.id))
+        self.stands_by = bool(ahead)
+        namespace.note_role(is_working=is_settled and not ahead and self.problem is None)
 
     def _hung_jobs(self) -> tuple[str, ...]:
         since = (self._uptime_ms() - HUNG_JOB_AVOIDED_MS) / SECOND_MS

@@ -18,9 +18,10 @@ from ..jobs.declared import is_guarded, read_schedule
 from ..log import fields, logger
 from ..monitoring.alerts.receivers import url_receivers
 from ..runtime import SYSTEM
-from ..settings import load_settings, misspelled_settings
+from ..settings import check_spelling, load_settings, misspelled_settings
 from ..text import address, describe, printable
 from ..timing import MONGO_CALL_MS, SECOND_MS
+from .deploys.first_start import OtherSchedulers
 from .loop import Loop
 from .publish import find_delivery, open_publisher
 from .stopping import signals_deferred
@@ -39,6 +40,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
 
     Entry = Entry
     max_interval = 1.0
+    #: Whether a namespace's first node reads what stock beat, RedBeat and django-celery-beat have left.
+    looks_at_other_schedulers = True
 
     def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
         self._node: tuple[Loop, UserCode] | None = None
@@ -49,10 +52,14 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._turning = threading.RLock()
         self._ticking_thread: int | None = None
         self._heartbeat_failed = self._must_end = False
+        self._schedule_file = kwargs.get("schedule_filename")
+        self._other_schedulers: OtherSchedulers | None = None
+        self._is_refused = False
         try:
             self._settings = load_settings(app, need_url=False)
             enabled = self._settings.enabled
             if enabled:
+                check_spelling(app)
                 url_receivers(self._settings.notify, self._settings.namespace)  # It refuses a bad URL.
             self._db = _connect(app) if enabled else None
         except ConfigError as error:
@@ -102,7 +109,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._changed = True
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
-        """One turn of the loop. It raises for no fault, and takes only seconds unless users' code hangs."""
+        """One turn of the loop. It raises for no outage, and takes only seconds unless users' code hangs."""
         self._ticking_thread = threading.get_ident()
         if self._must_end:
             raise SystemExit
@@ -113,7 +120,14 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             loop, user_code = self._node = self._node or self._start(self._db)
             if self._schedule_has_changed():
                 self._declare(loop)
-            seconds = user_code.executor.host(lambda: self._run_turns(loop, user_code, stopping))
+            try:
+                seconds = user_code.executor.host(lambda: self._run_turns(loop, user_code, stopping))
+            except ConfigError as error:
+                if click.get_current_context(silent=True) is None:
+                    raise
+                logger.critical("mongobeat: %s", error)
+                self._is_refused = True
+                raise SystemExit(1) from None
             return min(seconds, float(self.max_interval))
 
     def apply_async(self, entry: Any, producer: Any = None, advance: bool = True, **kwargs: Any) -> Any:
@@ -130,6 +144,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         with signals_deferred(), self._turning:
             self._leave()
             self.sync()
+        if self._is_refused:  # Beat has swallowed the `SystemExit` of `tick`, and would end with 0.
+            raise SystemExit(1)
 
     def _maybe_entry(self, name: Any, entry: Any) -> Any:
         """An entry that its class refuses stays as it is, and is reported with the other invalid ones."""
@@ -151,7 +167,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         user_code = UserCode(self, db.settings.namespace, db.runtime, may_fan_out=may_fan_out)
         beat.logger.addFilter(user_code.message_builder)
         _collect_garbage_less_often()
-        return Loop(db, open_publisher(self.app, db.runtime), user_code), user_code
+        first_start = None
+        if self.looks_at_other_schedulers:
+            self._other_schedulers = OtherSchedulers(db, self.app, self._schedule_file)
+            first_start = self._other_schedulers.take_over
+        return Loop(db, open_publisher(self.app, db.runtime), user_code, first_start), user_code
 
     def _run_turns(self, loop: Loop, user_code: UserCode, stopping: Callable[[], bool]) -> float:
         """On the loop's thread. While users' code hangs on beat's own, this stands in for beat."""
@@ -159,6 +179,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         while True:
             try:
                 seconds = loop.run_once(stopping)
+            except ConfigError:  # The node must not join its namespace.
+                raise
             except Exception:  # Claimed sends are on their rows, where the next turn or node finds them.
                 logger.exception("The turn failed. Beat goes on.")
                 self._changed, seconds = True, 1.0
@@ -210,6 +232,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 logger.error("Left out invalid %s", printable(job.error), extra=fields(name))
         for name, warning in unsteady_names(jobs).items():
             logger.warning("%s", printable(warning), extra=fields(name))
+        if self._other_schedulers is not None:
+            self._other_schedulers.declared = jobs
         loop.declare(jobs)
 
     def _touch_heartbeat(self) -> None:

@@ -1,4 +1,5 @@
-"""Unnamed periodic tasks. Celery names one by its arguments, so the name differs wherever they do."""
+"""Warns of unnamed periodic tasks that share a task. Their names have a digest of their arguments, and so
+differ wherever those do."""
 
 import re
 import time
@@ -53,7 +54,8 @@ def _unnamed(jobs: Mapping[str, Declared]) -> Iterator[tuple[str, Declared]]:
     for name, job in jobs.items():
         if (
             job.definition
-            and name.startswith(f"{job.definition.task}(")
+            and job.unnamed
+            and name != job.unnamed.task
             and isinstance(job.call.kwargs, Mapping)
         ):
             yield name, job

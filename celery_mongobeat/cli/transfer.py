@@ -1,4 +1,4 @@
-"""`export` and `import`."""
+"""`export`, `import` and `adopt`."""
 
 import io
 import os
@@ -14,10 +14,16 @@ import click
 
 from ..control.imports import DeclaredArrival, StoredArrival
 from ..errors import StoreUnavailable
+from ..importers import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve
+from ..importers.entries import Item
 from ..jobs.checks import suggestion
+from ..jobs.declared import with_keyed_names
+from ..nodes.namespace import NamespaceRecord
+from ..nodes.namespace_records import NamespaceRecords, default_timezone
+from ..nodes.registry import Nodes
 from ..schedules import iso
-from ..transfer import entries, from_celerybeat_mongo, from_django, from_redbeat, from_shelve, jsonl
-from ..transfer.loading import ImportResult, Item, load
+from ..transfer import jsonl
+from ..transfer.loading import ImportResult, load
 from .common import REFUSED, UNREACHABLE, USAGE, CommandError, Target, counted, note, plural, say, with_target
 
 _SCHEDULERS = {
@@ -78,8 +84,8 @@ def import_(target: Target, source: str, file: str | None, dry_run: bool, replac
                           it can run any code: use only a file that you trust.
 
     A scheduler needs -A, and is found through the app's settings. The source is only read, and an import can
-    be repeated. A job that the app declares gets only its last run. What cannot be taken is listed with the
-    reason, the rest is taken, and the exit code is 1.
+    be repeated. A job that the app declares gets only its last run, and a pause if it was disabled. What
+    cannot be taken is listed with the reason, the rest is taken, and the exit code is 1.
 
     \b
     Example:
@@ -90,9 +96,9 @@ def import_(target: Target, source: str, file: str | None, dry_run: bool, replac
         raise click.UsageError("name the file: import shelve FILE" if file is None else "give one SOURCE")
     total = None
     if kind in _SOURCES:
-        items, total = _scheduler_items(target, kind, file, replace)
+        items, total = _scheduler_items(target, kind, file, replace, dry_run)
     else:
-        items = jsonl.read_jobs(_input(target, source), target.db.settings.timezone, replace=replace)
+        items = jsonl.read_jobs(_input(target, source), default_timezone(target.db), replace=replace)
     counts = _report(counted(load(target.client, items, dry_run=dry_run), "Importing", total), dry_run)
     if not counts:
         note("Warning: the source is empty. If it should not be, check that it is the right one.")
@@ -101,8 +107,35 @@ def import_(target: Target, source: str, file: str | None, dry_run: bool, replac
         target.ctx.exit(REFUSED)
 
 
+@click.command()
+@with_target
+def adopt(target: Target) -> None:
+    """Let this app's nodes start in the namespace.
+
+    It adds the app's name to those that the namespace belongs to, as after the app was renamed. The first
+    node then also goes on without the entries that RedBeat or django-celery-beat still holds.
+
+    Do not use it for a second app: give that one a mongobeat_namespace of its own.
+
+    \b
+    Example:
+      celery -A proj mongobeat adopt
+    """
+    name, db = str(target.own_app().main), target.db
+    nodes = Nodes(db).on_record()
+
+    def adopted(record: NamespaceRecord) -> NamespaceRecord:
+        return record.with_nodes_of_0_1_0(nodes).with_apps([name])._replace(is_adopted=True)
+
+    apps = NamespaceRecords(db).update(adopted).apps
+    owners = (
+        f"belongs to {', '.join(map(repr, apps))}" if apps else "takes any app, since this one has no name"
+    )
+    say(f"The namespace {db.namespace!r} {owners}.")
+
+
 def _scheduler_items(
-    target: Target, kind: str, file: str | None, replace: bool
+    target: Target, kind: str, file: str | None, replace: bool, dry_run: bool
 ) -> tuple[Iterable[Item], int]:
     app = target.own_app()
     declared = entries.load_declared(app, target.db.settings.timezone)
@@ -113,6 +146,12 @@ def _scheduler_items(
     note(f"Found {source.total:,} {'entry' if source.total == 1 else 'entries'} in {source.description}")
     if source.warning:
         note(f"Warning: {source.warning}")
+    if source.total:
+        note(f"Not carried over: {source.dropped}.")
+    if any(job.unnamed for job in declared.values()):  # Their names may need the namespace's key.
+        records = NamespaceRecords(target.db)
+        record = records.read() if dry_run else records.update(lambda record: record)
+        declared = with_keyed_names(declared, record.digest)
     return entries.convert(source, app, declared, now, replace=replace), source.total
 
 
@@ -147,7 +186,8 @@ def _summary(counts: Counter[str]) -> str:
 
 def _described(arrival: StoredArrival | DeclaredArrival) -> str:
     if isinstance(arrival, DeclaredArrival):
-        return f"declared, last run {iso(arrival.last_tick)}"
+        last_run = "" if arrival.last_tick is None else f", last run {iso(arrival.last_tick)}"
+        return "declared" + last_run + (", paused" if arrival.paused else "")
     ticks, zone = arrival.job.definition.parsed_schedule, arrival.job.definition.timezone
     return (
         ticks.text + (f" in {zone}" if ticks.uses_zone else "") + (", paused" if arrival.job.paused else "")

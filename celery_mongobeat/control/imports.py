@@ -17,6 +17,7 @@ from .registration import Registration
 #: How far ahead of MongoDB's clock a last run may be. That of a host with a fast clock must count in full, or
 #: its tick would go out again here. One that is further ahead would silence the job, so it is a mistake.
 MAX_AHEAD_MS = 600_000
+_IMPORT = "import"  # The author of the pause of a declared job that was disabled.
 
 
 class StoredArrival(NamedTuple):
@@ -94,23 +95,41 @@ class StoredArrival(NamedTuple):
 
 
 class DeclaredArrival(NamedTuple):
-    """The last run of a job that the app declares, whether or not a node has seen it yet."""
+    """The last run and the switch of a job that the app declares, whether or not a node has seen it yet."""
 
     name: str
     definition: Definition
-    last_tick: int
+    last_tick: int | None
+    paused: bool | None = None  # None if the old scheduler cannot disable an entry.
+    replace: bool = False
 
     def apply(self, row: Row, now: int) -> Row:
-        _check_not_ahead(self.name, self.last_tick, now)
         if row.source == "stored":
             raise JobExists(f"job {self.name!r} is both stored and declared: unregister the stored one")
-        if row.source != "declared" or row.definition is None:
-            # No node has an empty schedule hash, so the first one to start becomes the definer.
-            row = definitions.declare(row, self.definition, None, "", now, self.last_tick)
-            return with_times(
-                row._replace(watermark=max(row.watermark, self.last_tick), ever_claimed=True), now
+        row = self._placed(row, now)
+        # It lifts only its own pause, and does not undo an operator's resume unless it is asked to.
+        is_own = any(each.by == _IMPORT and each.reason is None for each in row.pauses)
+        must_pause, must_resume = bool(self.paused) and not row.paused, self.paused is False and is_own
+        if (must_resume or (must_pause and row.resumed_at)) and not self.replace:
+            raise JobExists(
+                f"job {self.name!r} exists, and the import would change its pause: pass --replace"
             )
-        return _moved(row, self.last_tick, self.last_tick, now) if _is_news(row, self.last_tick) else row
+        if must_resume:
+            return resume(row, now, lifts=lambda each: each.by == _IMPORT and each.reason is None)
+        return pause(row, now, by=_IMPORT) if must_pause else row
+
+    def _placed(self, row: Row, now: int) -> Row:
+        last, is_new = self.last_tick, row.source != "declared" or row.definition is None
+        if last is not None:
+            _check_not_ahead(self.name, last, now)
+        if is_new:
+            # No node has an empty schedule hash, so the first one to start becomes the definer.
+            row = definitions.declare(row, self.definition, None, "", now, last)
+        if last is None:
+            return row
+        if is_new:
+            return with_times(row._replace(watermark=max(row.watermark, last), ever_claimed=True), now)
+        return _moved(row, last, last, now) if _is_news(row, last) else row
 
 
 Arrival = StoredArrival | DeclaredArrival

@@ -18,6 +18,7 @@ from ..runtime import SYSTEM, Runtime
 from ..settings import Settings
 from ..text import bounded, printable
 from .errors import translated
+from .indexes import Indexes
 from .layout import INDEXES, LOCKS, NODES, RUNS, Doc
 
 MAJORITY = WriteConcern("majority")
@@ -39,6 +40,7 @@ class Connection:
     def __init__(self, settings: Settings, timeout_seconds: float, runtime: Runtime = SYSTEM) -> None:
         self.settings, self.runtime = settings, runtime
         self.timeout_seconds = timeout_seconds
+        self.indexes = Indexes()
         self.has_tried_indexes = False  # A client tries to build them once.
         self._open: dict[int, dict[str, Collection[Doc]]] = {}
         self._server: ServerInfo | None = None
@@ -119,8 +121,7 @@ class Connection:
     def ensure_indexes(self, seconds: float = _BUILD_SECONDS) -> None:
         self.hello()  # Fail quickly if the server is away: a build that has begun may take long.
         with self.call(seconds):
-            for name, indexes in INDEXES.items():
-                self._collections()[name].create_indexes(indexes)
+            self.indexes.build(self._collections())
 
     def ensure_indexes_if_quick(self) -> None:
         """For a client, whose caller waits. A build over many rows is left to the nodes."""

@@ -69,6 +69,11 @@ INDEXES = {
             ["ns", "due", "source"], name="declared", partialFilterExpression={"source": Source.DECLARED}
         ),
         IndexModel(LABELS_INDEX, name="labels", partialFilterExpression={"def.labels": {"$exists": True}}),
+        IndexModel(
+            ["ns", "declaration.identity", "declaration.release"],
+            name="identity",
+            partialFilterExpression={"declaration.identity": {"$exists": True}},
+        ),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0, sparse=True),
         IndexModel(
             ["ns", "poolWait.pool", "poolWait.since", "_id"],

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from celery.beat import ScheduleEntry
+from celery.beat import BeatLazyFunc, ScheduleEntry
 from celery.canvas import Signature
 from celery.utils.time import maybe_make_aware
+from kombu.utils.functional import reprcall
 
 from ..errors import InvalidJob
 from ..schedules import to_ms
@@ -36,6 +39,18 @@ _SHORTENED_NAME = 200
 #: A worker adds this to `conf.include`. A process that it spawns gets the settings, but not `app.steps`.
 GUARD_MODULE = "celery_mongobeat.worker.install"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+#: Celery's own tasks, whose signatures print as the calls of their steps.
+_WORKFLOWS = frozenset(f"celery.{each}" for each in ("chain", "group", "chord", "map", "starmap", "chunks"))
+_CALL = re.compile(r"([^\s(]+)\((.*)\)", re.DOTALL)
+_KEYED_DIGITS = 8
+
+
+class Unnamed(NamedTuple):
+    """An entry from `add_periodic_task` without a name. Celery names it by its call, arguments and all."""
+
+    task: str
+    former_name: str  # That name, which 0.1.0 gave the job. It may hold secrets.
+    arguments: str  # As `spelled` gives them.
 
 
 class Declared(NamedTuple):
@@ -46,6 +61,7 @@ class Declared(NamedTuple):
     entry: Mapping[str, Any]
     options: Mapping[str, Any] | None = None
     original: object = None  # The dict, or the `ScheduleEntry`, as the app gave it.
+    unnamed: Unnamed | None = None
     earlier: Earlier | None = None  # If it has this, its row decides what it means: see `settled`.
 
     def settled(self, name: str, held: Definition | None) -> "Declared":
@@ -55,7 +71,7 @@ class Declared(NamedTuple):
         try:
             definition = with_held_start(settle(name, self.definition, self.earlier, held), held)
         except InvalidJob as error:
-            return Declared(None, bounded(str(error)), {})
+            return Declared(None, bounded(str(error)), {}, unnamed=self.unnamed)
         return self._replace(definition=definition, earlier=None)
 
     @property
@@ -92,10 +108,15 @@ def read_schedule(
     pools: Collection[str] | None = None,
     fields_of: Callable[[Any], Any] = lambda entry: entry,
 ) -> dict[str, Declared]:
-    """Check each entry on its own: a bad one never costs the others. Without `pools`, any pool passes."""
+    """Check each entry on its own: a bad one never costs the others. Without `pools`, any pool passes.
+
+    A task's only unnamed entry takes the task's name. Several are numbered, until `with_keyed_names`.
+    """
     jobs: dict[str, Declared] = {}
+    unnamed = {key: found for key, entry in entries.items() if (found := _as_unnamed(key, entry))}
+    names = _names_for(set(unnamed.values()), entries)
     for key, entry in entries.items():
-        name = entry_name(key)
+        name = names[unnamed[key]] if key in unnamed else entry_name(key)
         try:
             if name in jobs:
                 raise invalid(name, "name", "two entries have it: give each a name of its own")
@@ -108,7 +129,10 @@ def read_schedule(
             jobs.setdefault(shown, Declared(None, bounded(str(known)), {}))
             if shown == name:
                 jobs[name] = Declared(None, bounded(str(known)), {})
-    return jobs | _in_circles(jobs)
+    jobs |= _in_circles(jobs)
+    for each, name in names.items():
+        jobs[name] = jobs[name]._replace(unnamed=each)
+    return jobs
 
 
 def _in_circles(jobs: Mapping[str, Declared]) -> dict[str, Declared]:
@@ -125,6 +149,31 @@ def _in_circles(jobs: Mapping[str, Declared]) -> dict[str, Declared]:
     }
 
 
+def with_keyed_names(
+    jobs: Mapping[str, Declared], digest: Callable[[str], str], taken: Container[str] = ()
+) -> dict[str, Declared]:
+    """In the same order. An unnamed entry that cannot have its task's name adds a digest of its arguments."""
+    alike = Counter((job.unnamed.task, job.unnamed.arguments) for job in jobs.values() if job.unnamed)
+    named = {}
+    for name, job in jobs.items():
+        if (entry := job.unnamed) is None or (name == entry.task and name not in taken):
+            named[name] = job
+            continue
+        # Two entries may differ in nothing but the order of their keywords.
+        text = entry.arguments if alike[entry.task, entry.arguments] == 1 else entry.former_name
+        keyed = f"{entry.task} #{digest(text)[:_KEYED_DIGITS]}"
+        named[keyed] = job._replace(error=job.error and job.error.replace(repr(name), repr(keyed), 1))
+    return named
+
+
+def spelled(value: object) -> str:
+    """Arguments as text that is the same in every process. It holds their secrets, so store only a digest."""
+    try:
+        return _spelled(value)
+    except Exception as error:  # A `__repr__` has failed, or a list holds itself.
+        return type(error).__name__
+
+
 def schedule_hash_of(jobs: Mapping[str, Declared]) -> str:
     """A fingerprint that is equal on nodes that declare the same jobs in the same way."""
     digest = hashlib.sha256()
@@ -132,6 +181,55 @@ def schedule_hash_of(jobs: Mapping[str, Declared]) -> str:
         job = jobs[name]
         digest.update(repr((name, job.definition and job.definition.fingerprint(), job.error)).encode())
     return digest.hexdigest()[:16]
+
+
+def _as_unnamed(key: object, entry: object) -> Unnamed | None:
+    if not isinstance(key, str) or "(" not in key:
+        return None
+    fields = vars(entry) if isinstance(entry, ScheduleEntry) else entry if isinstance(entry, Mapping) else {}
+    call, args, kwargs = _CALL.fullmatch(key), fields.get("args") or (), fields.get("kwargs") or {}
+    task = fields.get("task", call and call[1])  # An entry that its class has refused has no fields.
+    if not isinstance(task, str):
+        return None
+    if task in _WORKFLOWS:
+        is_unnamed = re.search(r"\w\(", key) is not None and key.endswith((")", "]"))
+    else:
+        # A name such as "report(daily)" is someone's own. With quotes it is Celery's, even if an argument
+        # has been changed since.
+        is_unnamed = (
+            call is not None and call[1] == task and ("'" in call[2] or _prints_as(key, task, args, kwargs))
+        )
+    return Unnamed(task[:_SHORTENED_NAME], entry_name(key), spelled((args, kwargs))) if is_unnamed else None
+
+
+def _prints_as(key: str, task: str, args: object, kwargs: object) -> bool:
+    is_call = isinstance(args, list | tuple) and isinstance(kwargs, Mapping)
+    return is_call and _ADDRESS.sub("", key) == _ADDRESS.sub("", reprcall(task, args, kwargs))
+
+
+def _names_for(unnamed: set[Unnamed], taken: Container[object]) -> dict[Unnamed, str]:
+    counts, numbers, names = Counter(each.task for each in unnamed), Counter[str](), {}
+    for each in sorted(unnamed):
+        numbers[each.task] += 1
+        is_alone = counts[each.task] == 1 and each.task not in taken
+        names[each] = each.task if is_alone else f"{each.task} (unnamed {numbers[each.task]})"
+    return names
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, Mapping):
+        return (
+            "{" + ",".join(sorted(f"{_spelled(key)}:{_spelled(item)}" for key, item in value.items())) + "}"
+        )
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_spelled, value)) + "]"
+    if isinstance(value, set | frozenset):
+        return "{" + ",".join(sorted(map(_spelled, value))) + "}"
+    if isinstance(value, BeatLazyFunc):
+        return "lazy" + _spelled(vars(value))
+    if isinstance(value, partial):
+        return "partial" + _spelled((value.func, value.args, value.keywords))
+    return repr(value) if isinstance(value, str) else _ADDRESS.sub("", repr(value))
 
 
 def _read_entry(

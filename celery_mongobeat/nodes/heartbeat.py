@@ -1,5 +1,6 @@
 """What nodes tell each other about themselves."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Key, list_of
@@ -10,6 +11,14 @@ from ..timing import SILENCE_MS
 class PoolSize(NamedTuple):
     name: str
     size: int
+
+
+class BrokerMatch(IntEnum):
+    """How a node knows its broker for the one that the namespace has recorded. The surest nodes work."""
+
+    NONE = 0
+    ADDRESS = 1
+    MARKER = 2
 
 
 class NodeHeartbeat(NamedTuple):
@@ -34,6 +43,28 @@ class NodeHeartbeat(NamedTuple):
     unnamed: tuple[str, ...] = ()  # See `unnamed.digests`.
     delivery: str | None = None  # What a tick gets without the guard. Nodes of 0.1.0 do not say.
     pools: tuple[PoolSize, ...] = ()  # As in its settings.
+    #: A keyed digest of its declared jobs. Unlike the schedule hash, it covers their arguments.
+    release: str = ""
+    problem_since: int = 0
+    broker_match: int = 0  # A `BrokerMatch`.
+    stands_by: bool = False  # It leaves all work to the nodes on the namespace's broker.
+    missing_indexes: tuple[str, ...] = ()  # A sentence for each that MongoDB will not build.
+
+    @property
+    def is_of_0_1_0(self) -> bool:
+        return self.version == "0.1.0"
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        """What makes the cluster unhealthy, though this node is well."""
+        standby = (
+            f"Node {self.id} stands by, since its broker, {self.broker}, is not that of the nodes that work. "
+            "If you are moving to that broker, stop those nodes. If not, give it another mongobeat_namespace."
+        )
+        return (bounded(standby),) * self.stands_by + self.missing_indexes
+
+    def could_send_within(self, duration_ms: int, now: int) -> bool:
+        return self.problem is None or now - self.problem_since < duration_ms
 
     @property
     def problem_sentence(self) -> str:
@@ -66,5 +97,10 @@ NODE_HEARTBEAT = Codec(
         "pools": Key("pools", list_of(_POOL_SIZE.kind), ()),
         "deploy": Key("deploy", NUMBER, 0),
         "unnamed": Key("unnamed", list_of(TEXT), ()),
+        "release": Key("release", TEXT, ""),
+        "problemSince": Key("problem_since", TIME, 0),
+        "brokerMatch": Key("broker_match", NUMBER, 0),
+        "standsBy": Key("stands_by", FLAG, False),
+        "missingIndexes": Key("missing_indexes", list_of(TEXT), ()),
     },
 )

@@ -31,13 +31,17 @@ class Nodes:
 
     def live(self, now: int) -> list[NodeHeartbeat]:
         """In the order in which they started."""
+        return [node for node in self.on_record() if node.is_live(now)]
+
+    def on_record(self) -> list[NodeHeartbeat]:
+        """The live nodes, and those that have fallen silent without leaving."""
         with self._db.call():
             docs = list(self._db.nodes.find({"ns": self._db.namespace}))
         nodes = []
         for doc in docs:
             with suppress(Damaged):  # Its node writes it afresh within seconds, if it is live.
                 nodes.append(NODE_HEARTBEAT.read(doc))
-        return sorted((node for node in nodes if node.is_live(now)), key=lambda node: (node.started, node.id))
+        return sorted(nodes, key=lambda node: (node.started, node.id))
 
     def durably_seen(self) -> dict[str, int]:
         """When each node last announced itself, as far as a majority of MongoDB's members knows."""

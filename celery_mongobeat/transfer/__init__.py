@@ -1,1 +1,1 @@
-"""Jobs from an export, or from another scheduler. A source is only ever read."""
+"""Writes and reads exports, and stores what an import finds. A source is only ever read."""

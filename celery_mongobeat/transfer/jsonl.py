@@ -17,6 +17,7 @@ from ..control.imports import StoredArrival
 from ..control.registration import read_registration
 from ..db.layout import ROW_FORMATS
 from ..errors import InvalidJob
+from ..importers.entries import Item
 from ..jobs.arguments import MAX_NESTING
 from ..jobs.checks import check_name, checked, instant, invalid, suggestion, whole_number
 from ..jobs.options import JOB_OPTIONS, MAX_RUNS, OPTIONS
@@ -26,7 +27,6 @@ from ..schedules.combined import Several
 from ..schedules.stored import stored_exclude
 from ..text import describe
 from ..ticks.rows import MAX_PAUSES, Pause, Row
-from .loading import Item
 from .records import MAX_RECORD, read_records
 
 FORMATS = tuple(map(str, ROW_FORMATS))
@@ -83,8 +83,9 @@ def read_jobs(file: io.BufferedReader, default_zone: str, *, replace: bool) -> I
         for place, text in read_records(file):
             try:
                 arrival = _read_job(_parse(text), default_zone, replace)
-                first, content = seen.setdefault(arrival.name, (place, hash(arrival)))
-                if content != hash(arrival):
+                own_content = hash(arrival._replace(job=arrival.job._replace(in_zone=None)))
+                first, content = seen.setdefault(arrival.name, (place, own_content))
+                if content != own_content:
                     raise invalid(arrival.name, "name", f"{first} has it too, and differs: keep one of them")
                 warnings = " ".join(arrival.job.definition.parsed_schedule.warnings)
                 yield Item(arrival, place, warnings and f"{place}: Warning: job {arrival.name!r}: {warnings}")
@@ -170,7 +171,9 @@ def _read_job(fields: dict[str, Any], default_zone: str, replace: bool) -> Store
     schedule = checked(name, "schedule", _read_schedule, given.get("schedule"))
     if schedule != given.get("schedule"):  # The stored form has one meaning, in every release.
         schedule = AsBefore(schedule, is_exported=True)
-    job = read_registration({**given, "schedule": schedule, "replace": replace}, default_zone)
+    job = read_registration(
+        {**given, "schedule": schedule, "replace": replace}, default_zone, keeps_zone=True
+    )
     last_tick, anchor = (
         None if fields.get(key) is None else checked(name, key, instant, fields[key], job.definition.timezone)
         for key in ("last_tick", "anchor")

@@ -9,14 +9,8 @@ from ..control.editor import batches
 from ..control.imports import Arrival, StoredArrival
 from ..control.stored_jobs import store_jobs
 from ..errors import MongobeatError
-
-
-class Item(NamedTuple):
-    """One entry of a source. It is to be stored, or refused, or with None left out on purpose."""
-
-    content: Arrival | MongobeatError | None
-    place: str = ""  # Where it is in the source, if its name may not be enough to find it.
-    remark: str = ""  # What the operator should know about it.
+from ..importers.entries import Item
+from ..nodes.namespace_records import NamespaceRecords
 
 
 class ImportResult(NamedTuple):
@@ -27,11 +21,15 @@ class ImportResult(NamedTuple):
 
 def load(client: Client, items: Iterable[Item], *, dry_run: bool) -> Iterator[ImportResult]:
     """In the source's order. One bad item never costs the others."""
+    is_noted = dry_run
     for batch in batches(items, _size):
         arrivals = [item.content for item in batch if isinstance(item.content, Arrival)]
         results = iter(
             store_jobs(editor_of(client), [(each.name, each.apply) for each in arrivals], dry_run=dry_run)
         )
+        if arrivals and not is_noted:  # From now on, a node's first start looks at no other scheduler.
+            NamespaceRecords(editor_of(client).db).update(lambda record: record._replace(is_used=True))
+            is_noted = True
         for item in batch:
             result = next(results) if isinstance(item.content, Arrival) else item.content
             if isinstance(result, MongobeatError):

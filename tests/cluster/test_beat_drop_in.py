@@ -135,7 +135,7 @@ def test_starts_from_the_setting_inside_a_worker_and_under_django(cluster, mongo
             app.config_from_object("django.conf:settings", namespace="CELERY")
         else:
             app.conf.beat_scheduler = "celery_mongobeat.Scheduler"
-            app.conf.beat_schedule = {{ME: every("100ms")}}
+            app.conf.beat_schedule = {{ME: every("100ms", args=[ME])}}
             app.conf.mongobeat_url = {mongo_url!r}
         """,
     )

@@ -26,7 +26,7 @@ def test_newest_node_defines_a_job_and_an_orphan_catches_up(cluster, mongo_url, 
     write_app(
         cluster,
         """
-        app.conf.beat_schedule = {"shared": every("70ms" if ME == "new" else "100ms", args=[ME])}
+        app.conf.beat_schedule = {"shared": every("70ms" if ME == "new" else "100ms")}
         if ME != "old":
             app.conf.beat_schedule["added"] = every("100ms", catchup="all")
         """,
@@ -38,7 +38,7 @@ def test_newest_node_defines_a_job_and_an_orphan_catches_up(cluster, mongo_url, 
     publishes(cluster, 3, job="added")
     wait_for(lambda: client.job("shared").schedule == "70ms", what="the new node to define the job")
 
-    # The definer is no leader: the old node claims on the new schedule, with its own arguments.
+    # The definer is no leader: the old node claims on the new schedule.
     new.freeze()
     ticks = publishes(cluster, 5, job="shared", process="old")
     assert {milliseconds(line["tick"]) % 70 for line in ticks[2:]} == {0}
@@ -60,8 +60,6 @@ def test_newest_node_defines_a_job_and_an_orphan_catches_up(cluster, mongo_url, 
     )
     assert set(queued.values()) == {1}
     assert set(account(client, queued, "added", 100).values()) == {"sent"}
-    senders = {line["tick"]: [line["process"]] for line in cluster.records(event="publish", job="shared")}
-    assert {m.headers["mongobeat_tick"]: m.body[0] for m in messages if m.body[0]} == senders
     changes = [entry for entry in client.history("shared", limit=10_000) if entry.status == "changed"]
     assert len(changes) == 2
 
@@ -120,8 +118,8 @@ def test_bad_jobs_are_reported_and_the_others_run(cluster, mongo_url, redis_url)
         assert beat.log().count(invalid[name]) == 1
     assert beat.log().count("Could not create the indexes") == 1
     warnings = client.nodes()[0].warnings
-    assert len(warnings) == 3
-    for warning, cause in zip(sorted(warnings), ("is stored", "KeyError", "upgrade mongobeat"), strict=True):
+    causes = ("index namespace of cron_node", "is stored", "KeyError", "upgrade mongobeat")
+    for warning, cause in zip(sorted(warnings), causes, strict=True):
         assert cause in warning
         assert beat.log().count(warning) == 1
     for name, cause in {"unserializable": "not JSON serializable", "lazy": "ZeroDivisionError"}.items():

@@ -180,7 +180,7 @@ def test_beat_under_gevent_ends_cleanly_whichever_greenlet_takes_the_signal(clus
     write_app(
         cluster,
         """
-        app.conf.beat_schedule = {ME: every("200ms")}
+        app.conf.beat_schedule = {ME: every("200ms", args=[ME])}
 
         def signal_between_turns():
             while not os.path.exists("gate") or signal.getsignal(signal.SIGTERM).__name__ == "<lambda>":
@@ -203,6 +203,6 @@ def test_beat_under_gevent_ends_cleanly_whichever_greenlet_takes_the_signal(clus
 
 def test_nodes_warn_of_an_unnamed_task_whose_name_differs_between_them(cluster, mongo_url, redis_url):
     cluster.env.update(MONGOBEAT_URL=mongo_url, CELERY_BROKER_URL=redis_url)
-    write_app(cluster, "app.add_periodic_task(3600, ping.s(ME))")
+    write_app(cluster, "for n in (1, 2): app.add_periodic_task(3600, ping.s(ME, n))")
     for beat in (cluster.beat(), cluster.beat()):
         beat.wait_for_log("each node would send its own copy. Give it a name")

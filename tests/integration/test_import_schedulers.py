@@ -13,8 +13,8 @@ from pymongo import MongoClient
 from redis import Redis
 
 from celery_mongobeat import Client
+from celery_mongobeat.importers.from_celerybeat_mongo import locate
 from celery_mongobeat.schedules import from_ms
-from celery_mongobeat.transfer.from_celerybeat_mongo import locate
 
 LAST = datetime(2025, 3, 4, 10, 20, 30, 456000, UTC)
 FUTURE = datetime(2100, 1, 1, tzinfo=UTC)
@@ -249,7 +249,7 @@ def test_django_celery_beat(move, cluster):
     assert move.next("late") == LAST - 24 * HOUR
     assert move.client.next_runs("oneoff", after=LAST) == [LAST + HOUR]
     assert [job.name for job in move.client.jobs(state="finished")] == ["expired", "ran"]
-    assert move.paused() == ["disabled"]
+    assert move.paused() == ["declared", "disabled"]
 
 
 def test_django_celery_beat_without_time_zones(move, cluster):

@@ -93,6 +93,8 @@ def test_unnamed_task_whose_argument_differs_at_each_start_gets_a_warning(argume
     app = Celery(set_as_current=False)
     app.conf.beat_schedule = {}
     app.add_periodic_task(5, app.signature("poll", args=[argument()]))
+    app.add_periodic_task(5, app.signature("poll"))
+    app.add_periodic_task(5, app.signature("alone", args=[argument()]))
     app.add_periodic_task(5, app.signature("poll", args=[argument()]), name="named")
     warnings = unsteady_names(read_schedule(app.conf.beat_schedule, "UTC", guarded=False))
     assert ["Give it a name" in text for text in warnings.values()] == [True] * is_unsteady

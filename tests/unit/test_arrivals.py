@@ -99,3 +99,16 @@ def test_ticks_set_aside_here_and_sent_by_the_source_are_no_longer_owed():
 def test_a_stored_job_does_not_take_the_last_run_of_a_declared_one():
     with pytest.raises(JobExists, match="both stored and declared"):
         adopted(NOON, imported(MIDNIGHT))
+
+
+def test_a_declared_job_that_was_disabled_is_paused_and_an_operator_has_the_last_word():
+    def arrive(row, paused, replace=False):
+        return DeclaredArrival("job", job().definition, None, paused, replace).apply(row, NOON)
+
+    disabled = arrive(Row("job"), True)
+    assert disabled.paused
+    assert arrive(disabled, True) == arrive(disabled, None, replace=True) == disabled
+    for row, paused in ((disabled, False), (resume(disabled, NOON), True)):
+        with pytest.raises(JobExists, match="would change its pause"):
+            arrive(row, paused)
+        assert arrive(row, paused, replace=True).paused == paused

@@ -82,7 +82,7 @@ def test_no_crowd_holds_up_a_job_of_another_pace(crowd, single, limit):
 def test_a_batch_has_a_send_for_each_row_when_ticks_and_the_reconciler_share_it(limit):
     membership = SimpleNamespace(clock=SimpleNamespace(now=lambda: NOW))
     poller = Poller(SimpleNamespace(runtime=SYSTEM), membership, pools=None)
-    poller.declare({f"audited {number}": SimpleNamespace(definition=None) for number in range(1000)})
+    poller._declare({f"audited {number}": SimpleNamespace(definition=None) for number in range(1000)})
     for number in range(1000):
         poller._due_queue.set(f"due {number}", NOW, 1000)
     with poller.taking(limit) as names:

@@ -11,11 +11,11 @@ from dateutil.rrule import FR, MO
 from redbeat.decoder import RedBeatJSONDecoder, RedBeatJSONEncoder
 from redbeat.schedules import rrule
 
+from celery_mongobeat.importers.entries import Details, ForeignEntry, ImportSource, convert
+from celery_mongobeat.importers.rrules import from_rrule
 from celery_mongobeat.schedules import from_ms, to_ms
 from celery_mongobeat.ticks.rows import Row
 from celery_mongobeat.ticks.spans import span_of
-from celery_mongobeat.transfer.entries import Details, ForeignEntry, ImportSource, convert
-from celery_mongobeat.transfer.rrules import from_rrule
 
 START = datetime(2025, 1, 31, 9, 30, 15, tzinfo=timezone(timedelta(hours=5, minutes=30)))
 APP = Celery(set_as_current=False)

@@ -20,7 +20,9 @@ class NodeMonitoring:
         self._monitor = Monitor(db, membership.id, self._notifiers.receivers)
         self._published_schedule_hash = ""
         self._republish = Every(db.runtime, HOUR_MS)
-        self._notifiers.start(lambda: membership.trusts_silence and membership.problem is None)
+        self._notifiers.start(
+            lambda: membership.trusts_silence and not (membership.problem or membership.stands_by)
+        )
 
     def look(self, db: Connection, node: str, now: int) -> bool:
         """The step of a maintenance task."""
@@ -31,7 +33,7 @@ class NodeMonitoring:
 
     def publish_schedule_hash(self) -> None:
         """While nodes differ, tell status what this node declares, so that it can name the jobs."""
-        membership, declared = self._membership, self._membership.declared
+        membership, declared = self._membership, self._membership.own.jobs
         if all(node.schedule_hash == membership.schedule_hash for node in membership.live):
             return
         if self._republish.is_due() or self._published_schedule_hash != membership.schedule_hash:

@@ -13,13 +13,17 @@ from pymongo.errors import PyMongoError
 from ..errors import ConfigError
 from ..jobs.checks import checked, invalid
 from ..text import describe
-from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
-from .loading import Item
+from .entries import Details, ForeignEntry, ImportSource, Item, SourceError, unreadable
 
 Doc = dict[str, Any]
 
 _CRONTAB = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 _OPTIONS = ("queue", "exchange", "routing_key", "soft_time_limit")
+_FIELDS = frozenset(
+    {"_id", "_cls", "name", "task", "interval", "crontab", "args", "kwargs", *_OPTIONS, "expires", "enabled"}
+    | {"start_after", "last_run_at", "total_run_count", "max_run_count", "run_immediately", "description"}
+    | {"date_changed", "date_creation"}
+)
 _TIMEOUT_MS = 10_000
 
 
@@ -60,7 +64,12 @@ def read(app: Any, now: datetime) -> ImportSource:
     except PyMongoError as error:
         client.close()
         raise _failed(error) from None
-    return ImportSource(f"the collection {collection.full_name} at {url}", total, _entries(collection, now))
+    return ImportSource(
+        f"the collection {collection.full_name} at {url}",
+        total,
+        _entries(collection, now),
+        dropped="how often each entry has run, except towards its max_run_count",
+    )
 
 
 def _failed(error: PyMongoError) -> SourceError:
@@ -107,6 +116,8 @@ def _details(name: str, doc: Doc, now: datetime) -> Details:
         due_at=now if doc.get("run_immediately") else None,
         max_runs=doc.get("max_run_count") or None,
         counted_runs=int(doc.get("total_run_count") or 0),
+        description=doc.get("description"),
+        unknown_fields=tuple(sorted(doc.keys() - _FIELDS)),
     )
 
 

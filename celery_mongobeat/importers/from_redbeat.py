@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from importlib.util import find_spec
 from typing import Any
 
 from celery.schedules import schedule as interval
 from kombu.utils.encoding import bytes_to_str
 
+from ..celery_compat.configuration import old_style_value
 from ..control.editor import BULK
 from ..errors import ConfigError
 from ..jobs.checks import checked, invalid
-from ..text import describe
-from .entries import Details, ForeignEntry, ImportSource, SourceError, unreadable
-from .loading import Item
+from ..log import logger
+from ..text import describe, printable
+from .entries import Details, ForeignEntry, ImportSource, Item, SourceError, unreadable
 from .rrules import from_rrule
+
+_LOOK_SECONDS = 2
 
 
 def read(app: Any, now: datetime) -> ImportSource:
@@ -40,6 +44,35 @@ def read(app: Any, now: datetime) -> ImportSource:
         _entries(redis, keys, conf.key_prefix, statics, now),
         "RedBeat's lock is held, so it may be running: import again once it has stopped" if running else "",
     )
+
+
+def read_if_used(app: Any, now: datetime) -> ImportSource | None:
+    """For a node's first start. None if the package is missing, or nothing suggests that the app uses it."""
+    if find_spec("redbeat") is None or not (_setting(app, "redis_url") or _broker_has_entries(app)):
+        return None
+    return read(app, now)
+
+
+def _setting(app: Any, name: str) -> Any:
+    return app.conf.get(f"redbeat_{name}") or old_style_value(app, f"redbeat_{name}")
+
+
+def _broker_has_entries(app: Any) -> bool:
+    """RedBeat falls back on the broker. Its own code would say so in the log of every app that has it."""
+    from redis import Redis
+
+    url = app.conf.get("BROKER_URL")  # As RedBeat reads it, which leaves out the environment.
+    if not isinstance(url, str) or not url.startswith(("redis://", "rediss://")):
+        return False
+    tls = app.conf.broker_use_ssl if isinstance(app.conf.broker_use_ssl, dict) else {}
+    try:
+        with Redis.from_url(
+            url, socket_timeout=_LOOK_SECONDS, socket_connect_timeout=_LOOK_SECONDS, **tls
+        ) as redis:
+            return bool(redis.exists((_setting(app, "key_prefix") or "redbeat:") + ":schedule"))
+    except Exception as error:  # Nothing says that the app has ever used RedBeat, so this holds no node up.
+        logger.info("Could not look for RedBeat's entries in the broker: %s", printable(describe(error)))
+        return False
 
 
 def _failed(error: Exception) -> SourceError:

@@ -3,6 +3,7 @@
 They are read as plain values. Its own entries write to the database, and one bad zone would end the query.
 """
 
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -24,6 +25,7 @@ _ROUTING = ("queue", "exchange", "routing_key", "priority")
 _COLUMNS = (
     *("name", "task", "args", "kwargs", "headers", *_ROUTING, "expires", "expire_seconds", "one_off"),
     *("start_time", "enabled", "last_run_at", "total_run_count", "date_changed", "solar_id", "crontab_id"),
+    "description",
     *("interval__every", "interval__period", "clocked__clocked_time"),
     *(f"crontab__{field}" for field in _CRONTAB),
 )
@@ -47,6 +49,29 @@ def read(app: Any, now: datetime) -> ImportSource:
     except Exception as error:
         raise _failed(error) from None
     return ImportSource(f"django-celery-beat's tables in the database {rows.db!r}", total, _entries(rows))
+
+
+def read_if_used(app: Any, now: datetime) -> ImportSource | None:
+    """For a node's first start, on a thread of its own. None unless Django has the app and its tables."""
+    if "django_celery_beat.models" not in sys.modules:
+        return None
+    from django.apps import apps
+    from django.db import connections
+
+    if not apps.is_installed("django_celery_beat"):
+        return None
+    model = apps.get_model("django_celery_beat", "PeriodicTask")
+    try:
+        if model._meta.db_table not in connections[model.objects.db].introspection.table_names():
+            return None
+        source = read(app, now)
+        return source._replace(entries=list(source.entries))
+    except SourceError:
+        raise
+    except Exception as error:
+        raise _failed(error) from None
+    finally:
+        connections.close_all()  # Those of this thread.
 
 
 def _failed(error: Exception) -> SourceError:
@@ -97,6 +122,7 @@ def _details(row: Row, tz_aware: bool) -> Details:
         start_at=start,
         expires=row["expires"],
         due_at=due_at,
+        description=row["description"],
         runs_left=int(row["total_run_count"] == 0) if once else None,
     )
 
