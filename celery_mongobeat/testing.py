@@ -15,7 +15,7 @@ from .client.reader import Reader
 from .errors import InvalidJob, JobNotFound
 from .jobs.arguments import TaskArguments, decode_call
 from .jobs.checks import check_name, checked, instant, invalid, suggestion
-from .jobs.declared import is_guarded, read_schedule
+from .jobs.declared import entry_name, is_guarded, read_schedule
 from .jobs.definition import Definition
 from .jobs.types import JobOptions, ScheduleLike, Time
 from .schedules import from_ms
@@ -105,7 +105,9 @@ def tick_once(app: Any, name: str, at: datetime | None = None) -> Any:
 
 def _find_job(app: Any, settings: Settings, name: str) -> tuple[Definition, TaskArguments]:
     declared = read_schedule(app.conf.beat_schedule or {}, settings.timezone, guarded=is_guarded(app))
-    if job := declared.get(name):
+    # `add_periodic_task` returns Celery's name for an unnamed entry.
+    by_celerys_name = {job.unnamed.former_name: job for job in declared.values() if job.unnamed}
+    if job := declared.get(name) or by_celerys_name.get(entry_name(name)):
         if job.definition is None:
             raise InvalidJob(job.error)
         return job.definition, job.call

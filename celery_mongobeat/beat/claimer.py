@@ -127,9 +127,7 @@ class Claimer:
                 )
         self._pools.after_claim(swaps, tuple(batch), context)
         self._eligibility.record_changes(context.now)
-        has_new_rows = any(
-            not old.source and old.name in self._membership.declared for old, _ in plan.decisions
-        )
+        has_new_rows = any(not old.source and decision.row.source for old, decision in plan.decisions)
         return Claim(tuple(batch), decisions, has_new_rows)
 
     def _context(self, rows: Sequence[Row]) -> PlanContext:

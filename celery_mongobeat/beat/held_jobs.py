@@ -3,10 +3,11 @@
 Its schedule hash is then that of an earlier release's node which declares the same jobs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from ..db.connection import Connection
 from ..jobs.declared import Declared
+from ..jobs.definition import Definition
 from ..jobs.readings import differences
 from ..log import fields, logger
 from ..schedules.starts import is_clock_reading
@@ -17,14 +18,19 @@ from ..ticks.reading import Rows
 _ROWS_PER_READ = 1000
 
 
-def settled_jobs(db: Connection, jobs: Mapping[str, Declared]) -> Mapping[str, Declared]:
+def settled_jobs(
+    db: Connection,
+    jobs: Mapping[str, Declared],
+    held_elsewhere: Callable[[Sequence[str]], Mapping[str, Definition]],
+) -> Mapping[str, Declared]:
+    """`held_elsewhere` gives the definitions of those of some jobs that have their rows under other names."""
     names = [name for name, job in jobs.items() if _depends_on_row(job)]
-    settled = {}
+    settled: dict[str, Declared] = {}
     for start in range(0, len(names), _ROWS_PER_READ):
-        for name, row in Rows(db).read(names[start : start + _ROWS_PER_READ]).items():
-            settled[name] = jobs[name].settled(
-                name, row.definition if row.source == Source.DECLARED else None
-            )
+        rows = Rows(db).read(names[start : start + _ROWS_PER_READ])
+        held = {name: row.definition for name, row in rows.items() if row.source == Source.DECLARED}
+        held |= held_elsewhere([name for name in rows if name not in held])
+        settled |= {name: jobs[name].settled(name, held.get(name)) for name in rows}
     for name, job in settled.items():
         _log(name, jobs[name], job)
     return {**jobs, **settled} if settled else jobs

@@ -21,7 +21,8 @@ from ..ticks.confirmations import Confirmations
 from ..ticks.rows import Batch
 from ..timing import OUTAGE_RETRY_MS, SECOND_MS
 from .claimer import Claimer
-from .held_jobs import settled_jobs
+from .deploys.housekeeping import Housekeeping
+from .deploys.namespace_keeper import FirstStart
 from .maintenance.runner import Maintenance
 from .membership import Membership
 from .outage import Outages
@@ -46,9 +47,11 @@ Refusals = Mapping[str, str]
 
 
 class Loop:
-    def __init__(self, db: Connection, publisher: Publisher, user_code: UserCode) -> None:
+    def __init__(
+        self, db: Connection, publisher: Publisher, user_code: UserCode, first_start: FirstStart | None = None
+    ) -> None:
         self._db, self._runtime, self._signals = db, db.runtime, user_code.signals
-        self._membership = membership = Membership(db, user_code, publisher.identity)
+        self._membership = membership = Membership(db, user_code, publisher, first_start)
         self._outages = Outages(publisher, membership, user_code.executor, db.runtime)
         self._pools = PoolTurns(db, membership)
         self._poller = Poller(db, membership, self._pools)
@@ -56,10 +59,10 @@ class Loop:
         self._sender = Sender(db, membership, user_code, publisher)
         self._resender = Resender(db, membership, user_code, publisher)
         self._maintenance = Maintenance(db, membership)
+        self._housekeeping = Housekeeping(db, membership)
         self._confirm_sizer = BatchSizer(db.runtime)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
-        self._to_declare: Mapping[str, Declared] | None = None  # The next turn does it, as it needs MongoDB.
         logger.info(
             "Node %s joins namespace %r.",
             membership.id,
@@ -69,7 +72,7 @@ class Loop:
 
     def declare(self, jobs: Mapping[str, Declared]) -> None:
         """Between two turns, say which jobs this node's app declares."""
-        self._to_declare = jobs
+        self._membership.declare(jobs)
 
     def run_once(self, stopping: Callable[[], bool]) -> float:
         """One turn: send what is due. Returns the seconds to sleep. No outage makes it raise."""
@@ -100,12 +103,13 @@ class Loop:
         )
 
     def _turn(self, stopping: Callable[[], bool]) -> float:
-        if self._to_declare is not None:
-            jobs, self._to_declare = settled_jobs(self._db, self._to_declare), None
-            self._membership.declare(jobs)
-            self._poller.declare(jobs)
+        if not self._membership.join():
+            return _RETRY_SECONDS
         self._confirm_leftovers()
         self._keep_up()
+        if self._membership.stands_by:
+            self._outages.can_send(has_work=False)  # So that its heartbeat says whether it could.
+            return _RETRY_SECONDS
         has_work = self._poller.has_work() or self._sender.awaits_user_code
         can_send = self._outages.can_send(has_work=has_work)
         if can_send:
@@ -126,7 +130,7 @@ class Loop:
                 if is_over or not (can_send and self._sender.is_well):
                     return
                 self._keep_up()
-                if not self._poller.has_work():
+                if self._membership.stands_by or not self._poller.has_work():
                     return
         finally:
             self._wait_for_batches(leave=0)
@@ -192,5 +196,7 @@ class Loop:
 
     def _keep_up(self) -> None:
         self._membership.keep_up()
-        self._poller.keep_up()
-        self._maintenance.start_due_tasks()
+        if not self._membership.stands_by:
+            self._poller.keep_up()
+            self._maintenance.start_due_tasks()
+            self._housekeeping.start_if_due(is_reconciling=self._poller.is_reconciling)

@@ -36,13 +36,15 @@ class Poller:
         self._poll = Every(db.runtime, POLL_MS)
         self._ignored: dict[str, int] = {}  # Rows that this node can do nothing for, and until when.
         self._signature: object = None
+        self._jobs: Mapping[str, Declared] = {}
         self._has_custom_jobs = self._has_more_pages = self._was_reconciling = False
 
     @property
     def is_reconciling(self) -> bool:
         return self._reconciler.running
 
-    def declare(self, jobs: Mapping[str, Declared]) -> None:
+    def _declare(self, jobs: Mapping[str, Declared]) -> None:
+        self._jobs = jobs
         self._reconciler = Reconciler(list(jobs), self._runtime)
         self._has_custom_jobs = any(
             j.definition and j.definition.parsed_schedule.is_custom for j in jobs.values()
@@ -64,6 +66,10 @@ class Poller:
 
     def keep_up(self) -> None:
         membership = self._membership
+        if membership.own.jobs is not self._jobs:
+            self._declare(membership.own.jobs)
+        while membership.own.to_look_at:
+            self._due_queue.set(membership.own.to_look_at.pop(), 0, 0)
         others = [node.id for node in membership.live if node.id != membership.id]
         if (signature := (membership.signature(), self._has_custom_jobs and others)) != self._signature:
             if self._signature is not None:

@@ -34,6 +34,7 @@ _COMMANDS = {
     "reset": "control:reset",
     "export": "transfer:export",
     "import": "transfer:import_",
+    "adopt": "transfer:adopt",
     "serve": "serve:serve",
     "dev": "dev:dev",
 }

@@ -1,6 +1,8 @@
 """`register` and `unregister`: stored jobs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import click
@@ -9,9 +11,10 @@ from ..client.base import editor_of
 from ..client.reports import JobInfo
 from ..control.editor import BULK
 from ..control.stored_jobs import NO_NODE, remove_jobs
-from ..errors import JobExists, MongobeatError
+from ..errors import JobExists, JobNotFound, MongobeatError
 from ..jobs.checks import checked
 from ..jobs.types import JobSpec
+from ..nodes.namespace_records import default_timezone
 from ..schedules import parse_zone
 from ..states import Source
 from .common import (
@@ -56,9 +59,8 @@ def register(target: Target, name: str, **fields: Any) -> None:
     """
     target.import_tasks()
     try:
-        result = target.client.register_many(
-            [cast(JobSpec, {"name": name, **_given(name, fields, target.db.settings.timezone)})]
-        )
+        given = _given(name, fields, lambda: _zone_of(target, name))
+        result = target.client.register_many([cast(JobSpec, {"name": name, **given})])
         for failure in result.failures.values():
             raise failure
     except JobExists as error:
@@ -97,19 +99,29 @@ def read_changes(
     names = (option.strip().lower().lstrip("-").replace("-", "_") for option in unset)
     cleared = dict.fromkeys("labels" if name == "label" else name for name in names)
     zone = None if "timezone" in cleared else job.timezone
-    changes = _given(job.name, fields, zone or target.db.settings.timezone)
+    changes = _given(job.name, fields, lambda: zone or default_timezone(target.db))
     for option in sorted(changes.keys() & cleared.keys()):
         raise click.UsageError(f"{option} is both set and unset: keep one of them")
     return changes | cleared
 
 
-def _given(name: str, fields: Mapping[str, Any], zone: str) -> dict[str, Any]:
+def _zone_of(target: Target, name: str) -> str:
+    """The zone that `register` gives this job if it names none."""
+    with suppress(JobNotFound):
+        if zone := target.client.job(name).timezone:
+            return zone
+    return default_timezone(target.db)
+
+
+def _given(name: str, fields: Mapping[str, Any], default_zone: Callable[[], str]) -> dict[str, Any]:
     """The flags that were typed, as the client's arguments."""
     given = {key: value for key, value in fields.items() if value is not None and value != ()}
-    if (own_zone := given.get("timezone") or given.get("options", {}).get("timezone")) is not None:
-        zone = checked(name, "timezone", parse_zone, own_zone)
+    if (zone := given.get("timezone") or given.get("options", {}).get("timezone")) is not None:
+        zone = checked(name, "timezone", parse_zone, zone)
     if "schedule" in given:
-        given["schedule"] = checked(name, "schedule", typed_schedule, given["schedule"], zone)
+        read = partial(checked, name, "schedule", typed_schedule, given["schedule"])
+        if (schedule := read(zone or "UTC")) != given["schedule"]:  # Only then may the zone count.
+            given["schedule"] = schedule if zone else read(default_zone())
     return given
 
 

@@ -26,6 +26,7 @@ class Health:
         snapshot, cluster, troubles = self._reader.snapshot(), self._reader.cluster, TroubleQueries(self._db)
         problems = [] if snapshot.nodes else ["no node is live"]
         problems += cluster.obstacles(snapshot, snapshot.nodes) + cluster.clock_step()
+        problems += dict.fromkeys(concern for node in snapshot.nodes for concern in node.concerns)
         tallies = troubles.grave(snapshot)
         if failing:
             tallies[Trouble.FAILING] = troubles.failing(snapshot)

@@ -10,11 +10,13 @@ from ..control import definitions
 from ..control.editor import BULK, batches
 from ..control.registration import Registration, read_registration
 from ..control.stored_jobs import defining, remove_jobs, removing, store_jobs
+from ..db.connection import Connection
 from ..errors import InvalidJob, MongobeatError
 from ..jobs.checks import invalid
 from ..jobs.task_signatures import TaskSignatures
 from ..jobs.types import JobChanges, JobOptions, JobSpec, ScheduleLike
 from ..monitoring.listing import Listing
+from ..nodes.namespace_records import default_timezone
 from ..runs.history import History
 from ..states import Source
 from ..ticks.rows import Row
@@ -47,6 +49,21 @@ class _Tally:
         return RegisterResult(**counts, failures=self.failures)
 
 
+class _Registrations:
+    """Reads the jobs of one call. It asks MongoDB for the nodes' zone only when a sound job needs it."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._zone: str | None = None
+
+    def read(self, job: object) -> Registration:
+        registration = read_registration(job, self._zone or self._db.settings.timezone, keeps_zone=True)
+        if registration.in_zone is None or self._zone is not None:
+            return registration
+        self._zone = default_timezone(self._db)
+        return registration if self._zone == registration.definition.timezone else self.read(job)
+
+
 class RegisteringCalls(ReadingCalls):
     def register(
         self,
@@ -67,14 +84,14 @@ class RegisteringCalls(ReadingCalls):
         """Store a job. The same definition again changes nothing, so every process may call this at boot.
 
         Another definition raises `JobExists`, unless `replace`, which keeps the pause, the lease and the
-        history. `paused` and `last_run_at` apply to a new job only.
+        history. `paused` and `last_run_at` apply to a new job only. Without `timezone`, a job keeps its zone.
 
         `if_version` replaces only the job of that `JobInfo.version`, and otherwise raises `JobChanged`.
         """
         job = {"name": name, "task": task, "schedule": schedule, **job_options}
         job |= {"args": args, "kwargs": kwargs, "options": options}
         job |= {"replace": replace, "paused": paused, "last_run_at": last_run_at}
-        registration = read_registration(job, self._db.settings.timezone)
+        registration = _Registrations(self._db).read(job)
         TaskSignatures(self._app).check(name, registration.definition.task, registration.arguments)
         if if_version is not None:
             registration = registration._replace(replace=True)
@@ -89,7 +106,7 @@ class RegisteringCalls(ReadingCalls):
         self, /, name: str, *, if_version: str | None = None, **changes: Unpack[JobChanges]
     ) -> JobInfo:
         """Change only what is named, in one atomic write. None brings back an option's default."""
-        zone = self._db.settings.timezone
+        zone = default_timezone(self._db) if "timezone" in changes else self._db.settings.timezone
 
         def update(row: Row, now: int) -> Row:
             row = definitions.update(row, changes, zone, now)
@@ -144,10 +161,10 @@ class RegisteringCalls(ReadingCalls):
             History(self._db).purge([name])
 
     def _checked(self, jobs: Iterable[object], tally: _Tally) -> Iterator[Registration]:
-        signatures = TaskSignatures(self._app)
+        signatures, registrations = TaskSignatures(self._app), _Registrations(self._db)
         for position, job in enumerate(jobs, 1):
             try:
-                registration = read_registration(job, self._db.settings.timezone)
+                registration = registrations.read(job)
                 signatures.check(registration.name, registration.definition.task, registration.arguments)
                 yield registration
             except InvalidJob as error:

@@ -1,6 +1,7 @@
 """A job that someone asks to store, checked and ready for its row. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import InvalidJob
@@ -26,16 +27,21 @@ class Registration(NamedTuple):
     paused: bool
     last_run: int | None
     earlier: Earlier | None = None
+    #: If the job names no zone: reads it again in that of the job which it replaces.
+    in_zone: "Callable[[str], Registration] | None" = None
 
     def settled(self, row: Row) -> "Registration":
         """With the reading of its text that applies to this row. Raises `InvalidJob` if that is a refusal."""
-        definition = settle(self.name, self.definition, self.earlier, row.definition)
-        return self._replace(definition=definition, earlier=None)
+        job = self
+        if self.in_zone and row.definition and row.definition.timezone != self.definition.timezone:
+            job = self.in_zone(row.definition.timezone)
+        definition = settle(self.name, job.definition, job.earlier, row.definition)
+        return self._replace(definition=definition, earlier=None, in_zone=None)
 
     def apply(self, row: Row, now: int) -> Row:
         return definitions.register(
             row,
-            settle(self.name, self.definition, self.earlier, row.definition),
+            self.settled(row).definition,
             self.arguments,
             now,
             replace=self.replace,
@@ -58,7 +64,8 @@ class Registration(NamedTuple):
         return self.apply(row, now)
 
 
-def read_registration(job: object, default_zone: str) -> Registration:
+def read_registration(job: object, default_zone: str, *, keeps_zone: bool = False) -> Registration:
+    """With `keeps_zone`, a job that exists stays in its zone unless `job` names one."""
     if not isinstance(job, Mapping):
         raise InvalidJob(f"a job is a dict with a name, a task and a schedule, not {type(job).__name__}")
     name = check_name(job.get("name"))
@@ -71,6 +78,7 @@ def read_registration(job: object, default_zone: str) -> Registration:
         if job.get(flag) not in (None, True, False):
             raise invalid(name, flag, "use True or False")
     last_run = job.get("last_run_at")
+    names_zone = job.get("timezone") is not None or (job.get("options") or {}).get("timezone") is not None
     return Registration(
         name,
         definition,
@@ -79,4 +87,5 @@ def read_registration(job: object, default_zone: str) -> Registration:
         bool(job.get("paused")),
         None if last_run is None else checked(name, "last_run_at", instant, last_run, definition.timezone),
         earlier,
+        partial(read_registration, dict(job)) if keeps_zone and not names_zone else None,
     )

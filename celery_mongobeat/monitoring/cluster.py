@@ -75,7 +75,10 @@ class Cluster:
                     sides[schedule_hashes[schedule_hash].get(name)] += ids
             if len(sides) > 1:
                 jobs_by_sides[_sides(sides)].append(name)
-        step = "The highest mongobeat_deploy wins, then the latest start. After a deploy, stop the old nodes."
+        step = (
+            "The highest mongobeat_deploy wins, then the newest definition. "
+            "After a deploy, stop the old nodes."
+        )
         found = [
             f"Live nodes disagree on {_jobs(names)}: {text}. {step}" for text, names in jobs_by_sides.items()
         ]

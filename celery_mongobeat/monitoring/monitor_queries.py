@@ -59,7 +59,8 @@ class MonitorQueries:
         db = self._db
         with db.call(), suppress(NoIndex), needing_index():
             where = {"ns": db.namespace, "check": {"$gte": 0, "$lte": now}, **_NOT_NEWER}
-            cursor = db.locks.find(where, {"_id": 1}, limit=limit, batch_size=limit + 1, hint="check")
+            hint = db.indexes.name_of(db.locks.name, "check")
+            cursor = db.locks.find(where, {"_id": 1}, limit=limit, batch_size=limit + 1, hint=hint)
             return [db.name(doc["_id"]) for doc in cursor]
         return None
 

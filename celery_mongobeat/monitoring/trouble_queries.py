@@ -65,7 +65,8 @@ class TroubleQueries:
         pipeline: list[Doc] = [{"$match": match}, {"$sort": {"_id": 1}}, *stages]
         with db.call():
             with suppress(NoIndex), needing_index():
-                return list(db.locks.aggregate(pipeline, hint=index.name, batchSize=1001))
+                hint = db.indexes.name_of(db.locks.name, index.name)
+                return list(db.locks.aggregate(pipeline, hint=hint, batchSize=1001))
             # A slow answer is better than none.
             return list(db.locks.aggregate(pipeline, batchSize=1001))
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..jobs.definition import Definition
+from ..nodes.declarations import Declaration, Move
 from ..states import FAILURE_PAUSE, Catchup, Source, Trigger
 from .sends import Send
 from .spans import Span
@@ -142,6 +143,12 @@ class Row(NamedTuple):
     resumed_at: int = 0  # Only failures after this count towards `pause_after_failures`.
     must_pause: bool = False  # It has failed as often as `pause_after_failures` allows.
     edit_priority_until: int = 0  # An operator is trying to edit the row, so nodes wait.
+
+    # A declared job across deploys. `beat/deploys/` has the rules.
+    declaration: Declaration | None = None
+    orphaned_at: int = 0  # When a node was found to be live without the job.
+    moving_to: Move | None = None
+    moved_from: Move | None = None
 
     # Which ticks are dealt with.
     anchor: int = 0  # Where the grid of a Celery interval starts.

@@ -9,6 +9,7 @@ from typing import Any
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, Damaged, FieldType, Key, list_of, one_of
 from ..db.layout import FORMAT, NEWEST_FORMAT, ROW_FORMATS, Doc
 from ..jobs.schema import DEFINITION, check_schedule, read_definition
+from ..nodes.declarations import DECLARATION, MOVE
 from ..states import Catchup, RunStatus, SendStatus, Source, Trigger
 from .results import LastRun, LastSend, LastSkip, Results
 from .rows import (
@@ -149,6 +150,10 @@ ROW = Codec(
         "resumedAt": Key("resumed_at", TIME, 0),
         "mustPause": Key("must_pause", FLAG, False),
         "yieldUntil": Key("edit_priority_until", TIME, 0),
+        "declaration": Key("declaration", DECLARATION.kind, None),
+        "orphanedAt": Key("orphaned_at", TIME, 0),
+        "movingTo": Key("moving_to", MOVE.kind, None),
+        "movedFrom": Key("moved_from", MOVE.kind, None),
         "anchor": Key("anchor", TIME, 0, always_written=True, nullable=False),
         "mark": Key("watermark", TIME, 0, always_written=True, nullable=False),
         "claimed": Key("ever_claimed", FLAG, False),

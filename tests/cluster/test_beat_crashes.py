@@ -49,7 +49,7 @@ APP = f"""
     }}
     if ME in FAULTS:
         fail_before(*FAULTS[ME])
-    app.conf.beat_schedule = {{name: once() for name in ([ME] if ME in FAULTS else {WINDOWS})}}
+    app.conf.beat_schedule = {{name: once(args=[name]) for name in ([ME] if ME in FAULTS else {WINDOWS})}}
 
     @signals.task_postrun.connect
     def handled(**_):

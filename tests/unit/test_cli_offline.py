@@ -44,7 +44,7 @@ def test_the_entry_point_loads_neither_the_driver_nor_the_cron_parser():
 
 def test_the_help_lists_every_command_with_its_whole_summary():
     listed = mongobeat("--help").stdout.partition("Commands:\n")[2].splitlines()
-    assert [line.split()[0] for line in listed] == [*COMMANDS, "export", "import", "serve", "dev"]
+    assert [line.split()[0] for line in listed] == [*COMMANDS, "export", "import", "adopt", "serve", "dev"]
     assert not [line for line in listed if line.endswith("...")]
 
 
