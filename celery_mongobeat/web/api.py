@@ -11,7 +11,7 @@ from .controls import act
 from .documents import job_json
 from .editable import Editable
 from .editing import edit, read_fields, with_version
-from .inputs import Json, query_flag, query_limit
+from .inputs import Json, query_flag, query_labels, query_limit
 
 
 def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
@@ -21,7 +21,8 @@ def api_routes(board: Board, editable: Editable, path: str) -> Blueprint:
     @routes.get(f"{path}/")
     def status() -> Json:
         filters = {key: request.args.get(key) or None for key in ("prefix", "state", "after", "search")}
-        page = read_status(board.reader, limit=query_limit(100), troubled=query_flag("troubled"), **filters)
+        troubled, labels = query_flag("troubled"), query_labels()
+        page = read_status(board.reader, limit=query_limit(100), troubled=troubled, labels=labels, **filters)
         return status_document(page)
 
     @routes.get(f"{path}/<anything:name>")

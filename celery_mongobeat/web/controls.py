@@ -1,4 +1,4 @@
-"""What a POST can do to one job, or to all the jobs under a prefix."""
+"""What a POST can do to one job, or to all the jobs that have a prefix or labels."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,15 +8,20 @@ from werkzeug.exceptions import Conflict, NotFound
 from ..client.base import editor_of
 from ..client.client import Client
 from ..client.status import to_json
+from ..control import overrides
 from ..control.change import Change
 from ..control.release import release
 from ..errors import InvalidJob, JobChanged
+from ..jobs.options import JOB_OPTIONS
 from ..schedules import iso
 from ..ticks.rows import Row
 from .board import Board
 from .callers import caller
-from .inputs import Json, body_flag, read_body
+from .documents import job_json
+from .inputs import Json, body_flag, read_body, read_selection
 from .lifting import lift
+
+OVERRIDE_KEYS = ("schedule", "reason", "until", *sorted(JOB_OPTIONS))
 
 
 def _run_now(client: Client, name: str) -> Json:
@@ -72,14 +77,36 @@ def _release_shown(client: Client, name: str | None) -> Json:
     return {"released": edited.old.is_leased(edited.at)}
 
 
+def _override(client: Client, name: str) -> Json:
+    return job_json(client.override(name, **read_body(OVERRIDE_KEYS)))
+
+
+def _revert(client: Client, name: str) -> Json:
+    read_body(())
+    return {"reverted": client.revert(name)}
+
+
+def _revert_shown(client: Client, name: str | None) -> Json:
+    shown = read_body(("at",), required=("at",))["at"]
+
+    def edit(row: Row, now: int) -> Change:
+        if row.override is None:
+            return Change(row)
+        if iso(row.override.at) != shown:
+            raise JobChanged("someone has changed the override meanwhile. Nothing was reverted")
+        return Change(overrides.revert(overrides.lift_ended(row, now), now), "reverted", row.override.reason)
+
+    return {"reverted": editor_of(client).edit_job(name or "", edit).has_changed}
+
+
 def _pause_many(client: Client) -> Json:
-    body = read_body(("prefix", "reason", "until", "dry_run"), required=("prefix",))
+    body = read_selection(("reason", "until", "dry_run"))
     body["dry_run"] = body_flag(body, "dry_run")
     return {"count": client.pause_many(**body)}
 
 
 def _resume_many(client: Client) -> Json:
-    body = read_body(("prefix", "reason", "catchup", "all", "dry_run"), required=("prefix",))
+    body = read_selection(("reason", "catchup", "all", "dry_run"))
     body |= {flag: body_flag(body, flag) for flag in ("all", "dry_run")}
     count = client.resume_many(**body)
     left = {"runningAgain": count.running_again, "stillPaused": count.still_paused}
@@ -94,14 +121,16 @@ _ON_ONE: dict[str, Callable[[Client, str], Json]] = {
     "backfill": _backfill,
     "cancel": _cancel,
     "release": _release,
+    "override": _override,
+    "revert": _revert,
 }
 _ON_MANY = {"pause": _pause_many, "resume": _resume_many}
 #: The dashboard's own, which do only what its dialog showed.
-_AS_SHOWN = {"lift": lift, "release": _release_shown}
+_AS_SHOWN = {"lift": lift, "release": _release_shown, "revert": _revert_shown}
 
 
 def act(board: Board, name: str | None, action: str, *, for_dashboard: bool = False) -> Json:
-    """Without a name, the body has a prefix."""
+    """Without a name, the request has a prefix or labels."""
     client = board.client.acting_as(caller().name)
     with conflicts():
         if for_dashboard and action in _AS_SHOWN:

@@ -20,7 +20,7 @@ from .editable import Editable
 from .editing import where_declared
 from .forms import as_json
 from .history_queries import latest_failures, queued_requests, timed_runs
-from .inputs import Json, query_limit
+from .inputs import Json, query_labels, query_limit
 from .timeline import RANGES
 
 PAGE = 50
@@ -99,6 +99,7 @@ def overview_routes(board: Board, access: Access, editable: Editable) -> Bluepri
                 limit=PAGE + 1,
                 troubled=troubled,
                 state=None if troubled else state,
+                labels=query_labels(),
                 search=request.args.get("search", "").strip(),
                 after=request.args.get("after") or None,
             )

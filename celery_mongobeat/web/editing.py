@@ -20,7 +20,7 @@ from .documents import job_json
 from .editable import Editable
 from .inputs import Json, body_flag, query_flag, read_body
 from .previewing import as_saved
-from .refusals import Refusal
+from .refusals import Refusal, forbid
 
 _MAX_TRIES = 10
 
@@ -30,7 +30,7 @@ def edit(board: Board, editable: Editable, name: str, fields: Json) -> Response:
 
     So the checks hold for the very job that is changed, whatever someone else stores in between.
     """
-    _refuse(editable.refusal_of_all())
+    forbid(editable.refusal_of_all())
     for _ in range(_MAX_TRIES):
         before = _current(board, name)
         if before is not None:
@@ -83,11 +83,11 @@ def _allowed(editable: Editable, fields: Json, before: JobInfo | None) -> Json:
     if isinstance(task, dict | list):
         raise Refusal(400, "a workflow cannot be created or edited here: give a task's name", field="task")
     if isinstance(task, str) and task.strip():  # The client refuses any other.
-        _refuse(editable.refusal_of_task(task), "task")
+        forbid(editable.refusal_of_task(task), "task")
     locked = editable.locked_options(before.options or {}) if before else {}
     if isinstance(options, dict):
         new = {key: value for key, value in options.items() if key not in locked or locked[key] != value}
-        _refuse(editable.refusal_of_options(new), "options")
+        forbid(editable.refusal_of_options(new), "options")
     if request.method == "PATCH" and locked and "options" in fields and isinstance(options, dict | None):
         return fields | {"options": locked | (options or {})}
     return fields
@@ -160,8 +160,3 @@ def _is_saved(board: Board, name: str, fields: Json) -> bool:
             wanted = read_registration(fields | {"name": name}, zone)
             return wanted.definition == row.definition and same_call(wanted.arguments, row.arguments)
     return False
-
-
-def _refuse(refusal: str | None, field: str | None = None) -> None:
-    if refusal:
-        raise Refusal(403, refusal, field=field)

@@ -9,15 +9,18 @@ from werkzeug.exceptions import Forbidden
 from ..control.definitions import version_of
 from ..errors import InvalidJob, JobNotFound
 from ..jobs.arguments import plain_call
+from ..jobs.checks import invalid
 from ..runs.workers import Workers
 from ..ticks.rows import Row
 from .board import Board
 from .callers import ADMIN, caller
+from .controls import OVERRIDE_KEYS, conflicts
 from .editable import Editable
 from .editing import edit, read_fields
 from .forms import as_typed, from_typed, option_groups
-from .inputs import Json
+from .inputs import Json, read_body
 from .previewing import as_saved, preview
+from .refusals import Refusal, forbid
 
 _UNNAMED = "preview"
 
@@ -35,14 +38,16 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         tasks = sorted(task for task in recorded if not editable.refusal_of_task(task))
         blank: Json = {"optionGroups": option_groups(), "tasks": tasks, "lockedOptions": [], "version": None}
         if "name" not in request.args:
+            forbid(editable.refusal_of_all())
             return blank | {"fields": {"timezone": board.settings.timezone}}
         # One read, so that the checks, the fields and the version belong together.
         row = board.reader.row(request.args["name"])
-        if row.definition is None or row.arguments is None:
-            raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there")
+        if row.definition is None:
+            raise InvalidJob(f"job {row.name!r} has no valid definition: mend its entry in beat_schedule")
+        if row.arguments is None:
+            return blank | {"fields": as_typed(row), "version": version_of(row), "isOverride": True}
         options = plain_call(row.arguments).options
-        if refusal := editable.refusal_of_call(row.definition.task, options):
-            raise Forbidden(refusal)
+        forbid(editable.refusal_of_call(row.definition.task, options))
         locked = list(editable.locked_options(options))
         return blank | {"fields": as_typed(row, locked), "version": version_of(row), "lockedOptions": locked}
 
@@ -63,6 +68,19 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         with _blaming_typed(typed):
             stored = _stored(board, name) if request.method == "PATCH" else None
             return edit(board, editable, name, from_typed(name, typed, stored, board.settings.timezone))
+
+    @routes.post("/override-form")
+    def override() -> Json:
+        row, typed = board.reader.row(request.args["name"]), read_body(OVERRIDE_KEYS)
+        if "schedule" in typed and typed["schedule"] is None:
+            raise invalid(row.name, "schedule", "give one. To go back to the code's, use Revert")
+        if not request.if_match.contains_weak(version_of(row) or ""):
+            raise Refusal(412, f"job {row.name!r} has been changed since it was read", conflict="changed")
+        fields = from_typed(row.name, typed, row, board.settings.timezone)
+        with conflicts():
+            board.client.acting_as(caller().name).override(row.name, **fields)
+        board.forget()
+        return {"ok": True}
 
     return routes
 

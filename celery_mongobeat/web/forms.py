@@ -1,4 +1,4 @@
-"""A stored job as a person would type it, and the way back. In a form, a time is read in the form's zone."""
+"""A job as a person would type it, and the way back. In a form, a time is read in the form's zone."""
 
 import json
 import re
@@ -44,7 +44,7 @@ def _field(option: Option) -> Json:
 
 
 def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
-    """`register`'s fields for a stored job."""
+    """`register`'s fields. A declared job has no arguments here."""
     job = row.definition
     assert job is not None
     fields = {"task": job.task, "timezone": job.timezone}
@@ -60,7 +60,9 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
         lambda time: _shortest(parse_instant(time[0], "UTC"), job.timezone, parse_instant, may_be_date=False),
         job.schedule_text,
     )
-    call = plain_call(row.arguments or "")
+    if row.arguments is None:
+        return fields
+    call = plain_call(row.arguments)
     call = call._replace(
         options={key: each for key, each in call.options.items() if key not in hidden_options}
     )
@@ -96,7 +98,7 @@ def _shortest(
 def from_typed(name: str, typed: Json, stored: Row | None, default_zone: str) -> Json:
     """What the API would take for these fields of a form: all of a new job's, or the changed ones."""
     fields = dict(typed)
-    if stored and stored.definition and stored.arguments:
+    if stored and stored.definition:
         shown = as_typed(stored)
         if "timezone" not in typed:
             default_zone = stored.definition.timezone

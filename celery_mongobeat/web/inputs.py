@@ -9,6 +9,9 @@ from typing import Any
 from flask import request
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
+from ..client.inputs import argument
+from ..jobs.labels import as_dict, parse_labels
+
 Json = dict[str, Any]
 
 MAX_LIMIT = 1000
@@ -32,6 +35,11 @@ def query_flag(key: str) -> bool:
     return word in ("1", "true")
 
 
+def query_labels() -> list[str]:
+    """Each `label=key=value`. The dashboard sends several as the lines of one."""
+    return [line for value in request.args.getlist("label") for line in value.splitlines() if line.strip()]
+
+
 def body_flag(body: Json, key: str) -> bool:
     if not isinstance(value := body.get(key), bool | None):
         raise BadRequest(f"{key} must be true or false")
@@ -50,6 +58,16 @@ def read_body(keys: Collection[str] | None = None, required: Collection[str] = (
         raise BadRequest(f"unknown key {unknown[0][:100]!r}: {known}")
     if missing := [key for key in required if body.get(key) is None]:
         raise BadRequest(f"{missing[0]} is missing from the JSON body")
+    return body
+
+
+def read_selection(keys: Collection[str]) -> Json:
+    """The body of a request about many jobs. Its `labels` has those of the query too."""
+    body = read_body(("prefix", "labels", *keys))
+    labels = argument("labels", parse_labels, () if body.get("labels") is None else body["labels"])
+    body["labels"] = as_dict(argument("labels", parse_labels, [*labels, *query_labels()]))
+    if body.get("prefix") is None and not body["labels"]:
+        raise BadRequest('prefix is missing from the JSON body: give it, labels, or "" for every job')
     return body
 
 

@@ -16,32 +16,33 @@ from ..control.editor import Editor
 from ..control.queries import ControlQueries
 from ..control.requests import requested_runs
 from ..errors import InvalidJob
+from ..monitoring.listing import Filter
 from ..schedules import iso
 from ..states import Catchup
 from ..ticks.rows import Pause, Row
-from .inputs import Json, body_flag, read_body
+from .inputs import Json, body_flag, read_body, read_selection
 
 _MAX_LISTED = 30
 _BULK = "bulk"
 
 
 def lift(client: Client, name: str | None) -> Json:
-    """Without a name, the body has a prefix. A dry run gives the list, and the `as_of` to send back."""
-    body = read_body(("prefix", "lift", "as_of", "catchup", "dry_run"), required=() if name else ("prefix",))
+    """Without a name, it takes a prefix or labels. A dry run gives the list, and the `as_of` to send back."""
+    body = (read_body if name else read_selection)(("lift", "as_of", "catchup", "dry_run"))
     editor, keys, as_of = editor_of(client), body.get("lift"), body.get("as_of")
-    prefix = make_filter(prefix=body.get("prefix")).prefix
+    wanted = make_filter(prefix=body.get("prefix"), labels=body.get("labels"))
     catchup = argument("catchup", catchup_of, body.get("catchup"))
     if not (keys is None or (isinstance(keys, list) and all(isinstance(key, str) for key in keys))):
         raise BadRequest("lift must be a list of the keys that a dry run gave")
     if body_flag(body, "dry_run"):
-        return _dry_run(editor, name, prefix, keys, catchup)
+        return _dry_run(editor, name, wanted, keys, catchup)
     if keys is None or type(as_of) is not int:
         raise BadRequest("give lift and as_of, as a dry run gave them")
     edit = _lifting(editor, set(keys), as_of, catchup)
     if name:
         edited = editor.edit_job(name, edit)
         return _outcome(edited.old, edited.new)
-    result = edit_many(editor, prefix, edit)
+    result = edit_many(editor, wanted.prefix, edit, labels=wanted.labels)
     if refusals := result.refusals:
         counts = f"jobs resumed: {result.running_again:,}; refused: {len(refusals):,}"
         raise InvalidJob(f"{counts}, the first as {refusals[0]}")
@@ -49,11 +50,11 @@ def lift(client: Client, name: str | None) -> Json:
 
 
 def _dry_run(
-    editor: Editor, name: str | None, prefix: str, keys: Sequence[str] | None, catchup: Catchup | None
+    editor: Editor, name: str | None, wanted: Filter, keys: Sequence[str] | None, catchup: Catchup | None
 ) -> Json:
     now = editor.db.now()  # Before the rows are read, so that every pause up to this time is on the list.
     only = Reader(editor.db).row(name) if name else None
-    pieces = [[only]] if only else ControlQueries(editor.db).jobs_under(prefix)
+    pieces = [[only]] if only else ControlQueries(editor.db).jobs_under(wanted.prefix, wanted.labels)
     if keys is None:
         keys = _ticked_at_first(only) if only else [_BULK]
     edit = _lifting(editor, set(keys), now, catchup)

@@ -2,13 +2,14 @@
 
 from datetime import datetime
 
-from ..control import definitions
+from ..control import definitions, overrides
 from ..control.registration import read_registration
 from ..jobs.definition import Definition
 from ..schedules import from_ms, zone
 from ..schedules.cron import Cron
 from ..schedules.pattern import LAST_ONE, Pattern
 from ..schedules.simple import Once
+from ..states import Source
 from ..ticks.owed import Owed
 from ..ticks.rows import Row
 from .coming import in_zone
@@ -21,7 +22,9 @@ _PAUSED = "The job is paused, and saving does not resume it."
 
 
 def as_saved(name: str, fields: Json, stored: Row | None, default_zone: str, now: int) -> Row:
-    """The row that changing `stored` would write, or without it, that of a new job."""
+    """The row that changing or overriding `stored` would write, or without it, that of a new job."""
+    if stored and stored.source == Source.DECLARED:
+        return overrides.override(stored, fields, now) if fields else stored
     if stored:
         return definitions.update(stored, fields, default_zone, now)
     return read_registration({**fields, "name": name}, default_zone).apply_if_in_time(Row(name), now)
@@ -37,7 +40,8 @@ def preview(row: Row, now: int) -> Json:
     while len(ticks) < count and (tick := owed.first()) is not None:
         ticks.append(from_ms(tick))
         owed.drop(tick)
-    warnings = [*job.parsed_schedule.warnings, *[_NO_TICKS] * (not ticks), *[_PAUSED] * row.paused]
+    has_ended = not ticks and not job.parsed_schedule.is_custom
+    warnings = [*job.parsed_schedule.warnings, *[_NO_TICKS] * has_ended, *[_PAUSED] * row.paused]
     return {
         "words": job.parsed_schedule.words,
         "warnings": warnings,

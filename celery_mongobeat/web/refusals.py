@@ -19,6 +19,12 @@ class Refusal(HTTPException):
             self.more["problem"] = message
 
 
+def forbid(refusal: str | None, field: str | None = None) -> None:
+    """Answer 403, if there is a refusal."""
+    if refusal:
+        raise Refusal(403, refusal, field=field)
+
+
 def answer_errors_in_json(site: Flask) -> None:
     site.register_error_handler(HTTPException, _http_error)
     for kind in _CODES:

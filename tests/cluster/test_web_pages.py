@@ -429,6 +429,43 @@ def test_preview_is_the_job_that_is_saved_and_conflicts_say_what_happened(screen
     assert client.job("a").description == "mine"
 
 
+def test_declared_job_is_overridden_and_reverted_and_found_by_its_labels(screen, stage):
+    page, client = screen.page, stage.client
+    stage.declare("digest", "0 8 * * *", labels={"plan": "free"})
+    stage.store_job("other")
+    screen.open("job=digest")
+    page.get_by_role("link", name="Override").click()
+    screen.field("What time").fill("09:30")
+    screen.field("Reason").fill("INC-42")
+    assert "09:30:00" in previewed(screen)[0]
+    screen.press("Save changes")
+    expect(page.locator(".alert")).to_contain_text(re.compile(r"INC-42by ann.*30 9 .* code has 0 8 "))
+
+    screen.press("Revert")
+    api = f"{page.url.partition('#')[0]}api/cron/digest"
+    answer = page.request.post(f"{api}/override", data={"stallAfter": "1h"}, headers={"X-Mongobeat": "1"})
+    assert answer.json()["override"]["values"] == {"schedule": "30 9 * * *", "stall_after": "1h"}
+    screen.press("Revert it")
+    expect(screen.dialog).to_contain_text("Nothing was reverted")
+    screen.press("Cancel")
+    screen.refresh()
+    expect(page.locator(".alert")).to_contain_text("stall_after")
+    screen.press("Revert")
+    screen.press("Revert it")
+    expect(screen.status).to_have_text("The job follows the code again.")
+    assert client.job("digest").schedule == "0 8 * * *"
+    assert page.request.post(f"{api}/revert", headers={"X-Mongobeat": "1"}).json()["reverted"] is False
+
+    page.get_by_role("link", name="plan=free").click()
+    expect(page.locator(".jobs .job-link")).to_have_text(["digest"])
+    screen.press("Pause by prefix")
+    expect(screen.dialog).to_contain_text("1 job will be paused.")
+    screen.press("Pause them")
+    expect(screen.status).to_have_text("1 job paused.")
+    screen.press("Resume by prefix")
+    expect(screen.dialog).to_contain_text("1 job will run again, and 0 will stay paused.")
+
+
 def test_place_and_focus_survive_refreshes_back_and_reload(screen, stage):
     page, names = screen.page, screen.page.locator(".jobs .job-link")
     stage.client.register_many({"name": f"j{n:02}", "task": "t", "schedule": "@yearly"} for n in range(60))

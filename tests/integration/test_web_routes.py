@@ -243,6 +243,25 @@ def test_pauses_stack_end_and_record_who_asked(mongo_url, client):
     assert paused() == []
 
 
+def test_labels_select_jobs_to_list_pause_and_resume(web, client):
+    register(client, ["a", "b"], labels={"plan": "free", "$a.b": "x=y"})
+    register(client, ["c"], labels={"plan": "free"})
+    register(client, ["d"])
+
+    def names(query):
+        return [job["name"] for job in web.get(f"/api/cron?{query}").json["jobs"]]
+
+    assert (names("label=plan=free"), names("label=plan=free&label=$a.b=x=y")) == (
+        ["a", "b", "c"],
+        ["a", "b"],
+    )
+    assert web.get("/api/cron?label=plan").json["field"] == "labels"
+    assert web.post("/api/cron/pause?label=plan=free", json={"prefix": ""}).json["count"] == 3
+    assert web.post("/api/cron/resume", json={"labels": {"$a.b": "x=y"}}).json["count"] == 2
+    assert web.post("/api/cron/pause?label=", json={"labels": {}}).status_code == 400
+    assert names("state=paused") == ["c"]
+
+
 def test_backfill_rerun_cancel_and_release(web, client, run):
     register(client, ["a"])
     years = {"start": "2020-01-01", "end": "2023-01-01"}

@@ -38,6 +38,8 @@ ROUTES = [
     ("GET", "/_data/latest-failures"),
     ("GET", "/_data/form?name=job"),
     ("PUT", "/_data/job?name=job"),
+    ("POST", "/api/cron/job/override"),
+    ("POST", "/_data/override-form?name=job"),
     ("POST", "/_data/preview"),
     ("GET", "/_data/cluster"),
     ("GET", "/_data/census"),

@@ -3,7 +3,7 @@
 import { Memory } from "./memory.js";
 import { query } from "./server.js";
 
-const KEYS = ["job", "edit", "page", "search", "state", "after", "range", "before", "failures"];
+const KEYS = ["job", "edit", "page", "search", "label", "state", "after", "range", "before", "failures"];
 
 export const address = (values) => `#${query(Object.fromEntries(KEYS.map((key) => [key, values[key]])))}`;
 

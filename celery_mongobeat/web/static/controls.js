@@ -111,6 +111,16 @@ function release({ job }) {
   });
 }
 
+function revert({ job }) {
+  const { values, at } = shownJob().override;
+  ask({
+    title: "Revert the override?",
+    text: [name(job), ` goes back to what the code declares for: ${Object.keys(values).join(", ")}.`],
+    verb: "Revert it",
+    send: sending(() => post("revert", job, { at }), () => notify("The job follows the code again.")),
+  });
+}
+
 function remove({ job }) {
   const headers = { "If-Match": `"${shownJob().version}"` };
   ask({
@@ -127,4 +137,4 @@ function remove({ job }) {
   });
 }
 
-export const CONTROLS = { runNow, rerun, pause, resume, backfill, cancel, release, remove, pauseMany, resumeMany };
+export const CONTROLS = { runNow, rerun, pause, resume, backfill, cancel, release, revert, remove, pauseMany, resumeMany };

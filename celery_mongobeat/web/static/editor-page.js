@@ -1,4 +1,4 @@
-// The form for a stored job.
+// The form for a stored job, or for the override of a declared one.
 
 import { address, listAddress } from "./address.js";
 import { h } from "./dom.js";
@@ -14,11 +14,16 @@ const WHEN = [
   { name: "schedule", label: "Schedule", example: "weekdays at 8am", help: "In English or cron, a duration such as 15m, an RRULE, or one time." },
   { name: "timezone", label: "Time zone", example: "Europe/Berlin", suggestions: ["UTC", ...Intl.supportedValuesOf("timeZone")], help: "For every time in this form." },
 ];
-const CALL = [
-  { name: "description", label: "Description", kind: "lines" },
+const DESCRIPTION = { name: "description", label: "Description", kind: "lines" };
+const ARGUMENTS = [
   { name: "args", label: "Positional arguments", kind: "json", example: "[42]" },
   { name: "kwargs", label: "Keyword arguments", kind: "json", example: '{"format": "pdf"}' },
-  { name: "options", label: "Celery options", kind: "json", example: '{"queue": "mail"}' },
+];
+const OPTIONS = { name: "options", label: "Celery options", kind: "json", example: '{"queue": "mail"}' };
+const OVERRIDING = "What you change here takes the place of what the code declares, through restarts and deploys.";
+const OVERRIDE = [
+  { name: "reason", label: "Reason", example: "Optional, such as: INC-42" },
+  { name: "until", label: "Until", example: "7d, or 2030-01-07 09:00", help: "Empty means until someone reverts it, or the end that it has already." },
 ];
 
 const button = (action, label, field) => h("button", { type: "button", "data-action": action, "data-field": field }, label);
@@ -27,12 +32,10 @@ export function editorPage({ editor, cluster }) {
   const { job, isNew, form, problem, preview } = editor;
   const top = [
     h("a", { class: "back", href: job ? address({ job }) : listAddress(), "data-back": true }, job ? "← The job" : "← All jobs"),
-    h("h1", { tabindex: -1 }, job ? ["Edit ", name(job)] : "New job"),
+    h("h1", { tabindex: -1 }, job ? [form?.isOverride ? "Override " : "Edit ", name(job)] : "New job"),
   ];
-  const refusal = !cluster.editableTasks.length && "It takes the role admin, and a task that mongobeat_editable_tasks lists.";
-  if (refusal || !form) {
-    const why = refusal || problem?.message;
-    return [top, h("section", { class: "panel" }, why ? blank("This cannot be edited", visible(why)) : blank("Loading…"))];
+  if (!form) {
+    return [top, h("section", { class: "panel" }, problem ? blank("This cannot be edited", visible(problem.message)) : blank("Loading…"))];
   }
   const values = valuesOf(editor);
   const errorIn = (spec) => errorOf(problem, spec.name) ?? errorOf(preview?.problem, spec.name);
@@ -44,9 +47,11 @@ export function editorPage({ editor, cluster }) {
       h("summary", null, title, fields.some(errorIn) && h("small", { class: "bad" }, "Has an error")),
       h("div", { class: "pairs" }, fields.map(draw)),
     );
-  const all = [...(job ? [] : [NAME]), TASK, ...WHEN, ...CALL, ...form.optionGroups.flatMap((each) => each.fields)];
-  const labelOf = (key) => all.find((spec) => spec.name === key)?.label ?? key;
   const kept = form.lockedOptions.length > 0 && `Set by code, and kept as they are: ${visible(form.lockedOptions.join(", "))}.`;
+  const what = form.isOverride ? OVERRIDE : [...(job ? [] : [NAME]), taskField(values.task, form.tasks, cluster.editableTasks)];
+  const call = form.isOverride ? [DESCRIPTION] : [DESCRIPTION, ...ARGUMENTS, { ...OPTIONS, help: kept }];
+  const all = [...what, ...WHEN, ...call, ...form.optionGroups.flatMap((each) => each.fields)];
+  const labelOf = (key) => all.find((spec) => spec.name === key)?.label ?? key;
   return [
     top,
     h(
@@ -54,10 +59,10 @@ export function editorPage({ editor, cluster }) {
       { class: "editor", "data-form": "editor", novalidate: "" },
       editor.isRestored && h("ul", { class: "alerts", "data-key": "draft" },
         alertCard("draft", "quiet", ["What you typed earlier is back. It is not saved yet.", button("discard-draft", "Discard it")])),
-      h("div", { class: "panel padded", "data-key": "what" }, !job && draw(NAME), draw(taskField(values.task, form.tasks, cluster.editableTasks))),
+      h("div", { class: "panel padded", "data-key": "what" }, form.isOverride && h("p", null, OVERRIDING), what.map(draw)),
       h("div", { class: "panel padded", "data-key": "when" }, picker(editor.picked, Boolean(values.schedule)), h("div", { class: "pairs" }, WHEN.map(draw))),
       h("aside", { "aria-live": "polite", "aria-busy": editor.isPreviewOld }, previewPanel(preview, labelOf)),
-      h("div", { class: "panel padded", "data-key": "call" }, CALL.map((spec) => draw(spec.name === "options" ? { ...spec, help: kept } : spec))),
+      h("div", { class: "panel padded", "data-key": "call" }, call.map(draw)),
       form.optionGroups.map(group),
       h(
         "div",

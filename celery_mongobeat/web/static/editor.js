@@ -1,4 +1,4 @@
-// What the form for a stored job does: load, preview while one types, and save.
+// What the form for a job does: load, preview while one types, and save.
 //
 // `stored` has the job's fields as last read, `typed` those that the user has changed, and `seen` what each of
 // these was when the user changed it. Where `seen` and `stored` differ, someone else has changed the same field.
@@ -16,7 +16,7 @@ import { redraw, refresh, state } from "./state.js";
 const TYPING_MS = 250;
 const RETRY_MS = 2000;
 const JSON_FIELDS = ["args", "kwargs", "options"];
-const NOT_PREVIEWED = ["name", "task", "args", "kwargs", "description"];
+const NOT_PREVIEWED = ["name", "task", "args", "kwargs", "description", "reason", "until"];
 
 // By job, and under "" for a new one: what is typed and not saved yet.
 export const drafts = new Memory("drafts", 20);
@@ -148,13 +148,14 @@ export async function save() {
 
 // Returns what to tell the user.
 async function store(editor, name) {
-  const { isNew, hasLostAnswer } = editor;
+  const { isNew, form, hasLostAnswer } = editor;
   if (!name) throw refusal("name", "Give the job a name.");
   if (clashes(editor).length) throw new Problem(409, "Not saved: first choose between their value and yours.");
-  const headers = isNew ? { "If-None-Match": "*" } : { "If-Match": `"${editor.form.version}"` };
+  const headers = isNew ? { "If-None-Match": "*" } : { "If-Match": `"${form.version}"` };
+  const [method, route] = form.isOverride ? ["POST", "override-form"] : [isNew ? "PUT" : "PATCH", "job"];
   try {
-    await call(isNew ? "PUT" : "PATCH", dataPath("job", { name }), { body: encode(editor, ["name"]), headers });
-    return isNew ? "The job was created." : "Your changes were saved.";
+    await call(method, dataPath(route, { name }), { body: encode(editor, ["name"]), headers });
+    return isNew ? "The job was created." : form.isOverride ? "The override is in force." : "Your changes were saved.";
   } catch (problem) {
     if (problem.conflict === "same" && hasLostAnswer) return "It was saved by your earlier try. Only the answer was lost.";
     if (problem.conflict === "same" && !isNew) return "Someone else has just made the same changes.";

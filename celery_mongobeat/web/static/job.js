@@ -3,9 +3,9 @@
 import { address, listAddress } from "./address.js";
 import { troubleCard } from "./attention.js";
 import { h } from "./dom.js";
-import { duration, exact, moment, number, plural, visible, visibleLines } from "./format.js";
+import { duration, exact, moment, number, plural, visible, visibleLines, withLocalTimes } from "./format.js";
 import {
-  actionButton, alertCard, badge, blank, chip, facts, faint, jobStatus, name, nextRun, pager, panel, requestedRuns, section,
+  actionButton, alertCard, badge, blank, chip, facts, faint, jobStatus, labelLinks, name, nextRun, pager, panel, requestedRuns, section,
   ticks, verbatim, when,
 } from "./parts.js";
 import { plot } from "./plot.js";
@@ -46,6 +46,7 @@ function heading(job, view) {
     job.paused ? button("resume", "Resume", "toggle") : button("pause", "Pause", "toggle"),
     job.schedule && [button("runNow", "Run now"), button("backfill", "Backfill")],
     !job.editRefusal && job.source === "stored" && h("a", { class: "button", href: address({ edit: job.name }) }, "Edit"),
+    view.isAdmin && job.source === "declared" && job.schedule && h("a", { class: "button", href: address({ edit: job.name }) }, "Override"),
     !job.editRefusal && (job.source === "stored" || isDropped) && button("remove", "Remove"),
   ];
   const cards = [
@@ -54,6 +55,7 @@ function heading(job, view) {
       ? "No live node declares this job, so its ticks are not sent."
       : "No node is live. This job goes on as soon as a node that declares it starts."),
     job.paused && pauses(job),
+    job.override && override(job.override, button("revert", "Revert")),
     job.warnings.map((text) => alertCard(text, "warn", visible(text))),
     unsent(job, now, button("cancel", "Cancel the requests")),
   ];
@@ -69,17 +71,33 @@ function heading(job, view) {
       h("div", { class: "buttons" }, buttons),
     ),
     job.description && h("p", { class: "description", dir: "auto" }, visibleLines(job.description)),
+    h("p", { class: "labels", "data-key": "labels" }, labelLinks(job.labels)),
     h("ul", { class: "alerts" }, cards),
   );
 }
 
 function pauses(job) {
-  return (job.pauses.length ? job.pauses : [{}]).map(({ reason, by, at, until }) =>
-    alertCard(`pause:${reason}`, "quiet", [
+  return (job.pauses.length ? job.pauses : [{}]).map(({ reason, by, at, until, bulk }) =>
+    alertCard(`pause:${reason} ${bulk}`, "quiet", [
       h("span", null, "Paused", reason && [": ", name(reason)]),
       faint(by && ["by ", name(by), " · "], at && `since ${moment(at)} · `, `until ${until ? moment(until) : "someone resumes it"}`),
     ]),
   );
+}
+
+function override({ values, declared, changedInCode, reason, by, at, until }, revertButton) {
+  const written = (value) => {
+    if (value === null) return "the default";
+    const items = Array.isArray(value) ? value : typeof value === "object" ? Object.entries(value).map((pair) => pair.join("=")) : [value];
+    return h("code", null, visible(withLocalTimes(items.join(", "))));
+  };
+  const line = (key) => {
+    const news = changedInCode.includes(key) && h("strong", null, " The code has changed it since, and the override still wins.");
+    return h("p", { class: "cause" }, `${key}: `, written(values[key]), faint(". The code has ", written(declared[key]), "."), news);
+  };
+  const details = faint(by && ["by ", name(by), " · "], `since ${moment(at)} · until ${until ? moment(until) : "someone reverts it"}`);
+  const title = [h("span", null, "Overridden", reason && [": ", name(reason)]), details, revertButton];
+  return alertCard("override", changedInCode.length ? "warn" : "quiet", title, Object.keys(values).map(line));
 }
 
 // Every tick is pending for a moment, which is no news.
@@ -133,7 +151,7 @@ function definition(job, { isAdmin }) {
   const seconds = (value) => value && duration(value * 1000);
   const code = (text) => text && h("code", null, visible(text));
   const part = (key) => code(job.arguments?.[key] || null);
-  const origin = job.declaredIn ? `Declared in ${job.declaredIn}. Change it there.` : isAdmin && job.editRefusal && `Stored in MongoDB. Not editable: ${job.editRefusal}.`;
+  const origin = job.declaredIn ? `Declared in ${job.declaredIn}. Change it there, or override it.` : isAdmin && job.editRefusal && `Stored in MongoDB. Not editable: ${job.editRefusal}.`;
   return [
     facts("facts", [
       ["Task", code(job.task)],

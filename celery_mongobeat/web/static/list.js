@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { duration, moment, number, visible } from "./format.js";
 import { rowTabIndex } from "./keys.js";
 import {
-  actionButton, badge, blank, chip, faint, isRun, jobLink, jobStatus, name, nextRun, pager, section, stateWord, table, tone, when,
+  actionButton, badge, blank, chip, faint, isRun, jobLink, jobStatus, labelLinks, name, nextRun, pager, section, stateWord, table, tone, when,
 } from "./parts.js";
 
 const STRIP = 20;
@@ -46,14 +46,19 @@ export function jobList(view) {
 function filters({ census, cluster, route }) {
   const counts = census?.counts;
   const one = (state, label, count) =>
-    chip(state || "all", [label, count !== undefined && !route.search && faint(number(count))], { ...route, state, after: "" }, state === route.state);
+    chip(state || "all", [label, count !== undefined && !route.search && !route.label && faint(number(count))], { ...route, state, after: "" }, state === route.state);
+  const labels = route.label.split("\n").filter(Boolean);
   const states = STATES.filter((state) => (census && !counts) || counts?.[state] || state === route.state);
   return h(
     "nav",
-    { class: "chips", "aria-label": "Filter by state" },
+    { class: "chips", "aria-label": "Filter" },
     one("", "all", counts ? total(counts) : undefined),
     (census?.troubled.length > 0 || route.state === "troubled") && one("troubled", "needs attention"),
     states.map((state) => one(state, stateWord(state, cluster), counts?.[state])),
+    labels.map((label) => {
+      const others = labels.filter((each) => each !== label).join("\n");
+      return chip(`label:${label}`, [name(label), faint("✕")], { ...route, label: others, after: "" }, true);
+    }),
   );
 }
 
@@ -61,7 +66,7 @@ function rows({ page, refusal, route, now, cluster }) {
   if (refusal) return blank(route.search ? "The search could not be made" : "These jobs could not be listed", visible(refusal.message));
   if (!page) return blank("Loading…");
   if (!page.jobs.length) {
-    if (route.search || route.state || route.after) return blank("No job matches", h("a", { href: "#" }, "Show all jobs"));
+    if (route.search || route.label || route.state || route.after) return blank("No job matches", h("a", { href: "#" }, "Show all jobs"));
     return blank(
       ["No jobs in namespace “", name(cluster.namespace), "”"],
       "The entries of ", h("code", null, "beat_schedule"), " appear here once a node has started:",
@@ -75,8 +80,8 @@ function rows({ page, refusal, route, now, cluster }) {
     return {
       key: job.name,
       cells: [
-        [jobLink(job.name, rowTabIndex(index)), about && h("small", { class: "line" }, name(about.split("\n")[0]))],
-        [h("span", { class: "words", title: job.schedule }, visible(job.words ?? "–")), job.timezone !== "UTC" && h("small", null, job.timezone)],
+        [jobLink(job.name, rowTabIndex(index)), about && h("small", { class: "line" }, name(about.split("\n")[0])), h("span", { class: "labels" }, labelLinks(job.labels, route, -1))],
+        [h("span", { class: "words", title: job.schedule }, visible(job.words ?? "–")), job.timezone !== "UTC" && h("small", null, job.timezone), job.override && h("small", { class: "warn" }, "overridden")],
         [badge(jobStatus(job, cluster)), Boolean(reason) && h("small", { class: "line", title: reason }, name(reason))],
         strip(job.recent),
         [when(job.lastRun, now, "never"), h("small", { class: tone(job.lastStatus) === "bad" && "bad" }, job.lastStatus, took)],

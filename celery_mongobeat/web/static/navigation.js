@@ -45,12 +45,12 @@ export function leave(from) {
 }
 
 function follow(route, how) {
-  const { job, search, after, before, failures, range } = route;
+  const { job, search, label, after, before, failures, range } = route;
   const isOverview = kindOf(route) === "overview";
   const paths = {
     job: dataPath("job", { name: job, before, failures }),
     failures: dataPath("failures", { before }),
-    overview: dataPath("jobs", { search, state: route.state, after }),
+    overview: dataPath("jobs", { search, label, state: route.state, after }),
     editor: null,
   };
   feeds.cluster.follow(dataPath("cluster"));

@@ -29,6 +29,14 @@ export const requestedRuns = (job) =>
 
 export const name = (text) => h("bdi", { class: "name" }, visible(text));
 export const jobLink = (job, tabindex) => h("a", { href: address({ job }), class: "job-link", tabindex }, name(job));
+// `chosen` has a label on each line. Each link adds its own to those.
+export function labelLinks(labels, { label: chosen = "", ...route } = {}, tabindex) {
+  return Object.entries(labels).map(([key, value]) => {
+    const label = [...new Set([...chosen.split("\n"), `${key}=${value}`])].filter(Boolean).join("\n");
+    const attributes = { class: "label", href: address({ ...route, label, after: "" }), "data-section": "jobs", "data-key": key, tabindex };
+    return h("a", attributes, name(`${key}=${value}`));
+  });
+}
 export const badge = (status) => h("span", { class: `badge ${tone(status)}` }, status);
 export const faint = (...children) => h("span", { class: "faint" }, children);
 // For a part of the page whose data is too old to be called live.

@@ -1,4 +1,4 @@
-// The dialogs that pause and resume, for one job or by prefix.
+// The dialogs that pause and resume, for one job or by prefix and labels.
 
 import { ask } from "./dialog.js";
 import { moment, number, plural } from "./format.js";
@@ -8,7 +8,8 @@ import { filled, post, sending, shownJob } from "./requests.js";
 import { feeds, state } from "./state.js";
 
 const REASON = { name: "reason", label: "Reason", example: "Optional, such as: database move" };
-const PREFIX = { name: "prefix", label: "Names that start with", kind: "code", help: "Empty means every job." };
+const PREFIX = { name: "prefix", label: "Names that start with", kind: "code", help: "Empty means any name." };
+const LABELS = { name: "labels", label: "And that have these labels", kind: "lines", example: "plan=free", help: "Optional. One on each line." };
 const CATCHUP = {
   name: "catchup",
   label: "Ticks of the paused time",
@@ -20,6 +21,10 @@ const until = (zone) => ({
   example: "2h, or 2030-01-07 09:00",
   help: `A duration, or a time in ${zone}. Empty means until someone resumes.`,
 });
+
+// At first, the jobs that the list is narrowed to.
+const listedJobs = () => ({ prefix: state.route.search, labels: state.route.label });
+const selection = ({ prefix, labels }) => ({ prefix, labels: labels.split("\n").filter((line) => line.trim()) });
 
 export function pause({ job }) {
   const requested = requestedRuns(shownJob());
@@ -48,12 +53,12 @@ export function pause({ job }) {
 }
 
 export function pauseMany() {
-  const body = (values) => ({ ...filled(values), prefix: values.prefix });
+  const body = (values) => ({ ...filled(values), ...selection(values) });
   ask({
     title: "Pause by prefix",
     text: "Their schedules send nothing. Runs that are under way, queued or requested, as by a backfill, go on.",
-    fields: [PREFIX, REASON, until(feeds.cluster.data.timezone)],
-    values: { prefix: state.route.search },
+    fields: [PREFIX, LABELS, REASON, until(feeds.cluster.data.timezone)],
+    values: listedJobs(),
     verb: "Pause them",
     lookAhead: async (values) => {
       const { count } = await post("pause", null, { ...body(values), dry_run: true });
@@ -80,7 +85,7 @@ export function resumeMany() {
   askToLift(null, {
     title: "Resume by prefix",
     text: "Each job goes on once no pause is left.",
-    values: { prefix: state.route.search },
+    values: listedJobs(),
     verb: "Resume them",
     foresee: ({ resumed, stillPaused }) => `${plural(resumed, "job")} will run again, and ${number(stillPaused)} will stay paused.`,
     tell: ({ resumed, stillPaused }) =>
@@ -91,7 +96,7 @@ export function resumeMany() {
 // The server lists the pauses, and ticks the ones to start with. It lifts only the ticked ones, and none that was
 // set after it listed them.
 function askToLift(job, { foresee, tell, ...dialog }) {
-  const scope = ({ prefix, catchup }) => ({ ...(!job && { prefix }), ...filled({ catchup }) });
+  const scope = ({ catchup, ...values }) => ({ ...(!job && selection(values)), ...filled({ catchup }) });
   const listed = (found) => ({
     name: "lift",
     label: "Pauses to lift",
@@ -100,7 +105,7 @@ function askToLift(job, { foresee, tell, ...dialog }) {
   });
   ask({
     ...dialog,
-    fields: (found) => [...(job ? [] : [PREFIX]), ...(found?.pauses.length ? [listed(found)] : []), CATCHUP],
+    fields: (found) => [...(job ? [] : [PREFIX, LABELS]), ...(found?.pauses.length ? [listed(found)] : []), CATCHUP],
     lookAhead: async (values) => {
       const found = await post("lift", job, { ...scope(values), lift: values.lift, dry_run: true });
       const runs = values.catchup && found.resumed ? ` ${plural(found.runs, "run")} will be sent to catch up.` : "";
