@@ -59,7 +59,8 @@ def test_next_answers_for_a_declared_job_that_no_server_knows(app, mongo_url, ha
     assert document(result)["ticks"] == ["2030-01-04T01:00:00.000Z", "2030-01-07T01:00:00.000Z"]
     assert "as beat_schedule has it" in result.stderr
     assert "job 'broken': schedule:" in mongobeat("next broken", code=1, **options).stderr
-    mongobeat("next nobody", code=1 if has_server else 2, **options)
+    cause = "there is no job 'nobody'" if has_server else "mongobeat_url is not set"
+    assert cause in mongobeat("next nobody", code=1, **options).stderr
 
 
 def test_the_examples_of_tests_pass(mongo_url):
