@@ -18,6 +18,10 @@ class Webhook:
 
     def __init__(self):
         self.posts, self.gets, self.tries, self.status = [], [], 0, 200
+        self.addressed, self.reply = (
+            [],
+            b"ok",
+        )  # The path and the authorization of each request that it keeps.
         self.awake = threading.Event()
         self.awake.set()
         hook = self
@@ -33,11 +37,12 @@ class Webhook:
                 hook.tries += 1
                 hook.awake.wait()
                 if (status := hook.status) == 200:
+                    hook.addressed.append((self.path, self.headers["Authorization"]))
                     kept.append(request)
                 self.send_response(status)
-                self.send_header("Content-Length", "2")
+                self.send_header("Content-Length", str(len(hook.reply)))
                 self.end_headers()
-                self.wfile.write(b"ok")
+                self.wfile.write(hook.reply)
 
             def log_message(self, *args):
                 pass

@@ -25,7 +25,7 @@ def _duration(ctx: click.Context, parameter: click.Parameter, text: str | None) 
     "--node", is_flag=True, help="Check only that a node on this host is live, and can claim and send."
 )
 @click.option("--job", metavar="NAME", help="Check only that this job is not in trouble, or orphaned.")
-@click.option("--failing", is_flag=True, help="Count any job whose last run failed, too.")
+@click.option("--failing", is_flag=True, help="Count any job in trouble, such as one whose last run failed.")
 @click.option(
     "--succeeded-within",
     "within",
@@ -41,7 +41,8 @@ def health(
     """Exit with 1, and say why, if something is wrong.
 
     The cluster is healthy if a node is live, all nodes can claim and send, MongoDB's clock has not stepped
-    back, and no job is stalled, overdue, invalid or has a task that the worker does not know.
+    back, and no job is stalled, overdue or invalid, has missed its newest tick, or has a task that the
+    worker does not know.
 
     \b
     Examples:

@@ -121,7 +121,7 @@ def _next(job: JobInfo, now: datetime) -> str:
 
 
 def _result(job: JobInfo) -> str:
-    if job.trouble == "stalled":
+    if job.trouble in ("stalled", "missed"):
         return job.trouble
     if job.last_status == "ok" and job.last_duration_ms is not None:
         return f"ok {took(job.last_duration_ms)}"
@@ -131,7 +131,7 @@ def _result(job: JobInfo) -> str:
 def _error(job: JobInfo) -> str | None:
     if job.state == "invalid":
         return job.error
-    if job.trouble == "stalled" or (job.trouble and job.paused):
+    if job.trouble in ("stalled", "missed") or (job.trouble and job.paused):
         return f"job {job.name!r}: {job.trouble_hint}"
     # A job is failing while its next run is queued, too.
     has_failed = job.trouble == "failing" or job.last_status in _FAILED
@@ -159,9 +159,9 @@ def _say_cut(target: Target, page: Status, filters: Mapping[str, Any]) -> None:
     text = f"The list is cut at {plural(len(page.jobs), 'job')}."
     if not filters["troubled"]:
         with suppress(StoreUnavailable):  # The list is worth having without its total.
-            counts = target.reader.counts(
-                prefix=filters["prefix"], state=filters["state"], labels=filters["labels"]
-            )
+            counts = target.reader.counts(prefix=filters["prefix"], labels=filters["labels"])
+            if state := filters["state"]:
+                counts = dict.fromkeys(counts, 0) | {state: counts[state]}
             states = ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
             failing = f"; {counts['failing']:,} failing" if counts["failing"] else ""
             text += f" In all there are {sum(counts[state] for state in STATES):,}: {states}{failing}."

@@ -35,14 +35,16 @@ class Notices:
     def ended_runs(self, limit: int) -> list[tuple[str, UpstreamRun]]:
         """The marked runs that have ended well, each with its job's name."""
         db = self._db
-        where = {"ns": db.namespace, "passOn": TO_PASS_ON, "status": RunStatus.OK}
         with db.call():
             # An outcome that a failover could still undo must start nothing.
-            docs = list(db.durable(db.runs).find(where, sort=[("ended", 1)], limit=limit))
+            docs = list(db.durable(db.runs).find(self.has_ended(), sort=[("ended", 1)], limit=limit))
         return [
             (db.name(doc["job"]), UpstreamRun(doc["_id"], doc.get("tick") or doc["at"], doc["ended"]))
             for doc in docs
         ]
+
+    def has_ended(self) -> Doc:
+        return {"ns": self._db.namespace, "passOn": TO_PASS_ON, "status": RunStatus.OK}
 
     def mark_recent_runs(self, job: str, since: int) -> None:
         """For a job that has just got a downstream job: its runs that were sent without the mark."""
@@ -105,12 +107,15 @@ class Notices:
 
     def wanting_a_look(self, now: int, limit: int) -> list[str]:
         db = self._db
-        where = {"ns": db.namespace, "upstream.name": {"$exists": True}, "upstream.lookAt": {"$lte": now}}
         with db.call():
             cursor = db.locks.find(
-                {**where, "v": READABLE}, {"_id": 1}, sort=[("upstream.lookAt", 1)], limit=limit
+                self.look_wanted_by(now), {"_id": 1}, sort=[("upstream.lookAt", 1)], limit=limit
             )
             return [db.name(doc["_id"]) for doc in cursor]
+
+    def look_wanted_by(self, time: int) -> Doc:
+        where = {"ns": self._db.namespace, "upstream.name": {"$exists": True}, "v": READABLE}
+        return {**where, "upstream.lookAt": {"$lte": time}}
 
     def waiting_for(self, name: str, limit: int) -> list[UpstreamRun]:
         """Oldest first."""

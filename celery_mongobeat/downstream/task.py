@@ -8,6 +8,7 @@ from ..control.circles import stored_circle
 from ..control.editor import Edited, Editor
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
+from ..db.layout import LOCKS, RUNS, Doc
 from ..nodes.registry import Nodes
 from ..states import Source
 from ..ticks.rows import Row, UpstreamRun
@@ -18,9 +19,9 @@ _RUNS_PER_STEP = 100
 _JOBS_PER_STEP = 200
 
 
-def has_runs_to_pass_on(db: Connection, now: int) -> bool:
+def signs_of_work(db: Connection, now: int) -> list[tuple[str, Doc]]:
     notices = Notices(db)
-    return bool(notices.wanting_a_look(now, 1) or notices.ended_runs(1))
+    return [(LOCKS, notices.look_wanted_by(now)), (RUNS, notices.has_ended())]
 
 
 def pass_runs_on(db: Connection, node: str, now: int) -> bool:

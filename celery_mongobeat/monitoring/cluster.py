@@ -10,7 +10,7 @@ from ..nodes.schedule_hashes import ScheduleHashes
 from ..schedules import format_duration
 from ..timing import MINUTE_MS, NO_MAJORITY_MS
 from .alerts.outbox import Outbox
-from .monitor_queries import MonitorQueries
+from .clock_steps import ClockSteps
 from .snapshot import ClusterSnapshot
 
 _JOBS_NAMED = 5
@@ -32,7 +32,7 @@ class Cluster:
         return found
 
     def clock_step(self) -> list[str]:
-        if not (step_ms := MonitorQueries(self._db).stepped_back_ms()):
+        if not (step_ms := ClockSteps(self._db).stepped_back_ms()):
             return []
         return [
             f"MongoDB's clock has stepped back by {format_duration(round(step_ms, -3))}: ticks wait for it."

@@ -9,9 +9,9 @@ from ..pools.sizes import sizes_in_force
 from ..pools.slots import Pool, Slots
 from ..pools.trouble import Patience, why_stuck
 from ..ticks.reading import Rows
-from .monitor_queries import MonitorQueries
 from .snapshot import ClusterSnapshot
-from .stalls import FAR_PAST, Evidence
+from .stall_queries import StallQueries
+from .stalls import FAR_PAST
 
 
 class PoolState(NamedTuple):
@@ -43,9 +43,9 @@ def _why_stuck(db: Connection, pool: Pool, size: int, now: int) -> str | None:
 
 
 def _patience(db: Connection, names: Sequence[str]) -> dict[str, Patience]:
-    evidence, patience = MonitorQueries(db).evidence(names), {}
+    durations, patience = StallQueries(db).durations(names), {}
     for name, row in Rows(db).read(names).items():
         stall_ms = (row.definition and row.definition.stall_after_ms) or db.settings.stall_ms
-        usual_ms = evidence.get(name, Evidence()).usual_ms
+        usual_ms = max(durations.get(name, ()), default=0)
         patience[name] = Patience(stall_ms, max(stall_ms, FAR_PAST * usual_ms))
     return patience

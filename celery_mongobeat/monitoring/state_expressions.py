@@ -22,14 +22,22 @@ FAILING = {
         },
     ]
 }
-_IS_NEWER = {"$gt": ["$v", NEWEST_FORMAT]}
+#: Not a tombstone, nor a name that only a lease has used.
+IS_JOB = {
+    "$or": [
+        {"$ne": [{"$ifNull": ["$source", Source.REMOVED]}, Source.REMOVED]},
+        {"$gt": ["$v", NEWEST_FORMAT]},
+    ]
+}
+# A node of 0.1.0 leaves `miss` on the row when it sends a later tick.
+_HAS_MISSED = {"$and": ["$miss.tick", {"$gt": ["$miss.tick", "$sent.tick"]}]}
 
 
 def state(snapshot: ClusterSnapshot) -> Doc:
     cases = {
         JobState.INVALID: _is_invalid(snapshot),
         JobState.PAUSED: "$paused",
-        JobState.ORPHANED: _is_orphaned(snapshot),
+        JobState.ORPHANED: is_orphaned(snapshot),
         JobState.OVERDUE: _is_late(snapshot),
         JobState.FINISHED: {"$and": ["$source", {"$not": [{"$isNumber": "$due"}]}]},
     }
@@ -38,21 +46,30 @@ def state(snapshot: ClusterSnapshot) -> Doc:
 
 def trouble(snapshot: ClusterSnapshot, *, is_damaged: object = "$watch.damaged") -> Doc:
     """Null for a job that is well, or that someone has stopped on purpose."""
-    is_job = {"$or": [{"$ne": [{"$ifNull": ["$source", Source.REMOVED]}, Source.REMOVED]}, _IS_NEWER]}
     # Once an operator adds a pause of their own, they know.
     paused_itself = {"$eq": ["$pauses.reason", [FAILURE_PAUSE]]}
     # With no node live, nobody knows which jobs the app still declares.
-    is_dropped = _is_orphaned(snapshot) if snapshot.schedule_hashes else False
+    is_dropped = is_orphaned(snapshot) if snapshot.schedule_hashes else False
     cases: list[tuple[object, object]] = [
-        ({"$not": [is_job]}, None),
+        ({"$not": [IS_JOB]}, None),
         ({"$or": [_is_invalid(snapshot), is_damaged]}, Trouble.INVALID),
         ("$paused", {"$cond": [paused_itself, Trouble.FAILING, None]}),
         (is_dropped, None),
         (_is_late(snapshot), Trouble.OVERDUE),
         ("$stall.hint", Trouble.STALLED),
+        (_HAS_MISSED, Trouble.MISSED),
         (FAILING, Trouble.FAILING),
     ]
     return _first(cases, None)
+
+
+def is_grave(trouble: Doc) -> Doc:
+    """As `Summary.is_grave`."""
+    cases: list[tuple[object, object]] = [
+        ({"$eq": ["$$trouble", Trouble.FAILING]}, "$ended.unknownTask"),
+        ({"$eq": ["$$trouble", Trouble.MISSED]}, {"$isNumber": "$due"}),
+    ]
+    return {"$let": {"vars": {"trouble": trouble}, "in": _first(cases, "$$trouble")}}
 
 
 def _first(cases: Sequence[tuple[object, object]], default: object) -> Doc:
@@ -63,11 +80,11 @@ def _first(cases: Sequence[tuple[object, object]], default: object) -> Doc:
 
 def _is_invalid(snapshot: ClusterSnapshot) -> Doc:
     # Taking a bad entry out of the app must end the alarm, though its row keeps the error.
-    has_error = {"$and": ["$error", {"$not": [_is_orphaned(snapshot)]}]}
+    has_error = {"$and": ["$error", {"$not": [is_orphaned(snapshot)]}]}
     return {"$or": [has_error, {"$not": [{"$in": ["$v", ROW_FORMATS]}]}]}
 
 
-def _is_orphaned(snapshot: ClusterSnapshot) -> Doc:
+def is_orphaned(snapshot: ClusterSnapshot) -> Doc:
     undeclared = {"$not": [{"$in": ["$roster", {"$literal": list(snapshot.schedule_hashes)}]}]}
     return {"$and": [{"$eq": ["$source", Source.DECLARED]}, undeclared]}
 

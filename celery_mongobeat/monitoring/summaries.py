@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..states import JobState, Trouble
+from ..ticks.failures import FailureNote
 from ..ticks.results import Results
 from ..ticks.rows import Row
 
@@ -10,6 +11,17 @@ from ..ticks.rows import Row
 class Stall(NamedTuple):
     since: int
     hint: str  # The cause, and the next step.
+    run_id: str | None = None  # The run that is slow, if that is the cause.
+
+
+class Review(NamedTuple):
+    """The row as the monitor last reviewed it. The indexes of `db/layout.py` are built on these."""
+
+    facts: frozenset[str] = frozenset()
+    is_orphaned: bool = False
+    is_failed: bool = False  # It is a job, and its latest result is a failure.
+    is_grave: bool = False  # Its trouble fails `health`.
+    wants_each_result: bool = False  # Another result may change something, though the facts stay the same.
 
 
 class AlertState(NamedTuple):
@@ -23,9 +35,9 @@ class AlertState(NamedTuple):
     is_paused: bool = False  # By `pause_after_failures`.
     is_damaged: bool = False  # MongoDB cannot tell that by itself.
     pause_after_failures: int | None = None  # The option as it was.
-    #: Look again at this time, or at this `fail_count`, even if the trouble stays the same.
-    look_at: int | None = None
-    look_at_failures: int | None = None
+    look_at: int | None = None  # Look again at this time, even if nothing changes.
+    look_at_failures: int | None = None  # The `fail_count` from which there is something new to decide.
+    review: Review | None = None  # None if a node of 0.1.0 has written the state.
 
 
 class Summary(NamedTuple):
@@ -39,3 +51,14 @@ class Summary(NamedTuple):
     stall: Stall | None = None
     check_at: int | None = None  # When a node should see whether its runs start.
     alert_state: AlertState = AlertState()
+    facts: frozenset[str] = frozenset()  # The names of those of `FACTS` that hold.
+    is_orphaned: bool = False  # Even if its state is another.
+    untold: FailureNote | None = None  # A failure that is owed an alert.
+    untold_requests: tuple[FailureNote, ...] = ()  # The first failure of each such backfill.
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether its trouble fails `health`. A job's own errors do not, nor the miss of its last tick."""
+        if self.trouble == Trouble.FAILING:
+            return self.results.last_run is not None and self.results.last_run.unknown_task
+        return self.row.due_at is not None if self.trouble == Trouble.MISSED else self.trouble is not None

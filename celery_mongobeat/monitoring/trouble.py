@@ -6,16 +6,18 @@
 import shlex
 from typing import NamedTuple
 
+from ..schedules import iso
 from ..states import FAILED_RUNS, FAILED_SENDS, FAILURE_PAUSE, RunStatus, SendStatus, Trouble
+from ..ticks.failures import FailureNote
 from ..ticks.results import Results
-from ..ticks.rows import Row
+from ..ticks.rows import Miss, Row
 from ..timing import OVERDUE_MS
 from .summaries import Summary
 
-_FAILURES = {
-    RunStatus.ERROR: "Its last run failed",
-    RunStatus.ABORTED: "Its last run was aborted",
-    RunStatus.LOST: "Its last run was lost",
+_FAILURES: dict[str, str] = {
+    RunStatus.ERROR: "failed",
+    RunStatus.ABORTED: "was aborted",
+    RunStatus.LOST: "was lost",
 }
 
 
@@ -29,14 +31,25 @@ def last_failure(results: Results) -> Failure | None:
     """The latest result, if it is a failure: a worker's, or a send's that came after it."""
     send, run = results.last_send, results.last_run
     if send and send.status in FAILED_SENDS and (run is None or send.claimed_at > run.started):
-        verb = "could not be sent" if send.status == SendStatus.ERROR else "may not have reached the broker"
-        return Failure(send.claimed_at, _with_cause(f"Its last tick {verb}", send.error), True)
+        return Failure(
+            send.claimed_at, _with_cause(f"Its last tick {_not_sent(send.status)}", send.error), True
+        )
     if run and run.status in FAILED_RUNS:
-        return Failure(run.ended, _with_cause(_FAILURES[run.status], run.error), False)
+        return Failure(run.ended, _with_cause(f"Its last run {_FAILURES[run.status]}", run.error), False)
     return None
 
 
-def is_unknown_task(results: Results) -> bool:
+def describe_note(note: FailureNote) -> str:
+    """The cause of a failure that may not be the job's latest result."""
+    of_tick = "" if note.tick is None else f" for {iso(note.tick)}"
+    if note.is_in_beat:
+        text = f"The run{of_tick} {_not_sent(note.status)}"
+    else:
+        text = f"The run{of_tick} {_FAILURES.get(note.status, 'failed')}"
+    return _with_cause(text, note.error)
+
+
+def _is_unknown_task(results: Results) -> bool:
     return results.last_run is not None and results.last_run.unknown_task
 
 
@@ -47,10 +60,13 @@ def troubled_since(summary: Summary) -> int | None:
         return None
     if summary.trouble == Trouble.STALLED and summary.stall:
         return summary.stall.since
+    if summary.trouble == Trouble.MISSED and row.miss and alert_state.trouble != Trouble.MISSED:
+        return row.miss.at
     if summary.trouble == Trouble.OVERDUE:
         waits = [send.claimed_at for send in row.pending] + ([] if row.due_at is None else [row.due_at])
         return min(waits) + OVERDUE_MS if waits else None
-    if alert_state.trouble == summary.trouble and alert_state.since > (summary.results.last_success or 0):
+    is_unbroken = row.paused or alert_state.since > (summary.results.last_success or 0)
+    if alert_state.trouble == summary.trouble and (is_unbroken or summary.trouble == Trouble.MISSED):
         return alert_state.since
     failure = last_failure(summary.results)
     return failure.at if failure and summary.trouble == Trouble.FAILING else None
@@ -66,20 +82,36 @@ def hint(summary: Summary, *, has_nodes: bool) -> str | None:
             return _overdue(row, has_nodes)
         case Trouble.STALLED if summary.stall:
             return summary.stall.hint
-        case Trouble.FAILING if failure and row.paused:
+        case Trouble.MISSED if row.miss:
+            return _missed(row.name, row.miss)
+        case Trouble.FAILING if row.paused:
             step = f"Mend the cause, then run: {command('resume', row.name)}"
-            return f"{failure.text} It is paused after {FAILURE_PAUSE}. {step}"
-        case Trouble.FAILING if failure and is_unknown_task(summary.results) and not failure.is_in_beat:
+            return f"{failure.text if failure else ''} It is paused after {FAILURE_PAUSE}. {step}".lstrip()
+        case Trouble.FAILING if failure and _is_unknown_task(summary.results) and not failure.is_in_beat:
             return f"{failure.text} Check the task's name, and that the worker imports its module."
         case Trouble.FAILING if failure:
-            log = "beat's" if failure.is_in_beat else "the worker's"
-            return f"{failure.text} Look at {log} log, and run: {command('history', row.name)}"
+            return f"{failure.text} {look_at_log(row.name, is_in_beat=failure.is_in_beat)}"
     return None
 
 
 def command(verb: str, name: str) -> str:
     """A command about one job, ready to paste into a shell."""
     return f"celery mongobeat {verb} {'-- ' if name.startswith('-') else ''}{shlex.quote(name)}"
+
+
+def _not_sent(status: str) -> str:
+    return "could not be sent" if status == SendStatus.ERROR else "may not have reached the broker"
+
+
+def look_at_log(name: str, *, is_in_beat: bool) -> str:
+    log = "beat's" if is_in_beat else "the worker's"
+    return f"Look at {log} log, and run: {command('history', name)}"
+
+
+def _missed(name: str, miss: Miss) -> str:
+    ticks = "tick" if miss.in_a_row == 1 else f"last {miss.in_a_row:,} ticks, up to the one"
+    text = _with_cause(f"Its {ticks} at {iso(miss.tick)} never ran", miss.reason)
+    return f"{text} If the work is still wanted, run: {command('run-now', name)}"
 
 
 def _invalid(row: Row) -> str:

@@ -3,8 +3,9 @@
 import pytest
 
 from celery_mongobeat import InvalidJob, StoreUnavailable
+from celery_mongobeat.beat.maintenance.probe import with_work
 from celery_mongobeat.downstream.notices import Notices
-from celery_mongobeat.downstream.task import has_runs_to_pass_on, pass_runs_on
+from celery_mongobeat.downstream.task import pass_runs_on, signs_of_work
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.reading import Rows
 from tests.stage import MINUTE, Stage
@@ -25,7 +26,7 @@ def stage(shared_stage):
 
 def work(stage, later=0):
     for _ in range(5):
-        if not has_runs_to_pass_on(stage.connection, stage.now() + later):
+        if not with_work(stage.connection, {"it": signs_of_work(stage.connection, stage.now() + later)}):
             return
         pass_runs_on(stage.connection, "node", stage.now() + later)
     raise AssertionError("the task never runs out of work")

@@ -7,7 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from celery.schedules import crontab
 
-from celery_mongobeat.control.remove_after import has_finished_jobs, remove_finished
+from celery_mongobeat.control.queries import ControlQueries
+from celery_mongobeat.control.remove_after import remove_finished
 from celery_mongobeat.states import Source
 from celery_mongobeat.ticks.claims import Claims, Swap
 from celery_mongobeat.ticks.reading import Rows
@@ -114,16 +115,17 @@ def test_only_a_stored_job_that_has_stayed_finished_and_idle_is_removed(stage):
     stage.store_job("kept", end_at="2020-01-01")
     stage.store_job("active", remove_after="1h")
     stage.declare("declared", **ended)
-    stage.hold(stage.start(stage.send("running")), length=HOUR + 30 * MINUTE)
+    run = stage.hold(stage.start(stage.send("running")), length=HOUR + 30 * MINUTE)
     stale = Rows(stage.connection).read(["finished"])["finished"]
     everything = names_after_task(0)
-    assert not has_finished_jobs(stage.connection, stage.now())
+    assert not ControlQueries(stage.connection).finished_to_remove(stage.now(), 1)
     stage.client.update("revived", end_at=None)
     stage.client.update("edited", remove_after="1d")
 
     assert len(everything) == 8
     assert names_after_task(HOUR - MINUTE) == everything
     assert names_after_task(HOUR) == everything - {"finished"}
+    stage.end(run)
     assert names_after_task(2 * HOUR) == everything - {"finished", "running"}
     assert Claims(stage.connection).swap([(stale, stale._replace(watermark=1))], stage.now()) == [Swap.LOST]
     tombstone = Rows(stage.connection).read(["finished"])["finished"]
@@ -138,7 +140,7 @@ def test_looking_for_jobs_to_remove_reads_none_that_still_wait(stage):
     while remove_finished(stage.connection, "node", stage.now()):
         pass
     stage.db.command("profile", 2)
-    assert not has_finished_jobs(stage.connection, stage.now())
+    assert not ControlQueries(stage.connection).finished_to_remove(stage.now(), 1)
     stage.db.command("profile", 0)
     read = stage.db.system.profile.find_one({"command.find": "cron_lock"})
     assert read["docsExamined"] == 0

@@ -55,7 +55,7 @@ def test_a_job_its_filter_and_the_counts_agree_on_every_state(stage):
     stage.declare("invalid entry", "61 * * * *")
     stage.declare("invalid since an edit")
     stage.declare("invalid since an edit", "61 * * * *")
-    stage.db.cron_lock.insert_one({"_id": "default:invalid format", "v": 99})
+    stage.db.cron_lock.insert_one({"_id": "default:invalid format", "ns": "default", "v": 99})
     stage.store_job("removed")
     stage.client.unregister("removed")
     stage.hold(Attempt("a", "only a lease", "run", None, "manual", None, 0, "w"))

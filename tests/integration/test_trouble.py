@@ -7,16 +7,17 @@ from datetime import timedelta
 import pytest
 
 from celery_mongobeat import InvalidJob
-from celery_mongobeat.monitoring import listing, monitor_queries, trouble_queries
+from celery_mongobeat.monitoring import monitor as monitoring
+from celery_mongobeat.monitoring import monitor_queries, trouble_queries
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Monitor
-from celery_mongobeat.nodes.registry import Nodes
 from celery_mongobeat.nodes.schedule_hashes import ScheduleHashes
 from celery_mongobeat.states import FAILURE_PAUSE
 from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.transfer.jsonl import write_line
 from celery_mongobeat.web import create_app
 from tests.stage import HOUR, MINUTE, Stage
+from tests.watching import events, look, problems, row, trouble
 
 
 @pytest.fixture(scope="module")
@@ -29,38 +30,6 @@ def shared_stage(mongo):
 def stage(shared_stage):
     shared_stage.cleared().node()
     return shared_stage
-
-
-def look(stage, later=0, monitor=None, suspects=()):
-    """One turn of the maintenance task. Returns the alerts that it has added to the outbox."""
-    connection, now = stage.connection, stage.now()
-    before = set(Outbox(connection).posted())
-    (monitor or Monitor(connection, "web-1", lambda: ["hook"])).look(
-        Nodes(connection).live(now), now + later, suspects
-    )
-    return [alert for alert in Outbox(connection).posted() if alert not in before]
-
-
-def events(stage, later=0):
-    return [(alert.event, alert.trouble) for alert in look(stage, later)]
-
-
-def trouble(stage, name="job"):
-    """Also checks that the filter and the counts, which come from indexes, agree with the job."""
-    found = stage.client.job(name).trouble
-    listed = {job.name: job.trouble for job in stage.client.jobs(troubled=True)}
-    assert listed.get(name) == found
-    counts = stage.reader.trouble_counts()
-    assert counts == {kind: list(listed.values()).count(kind) for kind in counts}
-    return found
-
-
-def problems(stage, **options):
-    return " ".join(stage.health.of_cluster(**options).problems)
-
-
-def row(stage, name="job"):
-    return stage.db.cron_lock.find_one({"_id": f"default:{name}"})
 
 
 def make_late(stage, name):
@@ -88,7 +57,7 @@ def test_a_failure_alerts_once_and_so_does_the_recovery(stage):
     assert stage.client.job("job").trouble_since is None
     assert events(stage) == [("recovered", "failing")]
     assert events(stage) == events(stage, 2 * HOUR) == []
-    assert not {"watch", "check", "stall"} & row(stage).keys()
+    assert not {"watch", "check", "stall", "untold"} & row(stage).keys()
 
 
 def test_a_task_that_the_worker_does_not_know_is_unhealthy(stage):
@@ -363,7 +332,7 @@ def test_a_node_that_dies_after_its_claim_neither_loses_nor_repeats_the_alert(st
 
 
 def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monkeypatch):
-    monkeypatch.setattr(monitor_queries, "_WINDOW", 3)
+    monkeypatch.setattr(monitoring, "_PER_LOOK", 3)
     for number in range(7):
         stage.store_job(f"job{number}")
         stage.send(f"job{number}", "error", reason="no")
@@ -372,8 +341,7 @@ def test_more_trouble_than_one_query_takes_is_all_listed_and_alerted(stage, monk
     for number in range(4):
         stage.store_job(f"late{number}")
         make_late(stage, f"late{number}")
-    for module in (trouble_queries, listing):
-        monkeypatch.setattr(module, "MAX_COUNTED", 2)
+    monkeypatch.setattr(trouble_queries, "MAX_COUNTED", 2)
     assert [job.name for job in stage.client.jobs(troubled=True, after="job5")] == [
         "job6",
         "late0",

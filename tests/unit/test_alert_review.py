@@ -1,6 +1,6 @@
 """When the end of a job's trouble is told, if no node declares the job."""
 
-from celery_mongobeat.monitoring.alerts.rules import AlertKind, Streak, review
+from celery_mongobeat.monitoring.alerts.rules import AlertKind, Streak, judge
 from celery_mongobeat.monitoring.summaries import AlertState, Summary
 from celery_mongobeat.states import JobState, Source, Trouble
 from celery_mongobeat.ticks.results import Results
@@ -15,7 +15,7 @@ def next_alert(orphaned_until):
     while True:
         state = JobState.ORPHANED if now < orphaned_until else JobState.ACTIVE
         summary = Summary(Row("job", 1, Source.DECLARED), state, False, Results(), alert_state=alert_state)
-        alert_state, event, *_ = review(summary, Streak(), now)
+        alert_state, event, *_ = judge(summary, Streak(), now)
         if event:
             return event, now
         now = alert_state.look_at

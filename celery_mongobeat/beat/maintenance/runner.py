@@ -1,15 +1,17 @@
 """A node's work besides ticks. Each task runs on a thread of its own, and on one node of the cluster."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from ...control.pause_expiry import has_ended_pauses, lift_ended_pauses
-from ...control.remove_after import has_finished_jobs, remove_finished
+from ...control.pause_expiry import lift_ended_pauses
+from ...control.queries import ControlQueries
+from ...control.remove_after import remove_finished
 from ...db.connection import Connection
 from ...db.errors import StoreRefuses
-from ...downstream.task import has_runs_to_pass_on, pass_runs_on
+from ...db.layout import LOCKS, RUNS
+from ...downstream.task import pass_runs_on, signs_of_work
 from ...errors import MongobeatError, StoreUnavailable
 from ...log import fields, logger
 from ...nodes.registry import Nodes
@@ -21,8 +23,12 @@ from ..membership import Membership
 from ..pacing import Every
 from ..report import report_lost
 from .monitoring import NodeMonitoring
+from .probe import Sign, with_work
 
 _INDEX_CHECK_MS = 30 * SECOND_MS
+#: How often a node asks for work. It asks at each poll while `_signs_for_haste` finds something.
+_PROBE_MS = SECOND_MS
+_HASTE = "haste"
 _LOST_RUNS_PER_STEP = 50
 _STEP_SECONDS = 1.0
 _SHORTEST_HOLD_MS = 6 * SECOND_MS
@@ -34,8 +40,10 @@ class MaintenanceTask(NamedTuple):
     #: Takes the store, the node's id and the time. It does a second or two of work at most, and returns
     #: whether there is more. Two nodes may overlap in it when one was frozen, so it must bear a repeat.
     step: Callable[[Connection, str, int], bool]
-    #: Takes the store and the time. For a frequent task that is mostly idle, this read spares the claim.
-    has_work: Callable[[Connection, int], bool] = lambda db, now: True
+    #: Takes the store and the time. The task is claimed only if one of these finds a document,
+    signs: Callable[[Connection, int], Sequence[Sign]]
+    #: or if this says so.
+    has_other_work: Callable[[int], bool] = lambda now: False
 
 
 def _record_lost_runs(db: Connection, node: str, now: int) -> bool:
@@ -52,11 +60,31 @@ def _record_lost_runs(db: Connection, node: str, now: int) -> bool:
 
 
 TASKS = [
-    MaintenanceTask("lost-runs", 2 * SECOND_MS, _record_lost_runs),
-    MaintenanceTask("pause-ends", POLL_MS, lift_ended_pauses, has_ended_pauses),
-    MaintenanceTask("downstream", POLL_MS, pass_runs_on, has_runs_to_pass_on),
-    MaintenanceTask("remove-finished", 2 * SECOND_MS, remove_finished, has_finished_jobs),
+    MaintenanceTask(
+        "lost-runs", 2 * SECOND_MS, _record_lost_runs, lambda db, now: [(RUNS, History(db).lapsed_by(now))]
+    ),
+    MaintenanceTask(
+        "pause-ends",
+        POLL_MS,
+        lift_ended_pauses,
+        lambda db, now: [(LOCKS, ControlQueries(db).pause_ends_by(now))],
+    ),
+    MaintenanceTask("downstream", POLL_MS, pass_runs_on, signs_of_work),
+    MaintenanceTask(
+        "remove-finished",
+        2 * SECOND_MS,
+        remove_finished,
+        lambda db, now: [(LOCKS, ControlQueries(db).removable_by(now))],
+    ),
 ]
+
+
+def _signs_for_haste(db: Connection, now: int) -> list[Sign]:
+    """A tick is about to wait for one of the tasks: a pause ends soon, or some job runs after another."""
+    return [
+        (LOCKS, ControlQueries(db).pause_ends_by(now + 2 * _PROBE_MS)),
+        (LOCKS, {"ns": db.namespace, "upstream.name": {"$exists": True}}),
+    ]
 
 
 class Maintenance:
@@ -66,8 +94,10 @@ class Maintenance:
             NodeMonitoring(db, membership),
             Every(db.runtime, ANNOUNCE_MS),
         )
-        tasks = [*TASKS, MaintenanceTask("watch", MONITOR_MS, self._monitoring.look)]
-        self._timers = {task: Every(db.runtime, task.every_ms) for task in tasks}
+        monitoring = self._monitoring
+        watch = MaintenanceTask("watch", MONITOR_MS, monitoring.look, monitoring.signs, monitoring.has_work)
+        self._timers = {task: Every(db.runtime, task.every_ms) for task in (*TASKS, watch)}
+        self._probe_timer = Every(db.runtime, _PROBE_MS)
         self._index_timer = Every(db.runtime, _INDEX_CHECK_MS)
         self._running: dict[str, Future[None]] = {}
         self._complaints: set[str] = set()
@@ -80,32 +110,49 @@ class Maintenance:
         self._start("indexes", self._index_timer, self._build_indexes)
         self._start("schedule-hash", self._schedule_hash_timer, self._monitoring.publish_schedule_hash)
         # After an outage, workers that were cut off as well would look dead.
-        if self._membership.trusts_silence:
-            for task, timer in self._timers.items():
-                self._start(task.name, timer, partial(self._do, task))
+        if self._membership.trusts_silence and self._is_due("probe", self._probe_timer):
+            due = [task for task, timer in self._timers.items() if self._is_due(task.name, timer)]
+            self._running["probe"] = self._db.runtime.submit("probe", partial(self._probe, due))
 
     def close(self) -> None:
         self._monitoring.close()
 
     def _start(self, name: str, timer: Every, work: Callable[[], None]) -> None:
-        last = self._running.get(name)
-        if (last is None or last.done.is_set()) and timer.is_due():
+        if self._is_due(name, timer):
             self._running[name] = self._db.runtime.submit(name, work)
+
+    def _is_due(self, name: str, timer: Every) -> bool:
+        last = self._running.get(name)
+        return (last is None or last.done.is_set()) and timer.is_due()
+
+    def _probe(self, due: Sequence[MaintenanceTask]) -> None:
+        """Start those of the due tasks that have work."""
+        db, now = self._db, self._membership.clock.now()
+        with self._complaining("The search for maintenance work failed"):
+            found = {task.name for task in due if task.has_other_work(now)}
+            signs = {task.name: task.signs(db, now) for task in due if task.name not in found}
+            found |= with_work(db, {**signs, _HASTE: _signs_for_haste(db, now)})
+            self._probe_timer.every_ms = POLL_MS if _HASTE in found else _PROBE_MS
+            for task in (task for task in due if task.name in found):
+                self._running[task.name] = db.runtime.submit(task.name, partial(self._do, task))
 
     def _do(self, task: MaintenanceTask) -> None:
         db, node, clock = self._db, self._membership.id, self._membership.clock
         hold_ms = max(2 * task.every_ms, _SHORTEST_HOLD_MS)
-        try:
-            if not task.has_work(db, clock.now()):
-                return
+        with self._complaining(f"The maintenance task {task.name} failed"):
             while Nodes(db).claim_task(task.name, node, clock.now(), hold_ms):
                 now = clock.now()
                 if not (self._membership.trusts_silence and task.step(db, node, now)):
                     return
+
+    @contextmanager
+    def _complaining(self, what: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             # The loop logs an outage.
             if isinstance(error, StoreRefuses) or not isinstance(error, StoreUnavailable):
-                self._complain(f"The maintenance task {task.name} failed", error)
+                self._complain(what, error)
 
     def _build_indexes(self) -> None:
         connection = self._db

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...states import Trouble
 from ...text import mask, printable
 from .rules import Alert, AlertKind
 
@@ -25,7 +26,7 @@ class Notification(NamedTuple):
 def compose(alerts: Sequence[Alert], namespace: str, max_body: int = MAX_BODY) -> Notification:
     """`alerts` are oldest first. The body has at most `max_body` characters."""
     lines = [_line(alert) for alert in alerts[: _TOLD_IN_FULL + 1]]
-    latest = list({alert.job_name: alert for alert in alerts}.values())
+    latest = list({(alert.job_name, alert.backfill_tick is None): alert for alert in alerts}.values())
     groups: dict[str, list[Alert]] = defaultdict(list)
     for alert in sorted(latest, key=lambda alert: not alert.is_bad_news):
         groups[_news(alert)].append(alert)
@@ -67,7 +68,8 @@ def _digest(news: str, group: Sequence[Alert], room: int) -> str:
 
 
 def _line(alert: Alert) -> str:
-    return f"Job {_name(alert)} {alert.predicate}. {_inert(alert.message)}"
+    labels = f" ({_inert(_cut(', '.join(alert.labels), _NAME_SHOWN))})" if alert.labels else ""
+    return f"Job {_name(alert)}{labels} {alert.predicate}. {_inert(alert.message)}"
 
 
 def _news(alert: Alert) -> str:
@@ -76,7 +78,9 @@ def _news(alert: Alert) -> str:
         AlertKind.RECOVERED: "recovered",
         AlertKind.CLOSED: "stopped",
     }
-    return words.get(alert.event, alert.trouble)
+    if alert.backfill_tick is not None:
+        return "failed in a backfill"
+    return words.get(alert.event, "missed a tick" if alert.trouble == Trouble.MISSED else alert.trouble)
 
 
 def _jobs(count: int) -> str:

@@ -15,7 +15,7 @@ class Notifiers:
         self._db, self._node = db, node
         self._settings = db.settings
         self._receivers: list[Receiver] = [*url_receivers(self._settings.notify, db.settings.namespace)]
-        self._started: set[str] = set()
+        self._started: dict[str, Notifier] = {}
         self._stop = db.runtime.event()
 
     def start(self, can_send: Callable[[], bool]) -> None:
@@ -29,9 +29,13 @@ class Notifiers:
         receivers = [*self._receivers, *([SignalReceiver()] if signals.job_alert.receivers else [])]
         for receiver in receivers:
             if receiver.id not in self._started:
-                self._started.add(receiver.id)
-                self._db.runtime.spawn("alerts", Notifier(self._db, self._node, receiver, self._stop).run)
+                self._started[receiver.id] = notifier = Notifier(self._db, self._node, receiver, self._stop)
+                self._db.runtime.spawn("alerts", notifier.run)
         return [receiver.id for receiver in receivers]
+
+    def hurry(self) -> None:
+        for notifier in list(self._started.values()):
+            notifier.hurry()
 
     def stop(self) -> None:
         self._stop.set()

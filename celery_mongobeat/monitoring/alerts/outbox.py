@@ -11,7 +11,7 @@ from ...db.connection import Connection
 from ...db.errors import refused_writes
 from ...db.layout import FORMAT, Doc
 from ...timing import ALERT_KEPT_MS
-from ..schema import ALERT
+from ..schema import read_alert, write_alert
 from .rules import Alert
 
 
@@ -27,7 +27,7 @@ class Outbox:
         docs = [
             {
                 "_id": _key(alert),
-                **ALERT.write(alert),
+                **write_alert(alert),
                 **owed,
                 "expiresAt": DatetimeMS(alert.at + ALERT_KEPT_MS),
             }
@@ -65,7 +65,7 @@ class Outbox:
         with db.call():
             for doc in db.nodes.find({"outbox": db.namespace, **where}, sort=[("at", 1)], limit=limit):
                 with suppress(Damaged):
-                    alerts.append(ALERT.read(doc))
+                    alerts.append(read_alert(doc))
         return alerts
 
 

@@ -2,10 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import Request
 
 from ...db.connection import Connection
 from ...errors import StoreUnavailable
@@ -13,9 +11,8 @@ from ...log import fields, logger
 from ...nodes.registry import Nodes
 from ...runtime import Event
 from ...timing import PING_MS, SECOND_MS
-from .receivers import Undelivered
+from .receivers import Undelivered, call
 
-_TIMEOUT_SECONDS = 10
 _RETRY_MS = 5 * SECOND_MS
 
 
@@ -53,17 +50,5 @@ class Pinger:
 def fetch(url: str) -> None:
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
-    request = Request(parts._replace(netloc=host).geturl(), headers={"User-Agent": "mongobeat"})
-    if login:
-        request.add_unredirected_header(
-            "Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}"
-        )
-    try:
-        urlopen(request, timeout=_TIMEOUT_SECONDS).close()
-    except HTTPError as error:
-        error.close()
-        raise Undelivered(f"it answered {error.code}") from None
-    except (OSError, HTTPException, ValueError) as error:
-        raise Undelivered(
-            f"it cannot be reached ({type(getattr(error, 'reason', error)).__name__})"
-        ) from None
+    authorization = f"Basic {b64encode(unquote(login).encode()).decode()}" if login else None
+    call(Request(parts._replace(netloc=host).geturl()), authorization)

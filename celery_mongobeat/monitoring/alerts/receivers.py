@@ -1,15 +1,22 @@
 """Where alerts go: each Apprise URL, and the signal."""
 
 import hashlib
+import json
 import logging
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from http.client import HTTPException
+from typing import Any, Protocol
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from ... import signals
 from ...errors import ConfigError
+from ...jobs.labels import as_dict
+from ...schedules import from_ms
 from ...timing import MESSAGE_GAP_MS
 from .messages import MAX_BODY, Notification, compose
 from .rules import Alert
@@ -17,6 +24,8 @@ from .rules import Alert
 #: These log a request's URL or its path, which is where a webhook has its token.
 _TALKATIVE = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
 _HTTP_STATUS = re.compile(r"\berror[=: ]+([1-5][0-9][0-9])\b", re.I)
+_TIMEOUT_SECONDS = 10
+_RESOLVED = "The trouble of its jobs has ended."
 _withheld: ContextVar[list[str] | None] = ContextVar("mongobeat_withheld_logs", default=None)
 
 
@@ -40,11 +49,12 @@ class SignalReceiver:
             signals.job_alert.send(
                 sender=alert.job_name,
                 job=alert.job_name,
-                tick=None,
+                tick=None if alert.backfill_tick is None else from_ms(alert.backfill_tick),
                 task_id=None,
                 event=str(alert.event),
                 trouble=str(alert.trouble) if alert.is_bad_news else None,
                 message=alert.message,
+                labels=as_dict(alert.labels),
             )
 
 
@@ -70,6 +80,7 @@ class UrlReceiver:
                 "Check its scheme and its parts, and percent-encode the user and password"
             )
         self._apprise.add(service)
+        self._service: Any = service
         self._max_body = min(MAX_BODY, service.body_maxlen)
         self.label = f"URL {number} of mongobeat_notify ({service.service_name})"
 
@@ -90,8 +101,70 @@ class UrlReceiver:
         raise Undelivered(f"it answered {status[1]}" if status else "it cannot be reached, or refuses")
 
 
+class PagerReceiver(UrlReceiver, ABC):
+    """A service that keeps incidents. `incidents.py` decides when one opens and when it is over."""
+
+    @abstractmethod
+    def open(self, incident: str, alerts: Sequence[Alert]) -> None: ...
+
+    @abstractmethod
+    def resolve(self, incident: str) -> None: ...
+
+
+class PagerDutyReceiver(PagerReceiver):
+    def open(self, incident: str, alerts: Sequence[Alert]) -> None:
+        self._service.action, self._service.dedup = "trigger", incident
+        self.deliver(alerts)
+
+    def resolve(self, incident: str) -> None:
+        self._service.action, self._service.dedup = "resolve", incident
+        self.send(Notification("", _RESOLVED, is_bad_news=False))
+
+
+class OpsgenieReceiver(PagerReceiver):
+    def open(self, incident: str, alerts: Sequence[Alert]) -> None:
+        self._service.alias = incident
+        self.deliver(alerts)
+
+    def resolve(self, incident: str) -> None:
+        """Apprise closes only what the same process has opened, so this asks Opsgenie itself."""
+        from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
+
+        service = self._service
+        call(
+            Request(
+                f"{OPSGENIE_API_LOOKUP[service.region_name]}/{incident}/close?identifierType=alias",
+                json.dumps({"source": "mongobeat", "note": _RESOLVED}).encode(),
+                {"Content-Type": "application/json"},
+            ),
+            authorization=f"GenieKey {service.apikey}",
+        )
+
+
+_PAGERS: dict[str, type[UrlReceiver]] = {"pagerduty": PagerDutyReceiver, "opsgenie": OpsgenieReceiver}
+
+
 def url_receivers(urls: Sequence[str], namespace: str) -> list[UrlReceiver]:
-    return [UrlReceiver(url, number, namespace) for number, url in enumerate(urls, 1)]
+    kinds = (_PAGERS.get(url.partition(":")[0].lower(), UrlReceiver) for url in urls)
+    return [
+        kind(url, number, namespace) for number, (kind, url) in enumerate(zip(kinds, urls, strict=True), 1)
+    ]
+
+
+def call(request: Request, authorization: str | None = None) -> None:
+    """Make a request whose answer says only whether it was taken."""
+    request.add_header("User-Agent", "mongobeat")
+    if authorization:
+        request.add_unredirected_header("Authorization", authorization)
+    try:
+        urlopen(request, timeout=_TIMEOUT_SECONDS).close()
+    except HTTPError as error:
+        error.close()
+        raise Undelivered(f"it answered {error.code}") from None
+    except (OSError, HTTPException, ValueError) as error:
+        raise Undelivered(
+            f"it cannot be reached ({type(getattr(error, 'reason', error)).__name__})"
+        ) from None
 
 
 @contextmanager

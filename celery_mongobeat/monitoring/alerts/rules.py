@@ -3,18 +3,24 @@
 The row's `AlertState` remembers what was told. Whoever replaces it has claimed the alert that goes with that.
 """
 
+import hashlib
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from ...db.layout import FACTS
+from ...jobs.labels import Labels
 from ...runs.records import Record
 from ...states import FAILED_RUNS, FAILED_SENDS, JobState, RunStatus, SendStatus, Trouble
+from ...ticks.failures import FailureNote
+from ...ticks.rows import POOL_DEADLINE
 from ...timing import FLAP_CALM_MS, FLAP_MEMORY_MS, ORPHAN_CALM_MS, ORPHAN_RECHECK_MS
-from ..summaries import AlertState, Summary
-from ..trouble import hint, last_failure, troubled_since
+from ..summaries import AlertState, Review, Summary
+from ..trouble import describe_note, hint, last_failure, look_at_log, troubled_since
 
 #: A job that gets into trouble this many times, with no calm hour between, is flapping.
 FLAPPING = 3
+_SIGNS_OF_TROUBLE = {fact.name for fact in FACTS if fact.is_trouble}
 
 
 class AlertKind(StrEnum):
@@ -31,6 +37,9 @@ class Alert(NamedTuple):
     trouble: Trouble  # The one that has begun, or ended.
     at: int
     message: str
+    #: Set if a backfill or a rerun has failed, at this tick. The job itself may be well, so no end is told.
+    backfill_tick: int | None = None
+    labels: Labels = ()
 
     @property
     def is_bad_news(self) -> bool:
@@ -41,6 +50,10 @@ class Alert(NamedTuple):
         """What follows the job's name, in the log and in a message."""
         if self.event == AlertKind.RECOVERED:
             return "has recovered"
+        if self.backfill_tick is not None:
+            return "has a failed backfill"
+        if self.trouble == Trouble.MISSED:
+            return f"{'has' if self.is_bad_news else 'had'} missed a tick"
         return f"{'is' if self.is_bad_news else 'was'} {self.trouble}"
 
 
@@ -51,7 +64,7 @@ class Streak(NamedTuple):
     since: int | None = None
 
 
-class Review(NamedTuple):
+class Judgement(NamedTuple):
     alert_state: AlertState | None  # None if there is nothing left to remember.
     event: AlertKind | None = None
     trouble: Trouble | None = None
@@ -94,24 +107,63 @@ def should_pause(summary: Summary, streak: Streak) -> bool:
     return bool(is_running and limit and streak.failures >= limit)
 
 
-def review(summary: Summary, streak: Streak, now: int) -> Review:
-    return _review_trouble(summary, streak, now) if summary.trouble else _review_calm(summary, now)
+def backfill_alert(namespace: str, name: str, note: FailureNote, now: int) -> Alert:
+    alert_id = hashlib.sha256(repr((namespace, name, note.id)).encode()).hexdigest()[:24]
+    step = look_at_log(name, is_in_beat=note.is_in_beat)
+    message = f"{describe_note(note)} Other failures of this backfill raise no alert. {step}"
+    return Alert(alert_id, name, AlertKind.TROUBLE, Trouble.FAILING, now, message, note.tick or note.at)
 
 
-def _review_trouble(summary: Summary, streak: Streak, now: int) -> Review:
-    row, old, trouble, fail_count = (
-        summary.row,
-        summary.alert_state,
-        summary.trouble,
-        summary.results.fail_count,
+def judge(summary: Summary, streak: Streak, now: int) -> Judgement:
+    old = summary.alert_state
+    if summary.trouble:
+        judgement = _judge_trouble(summary, streak, now)
+    elif summary.untold and old.told is None:
+        judgement = _judge_passed_failure(summary, summary.untold, now)
+    else:
+        judgement = _judge_calm(summary, now)
+    if judgement.alert_state is None and summary.facts.isdisjoint(_SIGNS_OF_TROUBLE):
+        return judgement
+    state = judgement.alert_state or AlertState(old.id)
+    return judgement._replace(alert_state=state._replace(review=_review_of(summary, state)))
+
+
+def _review_of(summary: Summary, state: AlertState) -> Review:
+    # Which of a failed send, a miss and a run came last, no index can tell.
+    depends_on_order = not summary.facts.isdisjoint(("failedSend", "miss"))
+    is_counting = state.trouble == Trouble.FAILING and state.look_at_failures is not None
+    return Review(
+        summary.facts,
+        summary.is_orphaned,
+        is_failed=summary.failing and summary.row.is_job,
+        is_grave=summary.is_grave,
+        wants_each_result=(depends_on_order or is_counting) and not summary.row.unreadable,
     )
+
+
+def _judge_passed_failure(summary: Summary, note: FailureNote, now: int) -> Judgement:
+    """A good run came before any node saw the job failing. The next look tells of the recovery."""
+    old = summary.alert_state
+    state = AlertState(old.id, since=now, told=Trouble.FAILING, episodes=old.episodes + 1, look_at=now)
+    message = _with_count(
+        f"{describe_note(note)} {look_at_log(summary.row.name, is_in_beat=note.is_in_beat)}", note.in_a_row
+    )
+    return Judgement(state, AlertKind.TROUBLE, Trouble.FAILING, _with_flapping(message, state))
+
+
+def _judge_trouble(summary: Summary, streak: Streak, now: int) -> Judgement:
+    row, old, trouble, results = summary.row, summary.alert_state, summary.trouble, summary.results
     alert_after = row.definition.alert_after if row.definition else 1
     is_failing = trouble == Trouble.FAILING
     is_paused = is_failing and row.paused
+    in_a_row = streak.failures if is_failing else alert_after
+    if trouble == Trouble.MISSED and row.miss:
+        is_pools = row.miss.reason.startswith(POOL_DEADLINE)  # The pool has one alert for all of its jobs.
+        in_a_row = 0 if is_pools else row.miss.in_a_row + results.failures_in_a_row
     event = None
     if is_paused and not old.is_paused:
         event = AlertKind.PAUSED
-    elif old.told is None and (not is_failing or streak.failures >= alert_after):
+    elif old.told is None and (in_a_row >= alert_after or summary.untold):
         event = AlertKind.TROUBLE
 
     since = troubled_since(summary) or now
@@ -129,23 +181,36 @@ def _review_trouble(summary: Summary, streak: Streak, now: int) -> Review:
         # Come back when the job may have failed often enough for what is still to be done about it.
         limits = [None if alert_state.told else alert_after, alert_state.pause_after_failures]
         left = [max(limit - streak.failures, 1) for limit in limits if limit]
-        alert_state = alert_state._replace(look_at_failures=fail_count + min(left) if left else None)
+        alert_state = alert_state._replace(look_at_failures=results.fail_count + min(left) if left else None)
     if event is None:
-        return Review(alert_state)
-    message = hint(summary, has_nodes=True) or ""
-    if streak.failures > 1:
-        message = f"It has failed {streak.failures} times in a row. {message}"
-    if event == AlertKind.TROUBLE and alert_state.episodes >= FLAPPING:
-        message = f"It is flapping, so the next alert comes once it stays well. {message}"
-    return Review(alert_state, event, trouble, message)
+        return Judgement(alert_state)
+    message, failures = hint(summary, has_nodes=True) or "", streak.failures
+    if (note := summary.untold) and (not is_failing or not summary.failing or note.in_a_row > failures):
+        message, failures = f"{describe_note(note)} {message}", note.in_a_row
+    message = _with_count(message, failures)
+    return Judgement(
+        alert_state, event, trouble, message if is_paused else _with_flapping(message, alert_state)
+    )
 
 
-def _review_calm(summary: Summary, now: int) -> Review:
+def _with_count(message: str, failures: int) -> str:
+    return f"It has failed {failures} times in a row. {message}" if failures > 1 else message
+
+
+def _with_flapping(message: str, state: AlertState) -> str:
+    if state.episodes < FLAPPING:
+        return message
+    return f"It is flapping, so the next alert comes once it stays well. {message}"
+
+
+def _judge_calm(summary: Summary, now: int) -> Judgement:
     row, old, fail_count = summary.row, summary.alert_state, summary.results.fail_count
     if old.told is None:
         forget_at = old.look_at or now + FLAP_MEMORY_MS
         is_remembered = old.episodes and now < forget_at
-        return Review(AlertState(old.id, episodes=old.episodes, look_at=forget_at) if is_remembered else None)
+        return Judgement(
+            AlertState(old.id, episodes=old.episodes, look_at=forget_at) if is_remembered else None
+        )
 
     if not row.is_job:
         event, message, calm_ms = AlertKind.CLOSED, "It was unregistered.", 0
@@ -155,7 +220,12 @@ def _review_calm(summary: Summary, now: int) -> Review:
         # During a deploy, a job may be without a definer for a moment.
         event, message, calm_ms = AlertKind.CLOSED, "No live node declares it any more.", ORPHAN_CALM_MS
     else:
-        event, message = AlertKind.RECOVERED, f"It is no longer {old.told}."
+        event, message = (
+            AlertKind.RECOVERED,
+            "It no longer misses its ticks."
+            if old.told == Trouble.MISSED
+            else f"It is no longer {old.told}.",
+        )
         calm_ms = FLAP_CALM_MS if old.episodes >= FLAPPING else 0
     # A failure that came and went between two looks shows only in the count.
     has_relapsed = old.look_at_failures is not None and fail_count >= old.look_at_failures
@@ -167,6 +237,6 @@ def _review_calm(summary: Summary, now: int) -> Review:
             event == AlertKind.CLOSED
         ):  # Nothing else brings the monitor back if a node declares the job after all.
             look_at = min(look_at, now + ORPHAN_RECHECK_MS)
-        return Review(waiting._replace(look_at=look_at, look_at_failures=fail_count + 1))
+        return Judgement(waiting._replace(look_at=look_at, look_at_failures=fail_count + 1))
     closed = AlertState(old.id, episodes=old.episodes, look_at=now + FLAP_MEMORY_MS)
-    return Review(closed, event, old.told, message)
+    return Judgement(closed, event, old.told, message)

@@ -1,0 +1,68 @@
+"""PagerDuty and Opsgenie, each played by a server on loopback."""
+
+import threading
+from contextlib import closing
+from itertools import count
+
+import pytest
+from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
+from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
+
+from celery_mongobeat.monitoring.alerts.notifier import Notifier
+from celery_mongobeat.monitoring.alerts.outbox import Outbox
+from celery_mongobeat.monitoring.alerts.receivers import url_receivers
+from celery_mongobeat.monitoring.alerts.rules import Alert, AlertKind
+from celery_mongobeat.states import Trouble
+from tests.receivers import TOKEN, Webhook
+from tests.stage import Stage
+
+NO_WAITING = threading.Event()
+NO_WAITING.set()
+URLS = {"pagerduty": f"PagerDuty://key@{TOKEN}", "opsgenie": f"opsgenie://{TOKEN}"}
+
+
+def open_incidents(hook):
+    found = set()
+    for (path, _), post in zip(hook.addressed, hook.posts, strict=True):
+        if path.endswith("/close?identifierType=alias"):
+            found.remove(path.split("/")[-2])
+        elif post.get("event_action") == "resolve":
+            found.remove(post["dedup_key"])
+        else:
+            found.add(post.get("dedup_key") or post["alias"])
+    return len(found)
+
+
+@pytest.mark.parametrize("service", URLS)
+def test_an_incident_is_resolved_when_its_last_job_is_well_whichever_node_opened_it(
+    mongo_url, monkeypatch, service
+):
+    with closing(Stage(mongo_url)) as stage, closing(Webhook()) as hook:
+        hook.reply = b'{"requestId": "1"}'
+        for addresses in (OPSGENIE_API_LOOKUP, PAGERDUTY_API_LOOKUP):
+            for region in addresses:
+                monkeypatch.setitem(addresses, region, f"http://{hook.address}/alerts")
+        times = count(stage.now())
+
+        def tell(*news, backfill_tick=None):
+            (receiver,) = url_receivers([URLS[service]], "default")  # As a node that has just started.
+            alerts = [
+                Alert(str(at), name, AlertKind(event), Trouble.FAILING, at, "Boom.", backfill_tick)
+                for (name, event), at in zip(news, times, strict=False)
+            ]
+            Outbox(stage.connection).post(alerts, [receiver.id])
+            Notifier(stage.connection, "web-1", receiver, NO_WAITING).step()
+            return open_incidents(hook)
+
+        assert tell(("a", "trouble"), ("b", "trouble")) == 1
+        assert tell(("c", "trouble"), ("a", "recovered")) == 2
+        assert tell(("unknown", "recovered"), ("c", "closed")) == 1
+        hook.status = 503
+        assert tell(("b", "recovered")) == 1
+        hook.status = 200
+        assert tell() == 0
+        assert tell(("a", "trouble"), ("a", "recovered")) == 0
+        assert not stage.db.cron_node.count_documents({"incident": {"$exists": True}})
+        assert tell(("a", "trouble"), backfill_tick=1) == tell(("a", "recovered")) == 1
+        assert len(hook.posts) == 7
+        assert all(TOKEN in authorization for _, authorization in hook.addressed)
