@@ -18,6 +18,8 @@ run_succeeded = _Signal(name="mongobeat.run_succeeded")
 run_failed = _Signal(name="mongobeat.run_failed")
 #: In the worker, when a run's abort flag turns true. Adds `reason`.
 lease_lost = _Signal(name="mongobeat.lease_lost")
-#: In one beat node, off its loop, when a job gets into trouble and when that ends. `tick` and `task_id` are
-#: None. Adds `event` (trouble, paused, recovered or closed), `trouble` (None at the end) and `message`.
+#: In one beat node, off its loop, when a job gets into trouble and when that ends. Also once for each
+#: backfill that has a failure: only then is `tick` set. `task_id` is None.
+#: Adds `event` (trouble, paused, recovered or closed), `trouble` (None at the end),
+#: `message` and `labels`.
 job_alert = _Signal(name="mongobeat.job_alert")

@@ -45,7 +45,8 @@ class JobState(StrEnum):
 
 class Trouble(StrEnum):
     FAILING = "failing"  # Its latest result is a failure.
-    STALLED = "stalled"  # Its runs do not start.
+    MISSED = "missed"  # Its newest tick was too late to be sent.
+    STALLED = "stalled"  # Its runs do not start, or one is slow.
     OVERDUE = "overdue"
     INVALID = "invalid"
 

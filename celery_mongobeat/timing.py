@@ -103,7 +103,9 @@ TOMBSTONE_MS = 7 * DAY_MS
 
 #: How often one node looks for jobs whose trouble has begun or ended.
 MONITOR_MS = 2000
-#: How often it checks whether a stalled job still is.
+#: How often it looks for what no write shows: jobs that are overdue, slow runs, and a step of the clock.
+SURVEY_MS = 10 * SECOND_MS
+#: How often it checks whether a stalled job still is. It asks less often once no worker has come for long.
 STALL_RECHECK_MS = 10 * SECOND_MS
 #: MongoDB's clock has stepped back if it is this far behind what it has shown.
 CLOCK_STEP_MS = 2000

@@ -34,7 +34,7 @@ def explain(target: Target, name: str) -> None:
     )
     terminal.table([(label, text) for label, text in _facts(job, now) if text])
     findings = [*_state(job, nodes, now), *_outcome(job, nodes, history, now)]
-    if job.trouble_hint and job.trouble == "stalled":
+    if job.trouble_hint and job.trouble in ("stalled", "missed"):
         findings.insert(0, job.trouble_hint)
     elif job.trouble_hint and job.trouble == "failing" and job.paused:
         findings = [job.trouble_hint]  # It tells of both the failure and the pause.

@@ -21,7 +21,7 @@ from ..monitoring.trouble_queries import TroubleQueries
 from ..pools.line import Line
 from ..runs.history import History
 from ..schedules import from_ms
-from ..states import Source, Trouble
+from ..states import Source
 from ..ticks.reading import Rows
 from ..ticks.rows import Row
 from .inputs import argument, check_count
@@ -71,9 +71,14 @@ class Reader:
 
     def trouble_counts(self) -> dict[str, int]:
         """The number of jobs in each kind of trouble, from indexes. Counting stops at `MAX_COUNTED`."""
-        troubles, now = TroubleQueries(self._db), self.snapshot()
-        tallies = troubles.grave(now) | {Trouble.FAILING: troubles.failing(now)}
-        return {str(kind): tallies[kind].jobs for kind in Trouble}
+        return {
+            str(kind): each.jobs for kind, each in TroubleQueries(self._db).tallies(self.snapshot()).items()
+        }
+
+    def newest_troubled(self, limit: int) -> list[JobInfo]:
+        """The jobs whose trouble began last, that one first, from indexes."""
+        snapshot = self.snapshot()
+        return self.describe(Listing(self._db).newest_troubled(snapshot, limit), snapshot)
 
     def recent(self, names: Sequence[str], limit: int) -> dict[str, list[HistoryEntry]]:
         """The start of each job's `history`."""

@@ -12,10 +12,6 @@ _ROWS_PER_STEP = 500
 _MAX_FOUND = 10_000  # More than a step takes, since damaged rows stay at the head of the index.
 
 
-def has_ended_pauses(db: Connection, now: int) -> bool:
-    return bool(ControlQueries(db).with_ended_pauses(now, 1))
-
-
 def lift_ended_pauses(db: Connection, node: str, now: int) -> bool:
     """Returns whether there are more."""
     queries, editor = ControlQueries(db), Editor(db, clock=lambda: now)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..db.connection import Connection
-from ..db.layout import IS_JOB, READABLE, Doc, successor
+from ..db.layout import LASTING, READABLE, REMOVABLE, Doc, successor
 from ..errors import JobNotFound
 from ..jobs.checks import suggestion
 from ..jobs.labels import Labels
@@ -34,7 +34,7 @@ class ControlQueries:
     def with_ended_pauses(self, now: int, limit: int) -> list[str]:
         db = self._db
         with db.call():
-            cursor = db.locks.find(self._pause_ends_by(now), {"_id": 1}, limit=limit, batch_size=limit + 1)
+            cursor = db.locks.find(self.pause_ends_by(now), {"_id": 1}, limit=limit, batch_size=limit + 1)
             return [db.name(doc["_id"]) for doc in cursor]
 
     def without_arguments(self, names: Sequence[str]) -> dict[str, Row]:
@@ -51,15 +51,13 @@ class ControlQueries:
     def finished_to_remove(self, now: int, limit: int) -> list[str]:
         """Finished jobs with `remove_after`, whose `remove_at` has come or is not set yet."""
         db = self._db
-        where: Doc = {
-            "ns": db.namespace,
-            "def.removeAfter": {"$exists": True},
-            "source": Source.STORED,
-            "v": READABLE,
-        }
-        where |= {"due": None, "paused": {"$in": [None, False]}, "removeAt": {"$not": {"$gt": now}}}
         with db.call():
-            return [db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1}, limit=limit)]
+            return [
+                db.name(doc["_id"]) for doc in db.locks.find(self.removable_by(now), {"_id": 1}, limit=limit)
+            ]
+
+    def removable_by(self, time: int) -> Doc:
+        return {"ns": self._db.namespace, **REMOVABLE, "v": READABLE, "removeAt": {"$not": {"$gt": time}}}
 
     def _names_near(self, name: str, limit: int) -> list[str]:
         """The neighbours of a name in the index, and of its other letter cases, as candidates for a hint."""
@@ -68,7 +66,7 @@ class ControlQueries:
         with db.call():
             for key in {db.key(each) for each in (name, name.strip().lower(), name.strip().capitalize())}:
                 for bounds, order in (({"$gte": key, "$lt": high}, 1), ({"$gte": low, "$lt": key}, -1)):
-                    cursor = db.locks.find({"_id": bounds, **IS_JOB}, {"_id": 1}, sort=[("_id", order)])
+                    cursor = db.locks.find({"_id": bounds, **LASTING}, {"_id": 1}, sort=[("_id", order)])
                     names += [db.name(doc["_id"]) for doc in cursor.limit(limit)]
         return names
 
@@ -91,9 +89,9 @@ class ControlQueries:
 
     def resuming(self, prefix: str, until: int, limit: int, labels: Labels = ()) -> list[Row]:
         """Rows with a pause that ends by then."""
-        return self._read({**self._pause_ends_by(until), **self._selected(prefix, labels)}, limit)
+        return self._read({**self.pause_ends_by(until), **self._selected(prefix, labels)}, limit)
 
-    def _pause_ends_by(self, time: int) -> Doc:
+    def pause_ends_by(self, time: int) -> Doc:
         return {"ns": self._db.namespace, "pauses.until": {"$lte": time}, "hold": PAUSES_STAND}
 
     def _ids(self, prefix: str) -> Doc:

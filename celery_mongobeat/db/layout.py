@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pymongo import IndexModel
 
-from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, Source
+from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus, Source
 
 Doc = dict[str, Any]
 
@@ -18,33 +18,45 @@ TO_PASS_ON = 1
 LOCKS, RUNS, NODES = "cron_lock", "cron_run", "cron_node"
 
 
-class PartialIndex(NamedTuple):
-    """Some of the rows, in name order. MongoDB keeps it up, whichever release writes them."""
+class Fact(NamedTuple):
+    """Something about a row that decides its trouble. The monitor notes it in `watch.saw`."""
 
     name: str
-    rows: Doc
+    path: str
+    holds: Doc  # These two are conditions on the path, in a filter.
+    does_not_hold: object = None
+    is_trouble: bool = True  # If not, it matters only to a row that the monitor watches already.
 
 
-_STOPPED: list[Doc] = [
-    {"error": {"$exists": True}},
-    {"v": {"$gt": 2}},  # An index keeps its definition, which nodes of 0.1.0 build too.
-    {"stall": {"$exists": True}},
-    {"ended.unknownTask": True},
-]
-#: The rows whose job may not be running at all.
-GRAVE = PartialIndex("grave", {"$or": [*_STOPPED, {"watch.damaged": True}]})
-#: Those, the rows with a failure, and the rows whose trouble the nodes remember.
-NOTED = PartialIndex(
-    "noted",
-    {
-        "$or": [
-            *_STOPPED,
-            {"ended.status": {"$in": list(FAILED_RUNS)}},
-            {"sent.status": {"$in": list(FAILED_SENDS)}},
-            {"watch": {"$exists": True}},
-        ]
-    },
+FACTS = (
+    Fact("error", "error", {"$type": "string"}),
+    Fact("stall", "stall", {"$type": "object"}),
+    Fact("miss", "miss", {"$type": "object"}),
+    Fact("failedRun", "ended.status", {"$in": list(FAILED_RUNS)}, {"$in": [RunStatus.OK, None]}),
+    Fact("failedSend", "sent.status", {"$in": list(FAILED_SENDS)}, {"$in": [SendStatus.SENT, None]}),
+    Fact("unknownTask", "ended.unknownTask", {"$eq": True}),
+    Fact("paused", "paused", {"$eq": True}, is_trouble=False),
+    Fact("pauseAfter", "def.pauseAfter", {"$type": "number"}, is_trouble=False),
+    Fact("removed", "source", {"$eq": Source.REMOVED}, {"$in": [Source.DECLARED, Source.STORED]}, False),
 )
+#: Each of these is replaced whole. While `watch.eachResult` is set, the monitor marks the one it has `seen`.
+RESULT_KEYS = ("ended", "sent", "miss")
+_WATCHED = {"watch.kind": {"$type": "string"}}
+#: The rows that have changed since the monitor last reviewed them, in a way that may change their trouble.
+#: MongoDB keeps this up whichever release writes a row, so no writer has to tell the monitor.
+_UNREVIEWED: list[Doc] = [
+    *({f.path: f.holds, f"watch.saw.{f.name}": None, **({} if f.is_trouble else _WATCHED)} for f in FACTS),
+    *({f.path: f.does_not_hold, f"watch.saw.{f.name}": True} for f in FACTS),
+    *({"watch.eachResult": True, key: {"$type": "object"}, f"{key}.seen": None} for key in RESULT_KEYS),
+    *({key: {"$exists": True}} for key in ("untold", "watch.news")),
+    *({key: True} for key in ("mustPause", "failedRequests.untold", "watch.damaged")),
+    {"watch": {"$exists": True}, "watch.kind": None},  # A node of 0.1.0 has written it.
+    {"v": {"$gt": 3}},  # An index keeps its definition, so this stays when there is a newer format.
+]
+#: In a filter, for the indexes `jobs` and `resting`: tombstones and rows that are only a lease expire.
+LASTING = {"expiresAt": None}
+#: In a filter, for the index `removable`.
+REMOVABLE = {"def.removeAfter": {"$exists": True}, "source": Source.STORED, "due": None, "paused": None}
 
 LABELS_INDEX = [("ns", 1), ("def.labels", 1), ("_id", 1)]
 _HAS_UPSTREAM = {"upstream.name": {"$exists": True}}
@@ -57,11 +69,7 @@ INDEXES = {
             name="pending",
             partialFilterExpression={"pending.until": {"$exists": True}},
         ),
-        IndexModel(
-            ["ns", "due", "paused", "removeAt"],
-            name="removal",
-            partialFilterExpression={"def.removeAfter": {"$exists": True}, "source": "stored"},
-        ),
+        IndexModel(["ns", "removeAt"], name="removable", partialFilterExpression=REMOVABLE),
         IndexModel(
             ["ns", "pauses.until"], name="pauses", partialFilterExpression={"pauses.until": {"$exists": True}}
         ),
@@ -83,9 +91,29 @@ INDEXES = {
         IndexModel(["ns", "upstream.name", "_id"], name="upstream", partialFilterExpression=_HAS_UPSTREAM),
         IndexModel(["ns", "upstream.lookAt"], name="upstreamLook", partialFilterExpression=_HAS_UPSTREAM),
         IndexModel(["ns", "check"], name="check", partialFilterExpression={"check": {"$gte": 0}}),
-        *(
-            IndexModel(["ns", "_id"], name=name, partialFilterExpression=rows)
-            for name, rows in (GRAVE, NOTED)
+        # For status and the monitor. A claim changes no key of these, unless it is the job's last. None
+        # starts with `_id`, or MongoDB would weigh it for each claim.
+        IndexModel(["expiresAt", "_id"], name="jobs", partialFilterExpression=LASTING),
+        IndexModel(
+            ["paused", "_id", "due", "expiresAt"],
+            name="resting",
+            partialFilterExpression={**LASTING, "$or": [{"paused": True}, {"due": None}]},
+        ),
+        IndexModel(
+            ["ns", "roster", "watch.orphaned", "source", "_id"],
+            name="definers",
+            partialFilterExpression={"source": Source.DECLARED},
+        ),
+        IndexModel(["ns", "_id", "v"], name="unreviewed", partialFilterExpression={"$or": _UNREVIEWED}),
+        IndexModel(
+            ["ns", "watch.kind", "watch.grave", "watch.at", "_id"],
+            name="watched",
+            partialFilterExpression={"watch.kind": {"$exists": True}},
+        ),
+        IndexModel(
+            ["watch.listed", "_id", "watch.kind", "watch.failed"],
+            name="troubled",
+            partialFilterExpression={"watch.listed": True},
         ),
     ],
     RUNS: [
@@ -125,13 +153,10 @@ INDEXES = {
         IndexModel(
             ["outbox", "owed", "at"], name="outbox", partialFilterExpression={"outbox": {"$exists": True}}
         ),
+        IndexModel("incidentJobs", name="incidents", sparse=True),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0),
     ],
 }
-
-
-#: In a filter: the rows of jobs, and not tombstones or names that only a lease has used.
-IS_JOB = {"$or": [{"source": {"$exists": True, "$ne": Source.REMOVED}}, {"v": {"$gt": NEWEST_FORMAT}}]}
 
 
 def successor(prefix: str) -> str:

@@ -144,8 +144,11 @@ class History:
         """Runs whose heartbeat has stopped, and that have not been counted as lost yet."""
         db = self._db
         with db.call():
-            cursor = db.runs.find({"ns": db.namespace, "aliveUntil": {"$lt": now}, "v": FORMAT}, limit=limit)
+            cursor = db.runs.find(self.lapsed_by(now), limit=limit)
             return [read_record(db, doc) for doc in cursor]
+
+    def lapsed_by(self, time: int) -> Doc:
+        return {"ns": self._db.namespace, "aliveUntil": {"$lt": time}, "v": FORMAT}
 
     def purge(self, names: Sequence[str]) -> None:
         """Erase history. A start mark stays, stripped of names, while a copy of its message may come."""

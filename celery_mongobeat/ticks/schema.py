@@ -249,6 +249,7 @@ FORGOTTEN_KEYS = (
     LAST_BACKFILL,
     UNSENT,
     "check",
+    "checked",
     "stall",
 )
 

@@ -417,7 +417,7 @@ def test_metrics_tell_what_happened(mongo_url, client, run):
         "finished": 0,
         "invalid": 0,
     }
-    assert each("troubled_jobs") == {"failing": 1, "stalled": 0, "overdue": 1, "invalid": 0}
+    assert each("troubled_jobs") == {"failing": 1, "missed": 0, "stalled": 0, "overdue": 1, "invalid": 0}
     assert (found["mongobeat_healthy",], found["mongobeat_job_trouble", "m:bad", "failing"]) == (0, 1)
     assert each("job_failing") == {"m:bad": 1, "m:good": 0, "m:late": 0, "m:paused": 0}
     assert each("job_failures") == {"m:bad": 1, "m:good": 1, "m:late": 0, "m:paused": 0}

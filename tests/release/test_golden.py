@@ -8,6 +8,9 @@ from tests.release.scenario import Scenario
 
 #: The differences that are meant, each by how its sentence starts, and why the release can bear it.
 INTENDED = {
+    "/commands/status --json/jobs/too late/trouble": "A missed tick is trouble.",
+    "/routes/GET /api/cron/body/jobs/too late/trouble": "The same.",
+    **{f"/indexes/cron_lock {name} is gone": "Its nodes build it." for name in ("grave", "noted", "removal")},
     "/cron_lock/sent: shop:declared/check": "A job that is due when first seen gets its stall check too.",
     '/routes/POST /api/cron/resume {"prefix": "paused", "dry_run": true}/body/count is 0': (
         "A resume by prefix, with no reason, lifts only what such a pause has set."

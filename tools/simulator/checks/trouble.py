@@ -33,6 +33,8 @@ def alerts_take_turns(case: Case) -> Iterator[Violation]:
     """For every job: one alert when trouble begins, and one when it ends."""
     in_trouble: set[str] = set()
     for alert in case.evidence.alerts:
+        if alert.backfill_tick is not None:  # It is about one request, and has no end.
+            continue
         if alert.is_bad_news == (alert.job_name in in_trouble):
             text = f"{alert.job_name}: the alert {str(alert.event)!r} at {moment(alert.at)} told nothing new."
             yield Violation(GREEN_MEANS_WORK, alert.job_name, text, alert.at - NOTICE_MS, alert.at)
