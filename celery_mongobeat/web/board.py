@@ -7,10 +7,11 @@ from ..client.base import connection_of
 from ..client.client import Client
 from ..client.health import Health
 from ..client.reader import Reader
+from ..nodes.namespace_records import default_timezone
 from .census import census
-from .history_queries import latest_failures
 from .paced import Paced
 from .probe import Probe
+from .queries import latest_failures
 from .timeline import RANGES, timeline
 
 _QUERY_SECONDS = 10
@@ -30,6 +31,10 @@ class Board:
         self.timelines = {
             key: Paced(partial(self._timeline, key), _MAX_AGE_SECONDS) for key in (None, *RANGES)
         }
+
+    def default_timezone(self) -> str:
+        """For a new job that names none."""
+        return default_timezone(self.db)
 
     def forget(self) -> None:
         """After a change, so that whoever made it sees it."""

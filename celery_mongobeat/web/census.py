@@ -3,7 +3,7 @@
 from ..client.health import Health
 from ..client.reader import Reader
 from ..client.reporting import node_info
-from ..client.status import cluster_warnings
+from ..client.status import cluster_warnings, to_json
 from .documents import job_json
 from .inputs import Json
 
@@ -28,6 +28,7 @@ def census(reader: Reader, health: Health) -> Json:
         "warnings": cluster.warnings(snapshot) + warnings,
         "counts": None if reader.has_more_rows_than(MAX_COUNTED_BY_STATE) else reader.counts(),
         "mostCounted": MAX_COUNTED_BY_STATE,
+        "pools": list(map(to_json, reader.pools())),
         "troubleCounts": reader.trouble_counts(),
         "troubled": list(map(job_json, troubled[:MAX_TROUBLED])),
         "hasMore": len(troubled) > MAX_TROUBLED,

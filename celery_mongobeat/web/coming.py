@@ -10,6 +10,7 @@ from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..errors import InvalidJob, JobNotFound
 from ..schedules import from_ms, to_ms, zone
+from ..ticks.triggered import WHEN_TRIGGERED
 from .inputs import Json
 
 _INSTANT = timedelta(milliseconds=1)
@@ -25,7 +26,7 @@ def next_runs_after_pauses(db: Connection, jobs: Sequence[JobInfo]) -> dict[str,
     found = {}
     for name, paused in (ControlQueries(db).without_arguments(list(ends)) if ends else {}).items():
         row = lift_ended(paused, to_ms(ends[name]))
-        if row.definition and not row.paused and row.due_at is not None:
+        if row.definition and not row.paused and row.due_at and row.due_at != WHEN_TRIGGERED:
             found[name] = from_ms(row.due_at - row.definition.jitter_delay_ms(name))
     return found
 

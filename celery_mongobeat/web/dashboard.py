@@ -8,6 +8,7 @@ from werkzeug.exceptions import BadRequest
 from ..client.inputs import argument, position_of
 from ..client.reports import JobInfo
 from ..client.status import job_warnings, to_json
+from ..control.queries import ControlQueries
 from ..schedules import iso, to_ms, zone
 from .access import Access
 from .api import history_page, paged
@@ -19,14 +20,15 @@ from .documents import job_json, node_json
 from .editable import Editable
 from .editing import where_declared
 from .forms import as_json
-from .history_queries import latest_failures, queued_requests, timed_runs
 from .inputs import Json, query_labels, query_limit
+from .queries import followers, latest_failures, queued_requests, timed_runs
 from .timeline import RANGES
 
 PAGE = 50
 STRIP = 20
 PLOT = 60
 COMING = 5
+FOLLOWERS = 20
 
 
 def page_routes(access: Access) -> Blueprint:
@@ -130,6 +132,8 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
         refusal = editable.refusal_of_job(found) if caller().has(ADMIN) else "only an admin may edit"
         durations = timed_runs(board.db, found.name, PLOT, is_timed=found.last_duration_ms is not None)
         after_pauses, zone_name = next_runs_after_pauses(board.db, [found]), found.timezone or "UTC"
+        row = ControlQueries(board.db).without_arguments([found.name])[found.name]
+        after_it = followers(board.db, found.name, FOLLOWERS + 1)
         arguments = to_json(found, ("args", "kwargs", "options"))
         return {
             **_job_json(found, after_pauses),
@@ -138,7 +142,10 @@ def job_routes(board: Board, editable: Editable) -> Blueprint:
             "coming": in_zone(
                 coming_ticks(board.client, found, COMING, after_pauses.get(found.name)), zone_name
             ),
-            "queuedRequests": queued_requests(board.db, found.name),
+            "queuedRequests": queued_requests(board.db, row),
+            "isTriggered": bool(row.definition and row.definition.parsed_schedule.is_triggered),
+            "followers": after_it[:FOLLOWERS],
+            "hasMoreFollowers": len(after_it) > FOLLOWERS,
             "localNow": board.reader.now().astimezone(zone(zone_name)).isoformat(),
             "declaredIn": where_declared(board, found) if found.source == "declared" else None,
             "editRefusal": refusal,

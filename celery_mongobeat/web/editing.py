@@ -153,10 +153,10 @@ def _check_preconditions(board: Board, name: str, fields: Json, job: JobInfo | N
 def _is_saved(board: Board, name: str, fields: Json) -> bool:
     """Whether the job is as the request would make it, as it is after a try whose answer was lost."""
     with suppress(MongobeatError):
-        row, zone = board.reader.row(name), board.settings.timezone
+        row, zone = board.reader.row(name), board.default_timezone()
         if request.method == "PATCH":
             return version_of(as_saved(name, fields, row, zone, board.db.now())) == version_of(row)
         if request.method == "PUT":
-            wanted = read_registration(fields | {"name": name}, zone)
+            wanted = read_registration(fields | {"name": name}, zone, keeps_zone=True).settled(row)
             return wanted.definition == row.definition and same_call(wanted.arguments, row.arguments)
     return False

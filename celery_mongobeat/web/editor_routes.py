@@ -39,7 +39,7 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         blank: Json = {"optionGroups": option_groups(), "tasks": tasks, "lockedOptions": [], "version": None}
         if "name" not in request.args:
             forbid(editable.refusal_of_all())
-            return blank | {"fields": {"timezone": board.settings.timezone}}
+            return blank | {"fields": {"timezone": board.default_timezone()}}
         # One read, so that the checks, the fields and the version belong together.
         row = board.reader.row(request.args["name"])
         if row.definition is None:
@@ -53,7 +53,7 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
 
     @routes.post("/preview")
     def preview_job() -> Json:
-        name, zone_name, now = request.args.get("name", _UNNAMED), board.settings.timezone, board.db.now()
+        name, zone_name, now = request.args.get("name", _UNNAMED), board.default_timezone(), board.db.now()
         stored = board.reader.row(name) if "name" in request.args else None
         typed = read_fields(name) | ({} if stored else {"task": _UNNAMED})
         with _blaming_typed(typed):
@@ -67,7 +67,7 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         typed = read_fields(name)
         with _blaming_typed(typed):
             stored = _stored(board, name) if request.method == "PATCH" else None
-            return edit(board, editable, name, from_typed(name, typed, stored, board.settings.timezone))
+            return edit(board, editable, name, from_typed(name, typed, stored, board.default_timezone()))
 
     @routes.post("/override-form")
     def override() -> Json:
@@ -76,7 +76,7 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
             raise invalid(row.name, "schedule", "give one. To go back to the code's, use Revert")
         if not request.if_match.contains_weak(version_of(row) or ""):
             raise Refusal(412, f"job {row.name!r} has been changed since it was read", conflict="changed")
-        fields = from_typed(row.name, typed, row, board.settings.timezone)
+        fields = from_typed(row.name, typed, row, board.default_timezone())
         with conflicts():
             board.client.acting_as(caller().name).override(row.name, **fields)
         board.forget()

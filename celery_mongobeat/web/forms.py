@@ -48,11 +48,7 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
     job = row.definition
     assert job is not None
     fields = {"task": job.task, "timezone": job.timezone}
-    for name, value in written_options(job).items():
-        if isinstance(value, dict):
-            value = [f"{key}={each}" for key, each in value.items()]
-        text = json.dumps(value) if isinstance(value, bool) else str(value)
-        fields[name] = "\n".join(value) if isinstance(value, list) else text
+    fields |= {name: _as_text(value) for name, value in written_options(job).items()}
     for option in _TIMES:
         if option.name in fields:
             fields[option.name] = _shortest(getattr(job, option.field), job.timezone, option.kind.parse)
@@ -67,6 +63,14 @@ def as_typed(row: Row, hidden_options: Collection[str] = ()) -> dict[str, str]:
         options={key: each for key, each in call.options.items() if key not in hidden_options}
     )
     return fields | {part: as_json(value) for part, value in call._asdict().items()}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={each}" for key, each in value.items()]
+    if isinstance(value, list):
+        return "\n".join(value)
+    return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def as_json(value: object) -> str:

@@ -29,7 +29,7 @@ def measured(reader: Reader, limit: int, **filters: Any) -> list[Measured]:
 
 def _lateness_ms(summary: Summary, now: int) -> int:
     """How long the oldest tick that is due, jitter included, has waited to be sent."""
-    if summary.state in ("paused", "invalid"):
+    if summary.state in ("paused", "invalid") or summary.row.pool_wait:
         return 0
     row = summary.row
     waits = [send.claimed_at for send in row.pending if send.is_pending]

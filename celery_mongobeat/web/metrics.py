@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
+from ..client.reports import PoolInfo
 from .board import Board
 from .measuring import Measured, measured
 
@@ -43,6 +44,13 @@ _PER_JOB: dict[str, tuple[str, Callable[[Measured], float | None]]] = {
     "skipped_total": ("Ticks skipped.", lambda m: m.job.skipped_count),
     "missed_total": ("Ticks missed.", lambda m: m.job.missed_count),
 }
+_PER_POOL: dict[str, tuple[str, Callable[[PoolInfo], float]]] = {
+    "size": ("Its slots.", lambda pool: pool.size),
+    "running": ("Runs that hold a slot and have started.", lambda pool: pool.running),
+    "queued": ("Runs that hold a slot and wait for a worker.", lambda pool: pool.queued),
+    "waiting": ("Jobs that wait for a slot.", lambda pool: pool.waiting),
+    "trouble": ("1 if ticks wait and the pool makes no progress.", lambda pool: pool.trouble is not None),
+}
 
 
 class Collector:
@@ -72,6 +80,8 @@ class Collector:
         is_healthy = not self._board.health.of_cluster().problems
         yield GaugeMetricFamily("mongobeat_healthy", "1 if the health command exits with 0.", is_healthy)
 
+        yield from _per_pool(self._board.client.pools())
+
         jobs = measured(self._board.reader, MAX_JOBS + 1, source="declared")
         if self._prefix:
             jobs += measured(
@@ -83,6 +93,14 @@ class Collector:
             len(jobs) > MAX_JOBS,
         )
         yield from _per_job(jobs[:MAX_JOBS])
+
+
+def _per_pool(pools: list[PoolInfo]) -> Iterator[Metric]:
+    for suffix, (description, read) in _PER_POOL.items():
+        family = GaugeMetricFamily(f"mongobeat_pool_{suffix}", description, labels=["pool"])
+        for pool in pools:
+            family.add_metric([pool.name], read(pool))
+        yield family
 
 
 def _per_job(jobs: list[Measured]) -> Iterator[Metric]:

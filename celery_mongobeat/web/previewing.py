@@ -40,7 +40,7 @@ def preview(row: Row, now: int) -> Json:
     while len(ticks) < count and (tick := owed.first()) is not None:
         ticks.append(from_ms(tick))
         owed.drop(tick)
-    has_ended = not ticks and not job.parsed_schedule.is_custom
+    has_ended = not (ticks or job.parsed_schedule.is_custom or job.parsed_schedule.is_triggered)
     warnings = [*job.parsed_schedule.warnings, *[_NO_TICKS] * has_ended, *[_PAUSED] * row.paused]
     return {
         "words": job.parsed_schedule.words,

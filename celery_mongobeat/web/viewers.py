@@ -92,7 +92,8 @@ _RULES: _Rules = {
     **dict.fromkeys(("warnings", "problems"), lambda texts, holder: list(map(_without_cause, texts))),
     "error": lambda error, holder: _class_of(error),
     "reason": _reason,
-    "labels": lambda labels, holder: labels,  # Their keys are users' words, and not ours.
+    # Their keys are users' words and outcomes, so an "error" among them is no exception.
+    **dict.fromkeys(("labels", "steps"), lambda value, holder: value),
 }
 _JOB_RULES: _Rules = {
     "error": lambda error, job: _fault(error),

@@ -13,7 +13,9 @@ from celery import Celery
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
+from celery_mongobeat.nodes.heartbeat import PoolSize
 from celery_mongobeat.runs.workers import Workers
+from celery_mongobeat.ticks.rows import PoolWait
 from celery_mongobeat.web import create_app
 from harness import Port, wait_for
 from tests.browsing import browser, page  # noqa: F401
@@ -464,6 +466,27 @@ def test_declared_job_is_overridden_and_reverted_and_found_by_its_labels(screen,
     expect(screen.status).to_have_text("1 job paused.")
     screen.press("Resume by prefix")
     expect(screen.dialog).to_contain_text("1 job will run again, and 0 will stay paused.")
+
+
+def test_pools_and_the_jobs_that_follow_one_another_are_shown(screen, stage):
+    page = screen.page
+    stage.node(pools=(PoolSize("crm", 20),))
+    stage.store_job("etl", pool="crm")
+    stage.store_job("report", "@after etl", run_at_once=True, paused=True)
+    stage.change("etl", pool_wait=PoolWait("crm", stage.now()))
+    screen.open()
+    expect(screen.region("Pools").get_by_role("cell")).to_have_text(["crm", "20", "0", "0", "1"])
+    expect(page.locator(".jobs")).to_contain_text("waits for pool crm")
+    screen.open("job=etl")
+    expect(page.locator(".alert")).to_contain_text("Waits for a slot of the pool crm")
+    screen.region("Other jobs").get_by_role("link", name="report").click()
+    expect(screen.region("Other jobs")).to_contain_text("Runs afteretl")
+    expect(page.get_by_role("button", name="Backfill")).to_have_count(0)
+    page.get_by_role("link", name="Edit").click()
+    expect(screen.region("Preview").locator(".words")).to_contain_text("etl")
+    expect(screen.region("Preview")).not_to_contain_text("No tick")
+    expect(screen.field("When the job is created")).to_have_value("true")
+    expect(screen.field("After an outage").locator(":checked")).to_have_text("Send every tick")
 
 
 def test_place_and_focus_survive_refreshes_back_and_reload(screen, stage):

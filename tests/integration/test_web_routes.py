@@ -402,7 +402,7 @@ def test_metrics_tell_what_happened(mongo_url, client, run):
     run("m:good", lambda: 1 / 0)
     run("m:good", list)
     run("m:bad", lambda: 1 / 0)
-    found = scrape(open_web(mongo_url, "metrics", metrics_prefix="m:"))
+    found = scrape(open_web(mongo_url, "metrics", metrics_prefix="m:", pools={"crm": 20}))
 
     def each(metric):
         return {key[1]: value for key, value in found.items() if key[0] == f"mongobeat_{metric}"}
@@ -427,6 +427,7 @@ def test_metrics_tell_what_happened(mongo_url, client, run):
     assert "m:paused" not in each("job_next_run_timestamp_seconds")
     late = pytest.approx(2 * 3600, abs=300)
     assert each("job_lateness_seconds") == {"m:bad": 0, "m:good": 0, "m:late": late, "m:paused": 0}
+    assert (each("pool_size"), each("pool_waiting")) == ({"crm": 20}, {"crm": 0})
     assert found["mongobeat_job_state", "m:late", "overdue"] == 1
 
     names = {key[0] for key in found}

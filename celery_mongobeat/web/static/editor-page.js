@@ -20,6 +20,8 @@ const ARGUMENTS = [
   { name: "kwargs", label: "Keyword arguments", kind: "json", example: '{"format": "pdf"}' },
 ];
 const OPTIONS = { name: "options", label: "Celery options", kind: "json", example: '{"queue": "mail"}' };
+// A job that runs after another has the other default.
+const CATCHUP_AFTER = [["", "Send every tick"], ["latest", "Send the latest tick"]];
 const OVERRIDING = "What you change here takes the place of what the code declares, through restarts and deploys.";
 const OVERRIDE = [
   { name: "reason", label: "Reason", example: "Optional, such as: INC-42" },
@@ -39,7 +41,9 @@ export function editorPage({ editor, cluster }) {
   }
   const values = valuesOf(editor);
   const errorIn = (spec) => errorOf(problem, spec.name) ?? errorOf(preview?.problem, spec.name);
-  const draw = (spec) => field("editor", spec, values[spec.name], errorIn(spec));
+  const isAfter = /^\s*@after/i.test(values.schedule);
+  const fitted = (spec) => (isAfter && spec.name === "catchup" ? { ...spec, choices: CATCHUP_AFTER } : spec);
+  const draw = (spec) => field("editor", fitted(spec), values[spec.name], errorIn(spec));
   const group = ({ title, fields }) =>
     h(
       "details",

@@ -5,7 +5,7 @@ import { troubleCard } from "./attention.js";
 import { h } from "./dom.js";
 import { duration, exact, moment, number, plural, visible, visibleLines, withLocalTimes } from "./format.js";
 import {
-  actionButton, alertCard, badge, blank, chip, facts, faint, jobStatus, labelLinks, name, nextRun, pager, panel, requestedRuns, section,
+  actionButton, alertCard, badge, blank, chip, facts, faint, jobLink, jobStatus, labelLinks, name, nextRun, pager, panel, requestedRuns, section,
   ticks, verbatim, when,
 } from "./parts.js";
 import { plot } from "./plot.js";
@@ -30,6 +30,7 @@ export function jobPage(view) {
         "aside",
         null,
         panel("coming", "Coming ticks", faint(job.timezone), coming(job, now)),
+        (job.runsAfter || job.followers.length > 0) && panel("order", "Other jobs", null, neighbours(job)),
         job.lease && panel("lease", "Lease", actionButton(view, "release", "Release", { job: job.name }), lease(job.lease, now)),
         panel("definition", "Definition", null, definition(job, view)),
       ),
@@ -44,7 +45,7 @@ function heading(job, view) {
   const isDropped = job.state === "orphaned" && cluster.nodes.length > 0;
   const buttons = job.source !== "lease" && [
     job.paused ? button("resume", "Resume", "toggle") : button("pause", "Pause", "toggle"),
-    job.schedule && [button("runNow", "Run now"), button("backfill", "Backfill")],
+    job.schedule && [button("runNow", "Run now"), !job.isTriggered && button("backfill", "Backfill")],
     !job.editRefusal && job.source === "stored" && h("a", { class: "button", href: address({ edit: job.name }) }, "Edit"),
     view.isAdmin && job.source === "declared" && job.schedule && h("a", { class: "button", href: address({ edit: job.name }) }, "Override"),
     !job.editRefusal && (job.source === "stored" || isDropped) && button("remove", "Remove"),
@@ -55,6 +56,7 @@ function heading(job, view) {
       ? "No live node declares this job, so its ticks are not sent."
       : "No node is live. This job goes on as soon as a node that declares it starts."),
     job.paused && pauses(job),
+    job.waitingSince && alertCard("pool", "quiet", [h("span", null, "Waits for a slot of the pool ", name(job.pool)), faint(`since ${moment(job.waitingSince)}`)]),
     job.override && override(job.override, button("revert", "Revert")),
     job.warnings.map((text) => alertCard(text, "warn", visible(text))),
     unsent(job, now, button("cancel", "Cancel the requests")),
@@ -129,6 +131,7 @@ function figures(job, now) {
 
 // A tick that will not be sent gets no countdown.
 function coming(job, now) {
+  if (job.isTriggered) return blank("Not known ahead", visible(job.words));
   if (!job.coming.length) return blank("None that are known");
   if (job.nextRun || job.nextRunAfterPause) {
     const note = job.paused && h("small", { class: "footnote" }, "These come after the pause has ended.");
@@ -136,6 +139,14 @@ function coming(job, now) {
   }
   const why = job.paused ? "while the job is paused" : job.state === "orphaned" ? "without a node that declares the job" : "for now";
   return [ticks(job.coming), h("small", { class: "footnote" }, `Not sent ${why}.`)];
+}
+
+function neighbours({ runsAfter, followers, hasMoreFollowers }) {
+  const links = followers.map((each) => h("p", { "data-key": each }, jobLink(each)));
+  return facts("facts", [
+    ["Runs after", runsAfter && jobLink(runsAfter)],
+    ["Followed by", links.length > 0 && [links, hasMoreFollowers && faint("and more")]],
+  ]);
 }
 
 function lease(held, now) {
@@ -160,6 +171,7 @@ function definition(job, { isAdmin }) {
       ["Keywords", part("kwargs")],
       ["Options", part("options")],
       ["Source", job.source],
+      ["Pool", code(job.pool)],
       ["Overlap", job.overlap],
       ["Catch-up", job.catchup],
       ["Lease", seconds(job.leaseSeconds)],
@@ -168,6 +180,7 @@ function definition(job, { isAdmin }) {
       ["Max hold", seconds(job.maxHold)],
       ["Stalled after", seconds(job.stallAfter)],
       ["Pauses after", job.pauseAfterFailures && plural(job.pauseAfterFailures, "failure")],
+      ["Excluded days", job.exclude.length > 0 && visible(job.exclude.join(", "))],
       ["Starts", job.startAt && exact(job.startAt)],
       ["Ends", job.endAt && exact(job.endAt)],
       ["Runs left", job.maxRuns && `${number(job.runsLeft ?? 0)} of ${number(job.maxRuns)}`],

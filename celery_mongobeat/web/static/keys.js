@@ -2,7 +2,7 @@
 
 import { $, $$, h } from "./dom.js";
 
-const ROWS = "#search, .jobs .job-link, summary.run";
+const ROWS = "#search, .jobs td:first-child .job-link, summary.run";
 
 export const rowTabIndex = (index) => (index ? -1 : 0);
 

@@ -82,15 +82,17 @@ function rows({ page, refusal, route, now, cluster }) {
       cells: [
         [jobLink(job.name, rowTabIndex(index)), about && h("small", { class: "line" }, name(about.split("\n")[0])), h("span", { class: "labels" }, labelLinks(job.labels, route, -1))],
         [h("span", { class: "words", title: job.schedule }, visible(job.words ?? "–")), job.timezone !== "UTC" && h("small", null, job.timezone), job.override && h("small", { class: "warn" }, "overridden")],
-        [badge(jobStatus(job, cluster)), Boolean(reason) && h("small", { class: "line", title: reason }, name(reason))],
+        [badge(jobStatus(job, cluster)), Boolean(reason) && h("small", { class: "line", title: reason }, name(reason)), waits(job)],
         strip(job.recent),
         [when(job.lastRun, now, "never"), h("small", { class: tone(job.lastStatus) === "bad" && "bad" }, job.lastStatus, took)],
-        nextRun(job, now),
+        job.runsAfter && !job.nextRun && !job.paused ? h("small", { class: "line" }, "after ", jobLink(job.runsAfter, -1)) : nextRun(job, now),
       ],
     };
   };
   return table("jobs", ["Job", "Schedule", "State", "Recent runs", "Last run", "Next run"], page.jobs.map(row));
 }
+
+const waits = (job) => !job.paused && job.waitingSince && h("small", { class: "line" }, "waits for pool ", name(job.pool));
 
 // Oldest on the left. Outcomes differ in height as well as in colour.
 function strip(recent) {

@@ -1,15 +1,23 @@
-// The front page: trouble, recent failures, the timeline, the jobs, the nodes.
+// The front page: trouble, recent failures, the timeline, the jobs, the pools, the nodes.
 
 import { attention } from "./attention.js";
 import { h } from "./dom.js";
 import { recentFailures } from "./failures.js";
-import { duration } from "./format.js";
+import { duration, number } from "./format.js";
 import { jobList } from "./list.js";
-import { blank, name, panel, table, when } from "./parts.js";
+import { badge, blank, name, panel, table, when } from "./parts.js";
 import { timeline } from "./timeline.js";
 
 export function overview(view) {
-  return [attention(view), recentFailures(view), timeline(view), jobList(view), nodes(view)];
+  return [attention(view), recentFailures(view), timeline(view), jobList(view), pools(view), nodes(view)];
+}
+
+function pools({ census }) {
+  const rows = census?.pools.map((pool) => ({
+    key: pool.name,
+    cells: [[name(pool.name), " ", pool.trouble && badge("stalled")], ...[pool.size, pool.running, pool.queued, pool.waiting].map(number)],
+  }));
+  return rows?.length > 0 && panel("pools", "Pools", null, table("pools", ["Pool", "Size", "Running", "Queued", "Waiting"], rows));
 }
 
 function nodes({ cluster, now }) {

@@ -1,14 +1,14 @@
-"""The questions to history that only the dashboard asks. Each looks at a bounded stretch of an index."""
+"""The queries that only the dashboard makes. Each looks at a bounded stretch of an index."""
 
 from typing import NamedTuple
 
 from ..client.reporting import history_entry
 from ..client.reports import HistoryEntry
-from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..db.layout import Doc, successor
 from ..runs.history import History, read_record
 from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus
+from ..ticks.rows import Row
 
 MAX_FAILED_JOBS = 10
 _FAILURES_SEARCHED = 10_000
@@ -79,11 +79,17 @@ def _failed_jobs(db: Connection, until: int | None) -> tuple[list[_FailedJob], b
     return list(jobs.values()), is_cut
 
 
-def queued_requests(db: Connection, name: str) -> int:
+def queued_requests(db: Connection, row: Row) -> int:
     """How many requested runs wait in the broker, where `cancel` can still stop them."""
-    listed = ControlQueries(db).without_arguments([name])[name].queued_runs
-    records = History(db).get(run.run_id for run in listed) if listed else {}
+    records = History(db).get(run.run_id for run in row.queued_runs) if row.queued_runs else {}
     return sum(record.status == SendStatus.SENT for record in records.values())
+
+
+def followers(db: Connection, name: str, limit: int) -> list[str]:
+    """The names of the first jobs that run after this one."""
+    where = {"ns": db.namespace, "upstream.name": name}
+    with db.call():
+        return [db.name(doc["_id"]) for doc in db.locks.find(where, {"_id": 1}, sort={"_id": 1}, limit=limit)]
 
 
 def timed_runs(db: Connection, name: str, limit: int, *, is_timed: bool) -> list[HistoryEntry]:
