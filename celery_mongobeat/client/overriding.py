@@ -1,15 +1,18 @@
 """The client's calls that change a declared job. `control/overrides.py` decides what they do to a row."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Unpack
 
 from ..control import overrides
 from ..control.change import Change
+from ..control.circles import stored_circle
 from ..jobs.checks import invalid
-from ..jobs.definition import NEEDS_INSTALL
+from ..jobs.definition import NEEDS_INSTALL, Definition, unknown_pool
 from ..jobs.types import JobOptions, ScheduleLike
+from ..nodes.heartbeat import NodeHeartbeat
+from ..pools.sizes import sizes_in_force
 from ..schedules import iso
-from ..states import Overlap
 from ..text import bounded
 from ..ticks.rows import Row
 from .inputs import argument, end_of, label, zone_of
@@ -36,15 +39,16 @@ class OverridingCalls(ReadingCalls):
         reason = argument("reason", label, reason)
         end = None if until is None else end_of(until, zone_of(self._reader.row(name)), self._db.now())
         changes = {**job_options, **({} if schedule is None else {"schedule": schedule})}
-        nodes = self.nodes()
+        nodes = self._reader.snapshot().nodes
 
         def edit(row: Row, now: int) -> Change:
             new = overrides.override(row, changes, now, reason=reason, by=self._actor, until=end)
             assert new.definition is not None
             assert new.override is not None
-            needs_guard = "overlap" in changes and new.definition.overlap != Overlap.ALLOW
-            if needs_guard and nodes and not any(node.installed for node in nodes):
-                raise invalid(name, "overlap", NEEDS_INSTALL)
+            _check_nodes_can_follow(name, new.definition, nodes)
+            upstream = new.definition.upstream if "schedule" in changes else None
+            if upstream and (problem := stored_circle(self._db, name, upstream)):
+                raise invalid(name, "schedule", problem)
             ends = f"until {iso(new.override.until)}" if new.override.until else None
             detail = ", ".join(filter(None, (overrides.describe(new), new.override.reason, ends)))
             return Change(new, "overridden", bounded(detail))
@@ -60,3 +64,13 @@ class OverridingCalls(ReadingCalls):
             return Change(reverted, "reverted", row.override.reason if row.override else None)
 
         return self._editor.edit_job(name, edit).has_changed
+
+
+def _check_nodes_can_follow(name: str, definition: Definition, nodes: Sequence[NodeHeartbeat]) -> None:
+    """Or the override would stop the job. With no node live, there is nothing to check it against."""
+    if not nodes:
+        return
+    if (field := definition.field_that_needs_guard) and not any(node.guarded for node in nodes):
+        raise invalid(name, field, NEEDS_INSTALL)
+    if refusal := unknown_pool(name, definition, sizes_in_force(nodes)):
+        raise refusal

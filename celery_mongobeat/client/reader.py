@@ -10,6 +10,7 @@ from typing import Any
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..errors import InvalidJob
+from ..jobs.celery_options import check_stored_options
 from ..jobs.checks import MAX_NAME, check_name
 from ..jobs.labels import parse_labels
 from ..monitoring.cluster import Cluster
@@ -21,7 +22,7 @@ from ..monitoring.trouble_queries import TroubleQueries
 from ..pools.line import Line
 from ..runs.history import History
 from ..schedules import from_ms
-from ..states import Source
+from ..states import JobState, Source, Trouble
 from ..ticks.reading import Rows
 from ..ticks.rows import Row
 from .inputs import argument, check_count
@@ -114,10 +115,22 @@ class Reader:
         jobs, lease_ms = [], snapshot.nodes[-1].lease_ms if snapshot.nodes else self._db.settings.lease_ms
         for summary, run in zip(page, runs, strict=True):
             try:
-                jobs.append(job_info(summary, snapshot, records.get(run or ""), lease_ms))
+                jobs.append(
+                    job_info(_with_options_checked(summary), snapshot, records.get(run or ""), lease_ms)
+                )
             except DAMAGE as error:
                 jobs.append(job_info(damaged(summary.row, error), snapshot, None, lease_ms))
         return jobs
+
+
+def _with_options_checked(summary: Summary) -> Summary:
+    """Nodes find a bad option that an earlier release has stored only when the job's next tick is due."""
+    try:
+        check_stored_options(summary.row.name, summary.row.arguments or "")
+    except InvalidJob as refusal:
+        row = summary.row._replace(error=str(refusal))
+        return summary._replace(row=row, state=JobState.INVALID, trouble=Trouble.INVALID)
+    return summary
 
 
 def make_filter(

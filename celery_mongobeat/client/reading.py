@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
+from itertools import islice
 
+from ..control.overrides import coming_ticks
 from ..control.queries import ControlQueries
 from ..errors import InvalidJob, JobNotFound
 from ..jobs.checks import check_name, checked, instant
@@ -134,8 +136,4 @@ class ReadingCalls(ClientBase):
             return [from_ms(row.ask_again_at)] if row.due_at is not None and row.ask_again_at > start else []
         if row.runs_left is not None:
             count = min(count, row.runs_left - span_of(row.definition, row.anchor, now).count_to(start))
-        span, ticks = span_of(row.definition, row.anchor, start), list[datetime]()
-        while len(ticks) < count and (tick := span.first()) is not None:
-            ticks.append(from_ms(tick))
-            span = span._replace(after=tick)
-        return ticks
+        return [from_ms(tick) for tick, _ in islice(coming_ticks(row, start), max(count, 0))]

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..control.definitions import version_of
-from ..control.overrides import changed_in_code
+from ..control.overrides import changed_in_code, coming_ticks
 from ..control.pauses import pauses_of
 from ..jobs.arguments import TaskArguments, decode_call, plain_call
 from ..jobs.definition import Definition
@@ -64,11 +64,7 @@ def job_info(
     call = _call(row.arguments) if row.arguments else None
     last = _last(summary, snapshot.now, run)
     definers = [node.id for node in snapshot.nodes if node.schedule_hash == row.schedule_hash]
-    has_next = row.due_at not in (None, WHEN_TRIGGERED) and summary.state not in (
-        "paused",
-        "orphaned",
-        "invalid",
-    )
+    has_next = summary.state not in ("paused", "orphaned", "invalid")
     return JobInfo(
         name=row.name,
         task=job.task or None,
@@ -86,7 +82,7 @@ def job_info(
         options=dict(call.options) if call else None,
         **_option_values(job._replace(lease_ms=job.lease_ms or default_lease_ms)),
         definer=definers[-1] if definers else None,
-        next_run=from_ms((row.due_at or 0) - job.jitter_delay_ms(row.name)) if has_next else None,
+        next_run=_time(_next_tick(row, job)) if has_next else None,
         last_run=_time(last.tick),
         last_status=_word(last.status),
         last_sent_at=_time(summary.results.last_send.claimed_at if summary.results.last_send else None),
@@ -182,6 +178,14 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
 def _option_values(job: Definition) -> dict[str, Any]:
     values = ((option, getattr(job, option.field)) for option in FIELD_OPTIONS.values())
     return {option.name: None if value is None else option.kind.report(value) for option, value in values}
+
+
+def _next_tick(row: Row, job: Definition) -> int | None:
+    due_at = None if row.due_at == WHEN_TRIGGERED else row.due_at
+    tick = None if due_at is None else due_at - job.jitter_delay_ms(row.name)
+    if row.override and (until := row.override.until) and (tick is None or tick >= until):
+        return next((tick for tick, _ in coming_ticks(row, until - 1)), None)
+    return tick
 
 
 def _override(override: Override) -> OverrideInfo:

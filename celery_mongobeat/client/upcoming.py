@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 from itertools import islice
 
+from ..control.overrides import coming_ticks
 from ..control.pauses import lift_ended
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
@@ -12,7 +13,6 @@ from ..nodes.registry import Nodes
 from ..schedules import from_ms
 from ..states import Source
 from ..ticks.rows import Row
-from ..ticks.spans import span_of
 from .reports import UpcomingRun
 
 MAX_UPCOMING = 10_000
@@ -49,7 +49,7 @@ def _sends(row: Row, now: int, until: int) -> Iterator[tuple[int, str, int, str]
     if row.paused or row.definition is None:
         return
     delay_ms = row.definition.jitter_delay_ms(row.name)
-    span = span_of(row.definition, row.anchor, max(row.watermark, now - delay_ms), until - delay_ms)
-    while (tick := span.first()) is not None:
-        yield tick + delay_ms, row.name, tick, row.definition.task
-        span = span.starting_after(tick)
+    for tick, definition in coming_ticks(row, max(row.watermark, now - delay_ms)):
+        if (send_at := tick + definition.jitter_delay_ms(row.name)) > until:
+            return
+        yield send_at, row.name, tick, definition.task

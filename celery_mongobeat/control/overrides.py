@@ -5,15 +5,18 @@ What the code declares is kept beside it, and each deploy applies the operator's
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import InvalidJob
 from ..jobs.checks import invalid
+from ..jobs.definition import Definition
 from ..jobs.overriding import applied, shown, values_of
 from ..states import Source
 from ..ticks.rows import Override, Row
+from ..ticks.spans import FOREVER, span_of
 from .definitions import check_storable, redefine
+from .requests import ticks_of
 
 _OF_THE_CODE = ("task", "args", "kwargs", "options")
 
@@ -73,6 +76,17 @@ def lift_ended(row: Row, now: int) -> Row:
     if row.override is None or row.override.until is None or row.override.until > now:
         return row
     return revert(row, max(row.override.until - 1, row.watermark))
+
+
+def coming_ticks(row: Row, after: int) -> Iterator[tuple[int, Definition]]:
+    """Each tick after that time, with its definition. From an override's end on, that is the code's."""
+    parts = [(row, after, FOREVER)]
+    if row.override and (until := row.override.until):
+        parts = [(row, after, until - 1), (lift_ended(row, until), max(after, until - 1), FOREVER)]
+    for part, start, end in parts:
+        if part.definition is not None:
+            span = span_of(part.definition, part.anchor, start, end)
+            yield from ((tick, part.definition) for tick in ticks_of([span]))
 
 
 def changed_in_code(override: Override) -> tuple[str, ...]:

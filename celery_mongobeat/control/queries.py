@@ -84,7 +84,9 @@ class ControlQueries:
         )
 
     def declared_due(self, prefix: str, until: int, limit: int, labels: Labels = ()) -> list[Row]:
-        where = {"ns": self._db.namespace, "source": Source.DECLARED, "due": {"$lte": until}}
+        """Also the declared jobs whose override ends by then, since the code's schedule may be due."""
+        where: Doc = {"ns": self._db.namespace, "source": Source.DECLARED}
+        where["$or"] = [{"due": {"$lte": until}}, {"override.until": {"$lte": until}}]
         return self._read({**where, **self._selected(prefix, labels)}, limit, sort={"due": 1})
 
     def resuming(self, prefix: str, until: int, limit: int, labels: Labels = ()) -> list[Row]:

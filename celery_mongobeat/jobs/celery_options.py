@@ -102,7 +102,7 @@ def check_celery_options(name: str, options: Mapping[str, Any]) -> None:
 
 def check_stored_options(name: str, arguments: str) -> None:
     """For a job that an earlier release has stored unchecked. A node asks before each of its ticks."""
-    if arguments.endswith(",{}]"):
+    if not arguments or arguments.endswith(",{}]"):
         return
     try:
         options = plain_call(arguments).options

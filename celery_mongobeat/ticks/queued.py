@@ -22,6 +22,8 @@ class RunProgress(NamedTuple):
 
     started: Container[str] = ()  # Or it is over for another reason that gives no run back.
     never_run: Container[str] = ()  # Skipped, missed or cancelled.
+    #: By name: the jobs whose workers may lack the guard, so that nobody can tell a run's start.
+    unmarked_jobs: Container[str] = ()
 
 
 def with_run(row: Row, run: QueuedRun) -> Row:
@@ -32,6 +34,8 @@ def settled(row: Row, progress: RunProgress, now: int) -> Row:
     """Take off the runs that wait no more. One that never ran does not count towards `max_runs`."""
     if not row.queued_runs:
         return row
+    if row.name in progress.unmarked_jobs and not row.requests:
+        return row._replace(queued_runs=())
     waiting, given_back, is_overtaken = list[QueuedRun](), 0, False
     for run in reversed(row.queued_runs):
         if run.run_id in progress.never_run:
@@ -51,14 +55,18 @@ def with_runs_given_back(row: Row, runs: int) -> Row:
     return row._replace(counted_runs=max(0, row.counted_runs - runs), remove_at=None)
 
 
-def wait_ms(row: Row, now: int) -> int:
+def has_waited_long(row: Row, now: int) -> bool:
+    return any(now - run.at > _PATIENCE_MS for run in row.queued_runs)
+
+
+def wait_ms(row: Row, progress: RunProgress, now: int) -> int:
     """How long until a node looks again whether a backfill may go on, or 0 if it may now.
 
     Nobody will ever start a lost message. So one more run goes out after a while, to find out whether workers
     are taking any. That while doubles each time, which keeps the queue short if they are not.
     """
     window = [run for run in row.queued_runs if run.in_window]
-    if len(window) < WINDOW:
+    if len(window) < WINDOW or row.name in progress.unmarked_jobs:
         return 0
     age_ms = now - window[-1].at
     if age_ms > _PATIENCE_MS * 2 ** (len(window) - WINDOW):

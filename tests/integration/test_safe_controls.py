@@ -180,3 +180,12 @@ def test_a_new_one_off_that_would_never_run_is_refused_but_imports(stage, tmp_pa
     (tmp_path / "jobs").write_text(mongobeat("export", url=stage.url).stdout)
     run(stage.cleared(), f"import {tmp_path / 'jobs'}")
     assert stage.client.job("job").state == "finished"
+
+
+def test_a_bad_option_that_an_earlier_release_has_stored_shows_before_its_tick(stage):
+    stage.store_job("job")
+    stage.change("job", arguments='[[],{},{"time_limit": "5m"}]')
+    job = stage.client.job("job")
+    assert (job.state, job.trouble, job.next_run) == ("invalid", "invalid", None)
+    assert "its time_limit must be a number of seconds" in job.error
+    assert stage.client.update("job", options={"time_limit": 300}).state == "active"

@@ -133,6 +133,13 @@ class TestBackfill:
         started = RunProgress({row.queued_runs[-1].run_id})
         assert len(look(confirmed(row), T + 7 * MINUTE, guarded=True, run_progress=started).pending) == WINDOW
 
+    def test_workers_without_the_guard_get_all_of_it(self):
+        row = confirmed(look(backfill(job("@yearly"), T - 7000 * DAY, T, "r", T), T, guarded=True))
+        facts = {"guarded": True, "run_progress": RunProgress(unmarked_jobs={"job"})}
+        row = look(row, T + 1, **facts)
+        assert (len(row.pending), row.requests) == (20 - WINDOW, ())
+        assert look(confirmed(row), T + 2, **facts).queued_runs == ()
+
     def test_cancelled_catch_up_runs_do_not_count_towards_max_runs(self):
         now = T + 9 * MINUTE
         row = look(resume(pause(job("1m", max_runs=5), T), now, catchup=Catchup.ALL), now, max_sends=2)
