@@ -134,7 +134,9 @@ class Claimer:
         context = self._bare_context()
         if unfinished := [row for row in rows if row.pending]:
             context = self._takeover_context(unfinished, context)
-        return context._replace(run_progress=RequestQueries(self._db).progress(rows))
+        unmarked = self._membership.workers.unmarked(rows, self._membership.declared, context.now)
+        progress = RequestQueries(self._db).progress(rows)._replace(unmarked_jobs=unmarked)
+        return context._replace(run_progress=progress)
 
     def _takeover_context(self, rows: Sequence[Row], context: PlanContext) -> PlanContext:
         workers, declared = self._membership.workers, self._membership.declared

@@ -7,6 +7,7 @@ from ..jobs.declared import Declared
 from ..runs.coverage import Coverage
 from ..runs.workers import Workers
 from ..states import Overlap
+from ..ticks.queued import has_waited_long
 from ..ticks.rows import Row
 from ..timing import SECOND_MS, WORKER_ANNOUNCE_MS
 from .user_code.calls import UserCode
@@ -46,6 +47,16 @@ class GuardedWorkers:
         last_leased = Workers(self._db).last_leased([row.name for row in unknown]) if unknown else {}
         lease_ms = self._db.settings.lease_ms
         return {row.name for row in unknown if not _was_reported(row, last_leased.get(row.name), lease_ms)}
+
+    def unmarked(self, rows: Sequence[Row], declared: Mapping[str, Declared], now: int) -> set[str]:
+        """Of the jobs with requested runs, those whose worker may start one without a start mark."""
+        found = set()
+        for row in (row for row in rows if row.requests or row.queued_runs):
+            queues = self._user_code.queues.of(row, declared)
+            is_in_doubt = not self.coverage.reports(queues) and has_waited_long(row, now)
+            if is_in_doubt or not self.coverage.shared.isdisjoint(queues):
+                found.add(row.name)
+        return found
 
     def disagreement(self) -> str | None:
         """For status: the queues that this node has sent to for a while, and that lack a guarded worker."""

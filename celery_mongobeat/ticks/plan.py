@@ -251,13 +251,16 @@ class _Planner:
         return old if old and old.pool == pool and not self.has_sent else PoolWait(pool, self.now)
 
     def _claim_requested(self) -> None:
+        progress = self.context.run_progress
         self.requests.sort(key=lambda span: span.trigger != Trigger.MANUAL)
         while self.requests:
             span = self.requests[0]
             if (tick := span.first()) is not None:
                 if not self._can_send_from_backlog(span.trigger):
                     return
-                if span.trigger == Trigger.BACKFILL and (wait_ms := queued.wait_ms(self.row, self.now)):
+                if span.trigger == Trigger.BACKFILL and (
+                    wait_ms := queued.wait_ms(self.row, progress, self.now)
+                ):
                     self.blocked_until = self.now + wait_ms
                     return
                 self._send(tick, Overlap.WAIT, span)
@@ -312,7 +315,9 @@ class _Planner:
         )
         if send.trigger == Trigger.SCHEDULE and self.row.runs_left is not None:
             send = self._counted(send)
-        elif request and self.context.guarded:
+        elif (
+            request and self.context.guarded and self.row.name not in self.context.run_progress.unmarked_jobs
+        ):
             in_window = request.trigger == Trigger.BACKFILL
             run = QueuedRun(self._run_id(send), self.now, in_window, request.is_counted)
             self.row = queued.with_run(self.row, run)
