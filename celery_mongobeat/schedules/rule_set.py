@@ -13,7 +13,7 @@ from . import english
 from .base import NO_PERIOD
 from .clock import date_of, day_at, day_of, instant_at, reading_of, wall_at
 from .combined import Combined, merged
-from .instants import FIRST, LAST
+from .instants import FIRST, LAST, RULES_AS_OF
 from .offsets import DAY
 from .rule import Rule
 from .rule_pattern import RulePattern, Year
@@ -23,6 +23,8 @@ from .utc_starts import ZoneReadings, two_readings
 from .zones import parse_zone
 
 _MOST_DATES_IN_WORDS = 5
+# A rule whose ticks are all excluded for this long is taken to have none.
+_LONGEST_EXCLUDED = 50 * 366 * DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +61,7 @@ class RuleSet(Combined):
             min((rule.period for rule in rules), default=NO_PERIOD),
             zone_name,
             parts,
-            # A rule with nothing left would be searched to the horizon for each tick of the others.
-            tuple(rule for rule in rules if rule.after(FIRST, 0) is not None),
+            tuple(filter(_has_ticks, rules)),
             tuple(sorted(dates)),
             frozenset(map(instant, parts.exdates)),
             uses_zone=not parts.own_zone,
@@ -129,20 +130,37 @@ def _thinned(rule: Rule, exrules: tuple[Rule, ...], exdays: frozenset[int]) -> R
     return replace(rule, pattern=_Thinned(whole.parts, whole.start, whole.real_time, whole, exrules, exdays))
 
 
+def _has_ticks(rule: Rule) -> bool:
+    """A rule with nothing left would be searched for centuries, for each tick of the others."""
+    if not isinstance(rule.pattern, _Thinned):
+        return rule.after(FIRST, 0) is not None
+    first = rule.pattern.start
+    horizon = min(max(first, RULES_AS_OF // 1000) + _LONGEST_EXCLUDED, LAST // 1000)
+    return next(rule.pattern.matches(first, horizon, 1), None) is not None
+
+
 @lru_cache(maxsize=2048)
 def _thinned_year(pattern: _Thinned, number: int) -> Year:
     excluded = [_times_by_day(rule, number) for rule in pattern.exrules]
-    # Most days share one sequence of times, so each combination of sequences is worked out once.
-    known: dict[tuple[int, ...], Sequence[int]] = {}
+    # Most days share their sequences of times, so each difference is worked out once.
+    known: dict[tuple[int, int], Sequence[int]] = {}
     left = {}
     for day, times in zip(*pattern.whole.in_year(number), strict=True):
-        taken = [by_day[day] for by_day in excluded if day in by_day]
-        key = id(times), *map(id, taken)
-        if key not in known:
-            known[key] = array("i", sorted(set(times).difference(*taken))) if taken else times
-        if known[key] and day not in pattern.exdays:
-            left[day] = known[key]
+        # The longest first: where that leaves nothing, the others cost nothing.
+        for taken in sorted((by_day.get(day, ()) for by_day in excluded), key=len, reverse=True):
+            if not (times and taken):
+                break
+            if (key := (id(times), id(taken))) not in known:
+                known[key] = _difference(times, taken)
+            times = known[key]
+        if times and day not in pattern.exdays:
+            left[day] = times
     return Year(array("i", left), list(left.values()))
+
+
+def _difference(times: Sequence[int], taken: Sequence[int]) -> Sequence[int]:
+    """By search, as `taken` may have each second of the day."""
+    return array("i", [time for time in times if taken[bisect_right(taken, time) - 1] != time])
 
 
 def _times_by_day(rule: Rule, number: int) -> dict[int, Sequence[int]]:

@@ -24,6 +24,7 @@ ORIGINS = [
     [
         # Times.
         ("Every Monday at 9 A.M.", "0 9 * * mon"),
+        ("every noon", "0 12 * * *"),
         ("daily at 17", "0 17 * * *"),
         ("12am and 12pm every day", "0 0,12 * * *"),
         ("every day at 9am and 5:30pm", "0 9 * * * | 30 17 * * *"),
@@ -58,6 +59,7 @@ ORIGINS = [
         ("the third to last day of the month at 9am", "0 9 L-2 * *"),
         ("first and third Wednesday at 14:00", "0 14 * * wed#1,wed#3"),
         ("first monday and friday of the month at 9am", "0 9 * * mon#1,fri#1"),
+        ("working day 3 of the month at 9am", "0 9 3B * *"),
         ("first weekday of the month at 9am", "0 9 1W * *"),
         ("the weekday nearest the 15th at 9am", "0 9 15W * *"),
         ("third working day of the month at 9am", "0 9 3B * *"),
@@ -95,6 +97,7 @@ ORIGINS = [
         # Zones.
         ("9am weekdays america/new_york", "CRON_TZ=America/New_York 0 9 * * mon-fri"),
         ("weekdays at 9am in New York time", "CRON_TZ=America/New_York 0 9 * * mon-fri"),
+        ("every day at 5pm +05:30", "CRON_TZ=UTC+05:30 0 17 * * *"),
         ("weekdays at 9am UTC+2", "CRON_TZ=UTC+02:00 0 9 * * mon-fri"),
         ("mondays at 9am and fridays at 5pm GMT", "CRON_TZ=UTC 0 9 * * mon | CRON_TZ=UTC 0 17 * * fri"),
         ("TZ=Asia/Tokyo every friday the 13th at 9am", "crontab(0 9 13 * fri Asia/Tokyo)"),
@@ -154,6 +157,19 @@ def test_a_phrase_is_stored_as_another_notation(phrase, meant):
         ("every day at 9am please", "please"),
         ("tomorrow at 9am", "tomorrow"),
         ("every day at", "at"),
+        ("mondays at 9am every 2 weeks", "every 2 weeks"),
+        ("weekdays at 9am, every 15 minutes", "every 15 minutes"),
+        ("every 5 minutes from 9am to noon and hourly from 1pm to 5pm on weekdays", "on weekdays"),
+        ("every 2 hours on the 1st at 9am on mondays", "at 9am"),
+        ("every day at 9am from monday", "monday"),
+        ("every day at 9am from 1 june", "june"),
+        ("every day at 9am from june", "from"),
+        ("every hour but only on mondays", "but"),
+        ("every hour but from 9am to 5pm", "but"),
+        ("friday, the 13th at 9am", "friday, the 13th"),
+        ("every 2nd day in may at 9am", "every 2nd day"),
+        ("every 6 april 2030", "2030"),
+        ("every second on the 2nd weekday", "more than the 50"),
     ],
 )
 def test_a_refusal_names_the_word_and_offers_what_works(phrase, at_fault):

@@ -12,6 +12,7 @@ from itertools import islice
 from ..stored import MAX_PARTS
 from .clauses import read_clauses
 from .named_zones import split_zone
+from .reach import check_reach
 from .tokens import Misread, Tokens
 from .writing import write_clause
 
@@ -44,16 +45,15 @@ def read_phrase(text: str, own_zone: str | None) -> list[str]:
 
 def _translate(text: str, own_zone: str | None) -> Iterator[str]:
     sentences = [
-        split_zone(each.strip()) for each in re.split(r"; ?(?:and\b)?", text.rstrip(".;! "), flags=re.I)
+        split_zone(each.strip()) for each in re.split(r"; ?(?:and\b)?", text.rstrip(".,;! "), flags=re.I)
     ]
     is_loose = [each.zone_name is not None and not each.is_bracketed for each in sentences]
     if any(is_loose) and not all(each.zone_name for each in sentences):
         raise Misread("only some of its parts name a zone", "mondays at 9am and fridays at 5pm UTC")
     if own_zone and any(each.zone_name not in (None, own_zone) for each in sentences):
         raise Misread("it names two zones", "every day at 9am Europe/Berlin")
-    return (
-        written
-        for sentence in sentences
-        for clause in read_clauses(Tokens(sentence.text), sentence.zone_name)
-        for written in write_clause(clause, sentence.zone_name or own_zone)
-    )
+    for sentence in sentences:
+        clauses = read_clauses(Tokens(sentence.text), sentence.zone_name)
+        check_reach(clauses)
+        for clause in clauses:
+            yield from write_clause(clause, sentence.zone_name or own_zone)

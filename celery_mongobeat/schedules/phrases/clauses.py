@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .. import english
 from ..offsets import DAY
 from .days import Item, read_days, read_months, read_ordinals
-from .terms import ALL_MONTHS, Term
+from .terms import Term
 from .times import (
     DAY_PARTS,
     Clock,
@@ -21,7 +21,7 @@ from .times import (
     read_times,
     read_windows,
 )
-from .tokens import Misread, Tokens
+from .tokens import MONTHS, WEEKDAYS, Misread, Tokens
 from .unknown import unknown_word
 
 _PERIODS = {"daily": "day", "weekly": "week", "monthly": "month", "quarterly": "quarter", "yearly": "year"}
@@ -64,40 +64,34 @@ class Clause:
     typed: dict[str, str] = field(default_factory=dict)
 
     @property
+    def has_days(self) -> bool:
+        return bool(self.days or self.repeat or self.day_part)
+
+    @property
     def is_complete(self) -> bool:
-        has_days = self.days or self.repeat or self.day_part
-        return bool(
-            self.step or (self.marks and (self.marks.step or self.repeat)) or (self.times and has_days)
-        )
+        is_hourly = self.marks and (self.marks.step or self.repeat)
+        return bool(self.step or is_hourly or (self.times and self.has_days))
 
 
 def read_clauses(tokens: Tokens, zone_name: str | None) -> list[Clause]:
     clauses = [Clause()]
     tokens.take("run", "runs", "repeat")
     while not tokens.is_at_end:
-        tokens.take(",", ":")
-        if tokens.peek() == "and" and clauses[-1].is_complete:
-            tokens.take("and also", "and")
+        has_comma = tokens.take(",", ":")
+        if clauses[-1].is_complete and tokens.take("and also", "and"):
             clauses.append(Clause())
         start = tokens.position
         part, value = _read_part(tokens, zone_name)
-        if _belongs_to_next(clauses[-1], part):
-            if not clauses[-1].is_complete:
-                earlier = clauses[-1].typed.get(part) or next(iter(clauses[-1].typed.values()))
-                raise Misread(
-                    f"{tokens.typed(start)!r} does not go with {earlier!r}",
-                    "mondays at 9am and fridays at 5pm",
-                )
+        if rival := _rival(clauses[-1], part, value):
+            if not (has_comma and clauses[-1].is_complete):
+                problem = f"{tokens.typed(start)!r} does not go with {clauses[-1].typed[rival]!r}"
+                raise Misread(problem, "mondays at 9am and fridays at 5pm")
             clauses.append(Clause())
         setattr(clauses[-1], part, value)
         clauses[-1].typed[part] = tokens.typed(start)
-        if (
-            part == "repeat"
-            and isinstance(value, Repeat)
-            and (word := tokens.peek(-1).removesuffix("ly")) in DAY_PARTS
-        ):
+        # "Every evening" and "nightly" say how often, and also which half of the day an hour is in.
+        if part == "repeat" and (word := tokens.peek(-1).removesuffix("ly")) in DAY_PARTS:
             clauses[-1].day_part = word
-    _check_reach(clauses)
     return clauses
 
 
@@ -124,54 +118,30 @@ def _read_part(tokens: Tokens, zone_name: str | None) -> tuple[str, object]:
     raise unknown_word(tokens)
 
 
-def _belongs_to_next(clause: Clause, part: str) -> bool:
-    rivals = {"times": ("step", "marks"), "step": ("times",), "marks": ("times",)}
-    if part == "times" and (clause.step or 0) >= DAY:  # "Every 2 days at 9am" gets a refusal of its own.
-        return False
-    return any(each in clause.typed for each in (part, *rivals.get(part, ())))
+def _rival(clause: Clause, part: str, value: object) -> str | None:
+    """The part that the clause has already in place of this one."""
+    step = value if isinstance(value, Fraction) else clause.step
+    rivals = [part]
+    # "Mondays at 9am every 2 weeks" stays one clause, and gets a refusal of its own.
+    if (step or 0) < DAY:
+        rivals += {"times": ["step", "marks"], "step": ["times"], "marks": ["times"]}.get(part, [])
+    return next(filter(clause.typed.__contains__, rivals), None)
 
 
-def _check_reach(clauses: list[Clause]) -> None:
-    """Refuse words that may belong to one part of the phrase, or to all of it."""
-    for clause in clauses:
-        parts = list(clause.typed)
-        for part, unclear in (("except_times", ("days", "months")), ("except_days", ("windows",))):
-            for later in parts[parts.index(part) :] if part in parts else ():
-                if later in unclear:
-                    problem = f"{clause.typed[later]!r} may or may not belong to {clause.typed[part]!r}"
-                    raise Misread(problem, "every hour from 9am to 5pm on weekdays except fridays")
-
-    def has_months(clause: Clause) -> bool:
-        return clause.months is not None or any(item.term.months != ALL_MONTHS for item in clause.days or ())
-
-    for clause in (clauses[0], clauses[-1]):
-        is_long = clause.repeat is not None and clause.repeat.period in ("quarter", "year")
-        for part, typed in clause.typed.items():
-            if part == "months" or (part == "repeat" and is_long):
-                is_shared = all(map(has_months, (each for each in clauses if each is not clause)))
-            else:
-                is_shared = not part.startswith("except") or all(part in each.typed for each in clauses)
-            # An exception at the end of the first clause can only be that clause's.
-            if not is_shared and not (part.startswith("except") and clause is clauses[0]):
-                raise Misread(
-                    f"{typed!r} may apply to one part of it or to all",
-                    "mondays at 9am; fridays at 5pm in january",
-                    "mondays at 9am in january and fridays at 5pm in january",
-                )
+def _count(tokens: Tokens) -> int | None:
+    if word := tokens.take(*_COUNTS):
+        return _COUNTS[word]
+    number = tokens.number()
+    return number if number and tokens.take("times") else None
 
 
 def _repeat(tokens: Tokens) -> Repeat | None:
-    word = tokens.take(*_COUNTS)
-    times = (
-        _COUNTS[word]
-        if word
-        else tokens.attempt(lambda each: n if (n := each.number()) and each.take("times") else None)
-    )
+    times = tokens.attempt(_count)
     if word := tokens.take(*_PERIODS, "nightly"):
         return Repeat(_PERIODS.get(word, "day"), times)
     if not (tokens.take("every", "on every", "on all", "all") or (times and tokens.take("a", "an", "per"))):
         return None
-    if tokens.take("day of the week", "single day", *DAY_PARTS):
+    if tokens.take("day of the week", "single day", *DAY_PARTS) or tokens.peek() in ("noon", "midnight"):
         return Repeat("day", times)
     period = tokens.take(*_PERIODS.values(), *["hour"] * bool(times))
     if period is None or (period, tokens.peek()) in (("week", "day"), ("month", "end")):
@@ -187,7 +157,10 @@ def _day_part(tokens: Tokens) -> str | None:
 
 
 def _except(tokens: Tokens) -> str | None:
-    return tokens.take("except for", "except", "but not", "but", "other than", "apart from", "not")
+    # "But" means "except" in "every day but Sunday", and not in "every hour, but only on Sundays".
+    if tokens.peek() == "but" and tokens.peek(1) in (*WEEKDAYS, *MONTHS, "weekend", "the"):
+        return tokens.take("but")
+    return tokens.take("except for", "except", "but not", "other than", "apart from", "not")
 
 
 def _excepted_days(tokens: Tokens) -> list[Item] | None:

@@ -54,7 +54,9 @@ def read_months(tokens: Tokens) -> frozenset[int] | None:
     if tokens.take("between"):
         first, _, last = tokens.take(*MONTHS), tokens.take("and"), tokens.take(*MONTHS)
         return frozenset(n + 1 for n in _cycle(MONTHS, first, last)) if first and last else None
-    tokens.take("only in", "in", "during", "throughout", "from", "of", "for")
+    if tokens.peek(2) == "to":  # Without an end, "from May" says when the job starts.
+        tokens.take("from")
+    tokens.take("only in", "in", "during", "throughout", "of", "for")
     tokens.take("every", "the month of")
     return _month_list(tokens)
 
@@ -83,31 +85,39 @@ def in_period(item: Item, period: str, months: frozenset[int] = ALL_MONTHS) -> I
 
 
 def _next_items(tokens: Tokens) -> list[Item] | None:
-    # Weekdays may follow one another with nothing between them.
-    if tokens.take(", and also", "and also", ", and", ",", "and", "/") or (
-        tokens.peek(-1) in WEEKDAYS and tokens.peek() in WEEKDAYS
-    ):
-        return _items(tokens)
-    return None
+    start, is_after_weekday = tokens.position, tokens.peek(-1) in WEEKDAYS
+    separator = tokens.take(", and also", "and also", ", and", ",", "and", "/")
+    if not separator and not (is_after_weekday and tokens.peek() in WEEKDAYS):  # "mon wed fri"
+        return None
+    items = _items(tokens)
+    if items and separator == "," and is_after_weekday and items[0].term.dates:
+        problem = f"{tokens.typed(start - 1)!r} may be the days that are both, or either"
+        raise Misread(problem, "friday the 13th at 9am", "fridays and the 13th at 9am")
+    return items
 
 
 def _items(tokens: Tokens) -> list[Item] | None:
     tokens.take("only on", "on", "during", "at")
     follows_every = bool(tokens.take("every"))
-    is_between = tokens.take("from", "between") == "between"
+    opening = tokens.take("from", "between")
     tokens.take("the", "all")
-    start = tokens.position
-    if is_between:
+    start, period = tokens.position, None
+    if opening == "between":
         terms = tokens.attempt(_between)
     elif (dates := tokens.attempt(_month_first) or tokens.attempt(_day_first)) is not None:
-        return [Item(dates, tokens.typed(start), "named", is_date=not follows_every)]
+        terms, period = [dates], "named"
     else:
-        terms = tokens.attempt(_named_days) or tokens.attempt(_counted_days) or tokens.attempt(_ordinal_days)
-    if terms is None:
+        terms = tokens.attempt(_counted_days) or tokens.attempt(_named_days) or tokens.attempt(_ordinal_days)
+    # Without an end, "from Monday" says when the job starts.
+    if terms is None or (opening == "from" and "to" not in tokens.words[start : tokens.position]):
         return None
-    is_date = tokens.peek(-1)[:1].isdigit() and not follows_every and terms[0].weekdays is None
-    is_bare = tokens.peek(-1)[:1].isdigit()
-    return [Item(term, tokens.typed(start), None, is_date, follows_every and not is_bare) for term in terms]
+    ends_in_date = period is not None or tokens.peek(-1)[:1].isdigit()
+    is_date = ends_in_date and terms[0].weekdays is None
+    typed = tokens.typed(start)
+    return [
+        Item(term, typed, period, is_date and not follows_every, follows_every and not ends_in_date)
+        for term in terms
+    ]
 
 
 def _between(tokens: Tokens) -> list[Term] | None:

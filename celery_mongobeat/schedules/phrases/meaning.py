@@ -55,12 +55,11 @@ def clause_days(clause: Clause, times: set[int]) -> list[Term]:
         items = _at_positions(clause, items, times)
     for item in items:
         _check_item(item, clause, len(items))
-    is_paced = clause.times is None
-    if (
-        not items
-        and period not in ("day", "hour")
-        and not (period is None and (is_paced or clause.day_part or clause.except_days))
-    ):
+    if period is None:
+        is_daily = bool(clause.times is None or clause.day_part or clause.except_days)
+    else:
+        is_daily = period in ("day", "hour")
+    if not items and not is_daily:
         typed = clause.typed.get("repeat") or clause.typed["times"]
         raise Misread(f"{typed!r} does not say on which days", _EXAMPLES[period or "day"])
     terms = [item.term for item in items] or [Term()]
@@ -120,7 +119,7 @@ def _step(clause: Clause) -> int:
     if step is None:
         raise _no_times(clause)
     if clause.day_part:
-        raise Misread(f"{clause.day_part!r} names no times", "every hour from 6am to 11am")
+        raise Misread(f"{clause.day_part!r} is too vague for a step", "every hour from 6am to 11am")
     typed = clause.typed.get("step") or clause.typed["marks"]
     if step % 1:
         raise Misread(
@@ -222,22 +221,18 @@ def _check_item(item: Item, clause: Clause, count: int) -> None:
     period = clause.repeat.period if clause.repeat else None
     term, has_months = item.term, item.term.months != ALL_MONTHS or clause.months is not None
     numbers = [each.n for each in term.dates or term.weekdays or ()]
-    if item.follows_every and item.period is None and period is None and count == 1 and numbers[0] > 1:
+    # "Every second Sunday in May" is one day. "Every second day in May" is more likely many.
+    is_within_month = item.period is not None and (item.period != "named" or term.dates is None)
+    is_alone = count == 1 and period is None
+    if is_alone and item.follows_every and not is_within_month and numbers[0] > 1:
         raise Misread(
             f"'every {item.typed}' may count within each month, or skip some in between",
             f"{item.typed} of the month at 9am",
             "DTSTART:20300107T090000 RRULE:FREQ=WEEKLY;INTERVAL=2",
         )
-    is_one_date = (
-        item.is_date and count == len(numbers) == len(term.months & (clause.months or ALL_MONTHS)) == 1
-    )
-    if (
-        is_one_date
-        and item.period != "year"
-        and period is None
-        and _ever_comes(term)
-        and not clause.typed.get("months", "").startswith(("every", "each"))
-    ):
+    is_one_date = item.is_date and len(numbers) == len(term.months & (clause.months or ALL_MONTHS)) == 1
+    is_yearly = item.period == "year" or clause.typed.get("months", "").startswith(("every", "each"))
+    if is_alone and is_one_date and not is_yearly and _ever_comes(term):
         raise Misread(f"{item.typed!r} may be one day or each year's", _EXAMPLES["year"], "2030-04-06T09:00Z")
     fits = {
         "week": not term.is_numbered,
@@ -255,7 +250,7 @@ def _ever_comes(term: Term) -> bool:
 
 
 def _check_count(clause: Clause, terms: list[Term], times: set[int]) -> None:
-    """ "Twice a day" must come with two times."""
+    """A count such as `twice a day` must agree with the times and the days."""
     if clause.repeat is None or clause.repeat.times is None:
         return
     period, wanted = clause.repeat

@@ -3,6 +3,7 @@
 A time is seconds since midnight. Each reader gives None if the cursor is not at its part.
 """
 
+import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from typing import NamedTuple
@@ -18,6 +19,7 @@ DAY_PARTS = ("morning", "afternoon", "evening", "night")
 _NOON = 12 * HOUR
 _CLOCK = r"([0-9]{1,2})(?:[:.]([0-9]{2})(?::([0-9]{2}))?|([0-9]{2}))?(am|pm)?"
 _UNITS = ("millisecond", "sec", "second", "minute", "hour", "day", "week", "d", "w")
+_AFTER_AN_ORDINAL = ("day", "weekday", "weekend", "working", "week", "month", "year", "to", "last", "of")
 _FRACTIONS = {"half": 30, "a quarter": 15, "quarter": 15}
 #: The hours that each part of the day can mean.
 _HOURS_OF = {
@@ -164,6 +166,8 @@ def _clock(tokens: Tokens) -> Clock | None:
     if word := tokens.take("noon", "12 noon", "12:00 noon", "midnight", "12 midnight", "12:00 midnight"):
         time = (_NOON if word.endswith("noon") else 0) + shift
         return Clock(time % DAY, tokens.typed(start), has_am_or_pm=True)
+    if re.fullmatch("20[2-9][0-9]", tokens.peek()) and tokens.peek(-1) != "at":  # It is more likely a year.
+        return None
     match = tokens.match(_CLOCK)
     if match is None or _counts_something(tokens, is_bare=match[0].isdigit()):
         return None
@@ -231,25 +235,31 @@ def _window(tokens: Tokens) -> Window | None:
     last = _clock(tokens)
     if last is None or not (opening or last.has_minutes or last.has_am_or_pm):
         return None
-    first, last = (
-        each._replace(time=_in_part(each, each.day_part), is_open=False, has_am_or_pm=True)
-        if each.day_part
-        else each
-        for each in (first, last)
-    )
-    start, end = first.time, last.time or DAY * (first.time > 0)
-    if first.is_open and last.has_am_or_pm:  # "9 to 5pm" starts at 9am, and "1 to 5pm" at 1pm.
-        earlier = [time for time in (start % _NOON, start % _NOON + _NOON) if time < end]
-        if not earlier or (len(earlier) > 1 and earlier[0] >= 6 * HOUR):  # "8 to 10pm" may start at either.
-            raise _open(first)
-        start = earlier[-1]
-    elif (last.is_open and (first.has_am_or_pm or (first.is_open and not last.has_minutes))) or (
-        last.is_open and end < start < 13 * HOUR
-    ):
-        raise _open(last)
+    start, end = _ends(_in_own_part(first), _in_own_part(last))
     if start in (end, DAY):
         raise Misread(f"{tokens.typed(begin)!r} ends where it starts", "every 15 minutes from 9am to 5pm")
     return Window(start, end if end > start else end + DAY)
+
+
+def _in_own_part(clock: Clock) -> Clock:
+    if clock.day_part is None:
+        return clock
+    return clock._replace(time=_in_part(clock, clock.day_part), is_open=False, has_am_or_pm=True)
+
+
+def _ends(first: Clock, last: Clock) -> tuple[int, int]:
+    start, end = first.time, last.time or DAY * (first.time > 0)
+    if first.is_open and last.has_am_or_pm:
+        # "9 to 5pm" starts at 9am, and "1 to 5pm" at 1pm. "8 to 10pm" may start at either.
+        earlier = [time for time in (start % _NOON, start % _NOON + _NOON) if time < end]
+        if not earlier or (len(earlier) > 1 and earlier[0] >= 6 * HOUR):
+            raise _open(first)
+        return earlier[-1], end
+    is_on_12_hours = first.has_am_or_pm or (first.is_open and not last.has_minutes)
+    # "9:00 to 5:00" is more likely a day's work than twenty hours.
+    if last.is_open and (is_on_12_hours or end < start < 13 * HOUR):
+        raise _open(last)
+    return start, end
 
 
 def _continues_ordinal(tokens: Tokens) -> bool:
@@ -257,19 +267,7 @@ def _continues_ordinal(tokens: Tokens) -> bool:
     after = tokens.peek(1)
     if after in (",", "and"):
         return tokens.peek(2) in ("3rd", "4th", "5th", "last")
-    return after in (
-        *WEEKDAYS,
-        "day",
-        "weekday",
-        "weekend",
-        "working",
-        "week",
-        "month",
-        "year",
-        "to",
-        "last",
-        "of",
-    )
+    return after in WEEKDAYS or after in _AFTER_AN_ORDINAL
 
 
 def _seconds_in(unit: str) -> Fraction:

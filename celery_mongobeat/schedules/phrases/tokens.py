@@ -23,7 +23,7 @@ MONTHS = [name.lower() for name in english.MONTHS]
 _SPELLINGS = {
     "every": "each",
     "every day": "everyday",
-    "and": "& + plus",
+    "and": "& plus",
     "to": "- through thru until till til",
     "at": "@",
     "except": "excluding",
