@@ -28,7 +28,7 @@ def settled_jobs(
     settled: dict[str, Declared] = {}
     for start in range(0, len(names), _ROWS_PER_READ):
         rows = Rows(db).read(names[start : start + _ROWS_PER_READ])
-        held = {name: row.definition for name, row in rows.items() if row.source == Source.DECLARED}
+        held = {name: row.declared_definition for name, row in rows.items() if row.source == Source.DECLARED}
         held |= held_elsewhere([name for name in rows if name not in held])
         settled |= {name: jobs[name].settled(name, held.get(name)) for name in rows}
     for name, job in settled.items():

@@ -39,27 +39,23 @@ def define_both_ways(
     def read(value: object) -> tuple[Definition, Mapping[str, Any]]:
         return define(name, task, value, options, job_options, default_zone, relative=relative)
 
-    as_before = schedule if schedule is None or isinstance(schedule, AsBefore) else AsBefore(schedule)
     refusal = None
     try:
         definition, celery_options = read(schedule)
     except InvalidJob as error:
         try:
-            definition, celery_options = read(as_before)
+            definition, celery_options = read(_as_before(schedule))
         except InvalidJob:
             raise error from None
         refusal = str(error.field), error.problem
     spec, end_at = definition.schedule, definition.end_at
     if refusal is None and (definition.start_at is not None or definition.parsed_schedule.if_excluded):
-        spec = read(as_before)[0].schedule
+        spec = read(_as_before(schedule))[0].schedule
     if end_at is not None:
         end_at = instant(job_options.get("end_at") or options["end_at"], definition.timezone)
-    earlier = Earlier(spec, end_at, refusal)
-    return (
-        definition,
-        celery_options,
-        None if earlier == (definition.schedule, definition.end_at, None) else earlier,
-    )
+    if refusal is None and (spec, end_at) == (definition.schedule, definition.end_at):
+        return definition, celery_options, None
+    return definition, celery_options, Earlier(spec, end_at, refusal)
 
 
 def settle(name: str, definition: Definition, earlier: Earlier | None, held: Definition | None) -> Definition:
@@ -106,6 +102,10 @@ def differences(definition: Definition, earlier: Earlier | None) -> list[str]:
             "If an earlier release stored it, it ends as the day of end_at begins: give end_at a time of day."
         )
     return notes
+
+
+def _as_before(schedule: object) -> object:
+    return schedule if schedule is None or isinstance(schedule, AsBefore) else AsBefore(schedule)
 
 
 def _has_same_text(definition: Definition, earlier: Earlier | None, held: Definition) -> bool:

@@ -110,7 +110,7 @@ def test_a_declared_job_keeps_its_ticks_and_the_schedule_hash(mongo_url, redis_u
     write_app(cluster, f"app.conf.beat_schedule = {entries!r}")
     with Client(url=mongo_url, timeout=30) as client, MongoClient(mongo_url) as mongo:
         nodes = mongo.get_default_database().cron_node
-        cluster.beat(name="old", env=release_env())
+        old = cluster.beat(name="old", env=release_env())
         wait_for(lambda: {job.name for job in client.jobs()} >= HELD.keys(), 60, "the release's jobs")
         before = {name: seen(client, name) for name in HELD}
         new = cluster.beat(name="new")
@@ -118,6 +118,8 @@ def test_a_declared_job_keeps_its_ticks_and_the_schedule_hash(mongo_url, redis_u
         assert len(nodes.distinct("roster", {"seen": {"$exists": True}, "roster": {"$exists": True}})) == 1
         new.wait_for_log("Job 'six fields' would be read in another way if it were new.")
 
+        old.terminate()
+        client.override("six fields", schedule="0 8 * * *")
         entries |= {f"new {name}": entry for name, entry in entries.items()}
         write_app(cluster, f"app.conf.beat_schedule = {entries!r}")
         cluster.beat(name="newer", env={"MONGOBEAT_DEPLOY": "1"})
@@ -125,6 +127,7 @@ def test_a_declared_job_keeps_its_ticks_and_the_schedule_hash(mongo_url, redis_u
         assert {job.name for job in client.jobs() if job.state == "invalid"} == {
             f"new {name}" for name in REFUSED
         }
+        client.revert("six fields")
         assert {name: seen(client, name) for name in HELD} == before
         assert [name for name in REREAD if seen(client, f"new {name}")[1] == before[name][1]] == []
 

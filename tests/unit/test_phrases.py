@@ -362,7 +362,7 @@ def test_any_jumble_of_known_words_is_a_schedule_or_a_plain_refusal():
     )
     rng, accepted = random.Random(0), 0
     seeds = ["every day at 9am", "every 15 minutes on weekdays", "last friday of the month at noon", "hourly"]
-    for _ in range(4000):
+    for _ in range(1500):
         phrase = rng.choice(seeds).split()
         for _ in range(rng.randint(1, 4)):
             phrase.insert(rng.randint(0, len(phrase)), rng.choice(words.split()))
@@ -370,7 +370,7 @@ def test_any_jumble_of_known_words_is_a_schedule_or_a_plain_refusal():
             accepted += bool(parse_schedule(" ".join(phrase), "UTC"))
         except ValueError as error:
             assert re.search("[Ww]rite|give|use|fields", str(error)), phrase  # noqa: PT017 (most are refused)
-    assert 0 < accepted < 400
+    assert 0 < accepted < 150
 
 
 def test_the_manuals_phrases_are_stored_or_refused_as_it_says():

@@ -7,7 +7,10 @@ from ..zones import parse_zone, zone_of_city
 from .tokens import Misread
 
 _BRACKETED = re.compile(r"(.*?) ?\(([^()]+?)(?: time)?\)", re.IGNORECASE)
-_NAME = r"(?:[a-z]+/)+[a-z_]{2}[a-z0-9_+-]*|(?:utc|gmt)(?: ?[+-] ?[0-9]{1,2}(?::?[0-9]{2})?)?|[+-][0-9]{2}:[0-9]{2}|[cew]et"
+_NAME = (
+    r"(?:[a-z]+/)+[a-z_]{2}[a-z0-9_+-]*|[cew]et"  # Europe/Berlin, CET
+    r"|(?:utc|gmt)(?: ?[+-] ?[0-9]{1,2}(?::?[0-9]{2})?)?|[+-][0-9]{2}:[0-9]{2}"  # UTC, UTC+2, +05:30
+)
 _PLAIN = re.compile(rf"(.*?),? (?:in )?({_NAME})(?: time(?: ?zone)?)?", re.IGNORECASE)
 _OFFSET = re.compile(r"(?:utc|gmt) ?([+-]) ?([0-9]{1,2}):?([0-9]{2})?", re.IGNORECASE)
 _REGION = re.compile(
