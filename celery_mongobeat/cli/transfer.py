@@ -190,7 +190,9 @@ def _described(arrival: StoredArrival | DeclaredArrival) -> str:
         return "declared" + last_run + (", paused" if arrival.paused else "")
     ticks, zone = arrival.job.definition.parsed_schedule, arrival.job.definition.timezone
     return (
-        ticks.text + (f" in {zone}" if ticks.uses_zone else "") + (", paused" if arrival.job.paused else "")
+        arrival.job.definition.schedule_text
+        + (f" in {zone}" if ticks.uses_zone else "")
+        + (", paused" if arrival.job.paused else "")
     )
 
 

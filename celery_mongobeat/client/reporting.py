@@ -191,7 +191,10 @@ def _next_tick(row: Row, job: Definition) -> int | None:
 def _override(override: Override) -> OverrideInfo:
     values = json.loads(override.values)
     if "schedule" in values:
-        values["schedule"] = load_schedule(values["schedule"], override.declared.timezone).text
+        zone = values.get("timezone") or override.declared.timezone
+        values["schedule"] = load_schedule(values["schedule"], zone).text_in_job(
+            zone, override.declared.start_at
+        )
     return OverrideInfo(
         values=values,
         declared=shown(override.declared, values),

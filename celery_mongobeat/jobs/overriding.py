@@ -27,4 +27,4 @@ def applied(
 def shown(definition: Definition, keys: Iterable[str]) -> dict[str, Any]:
     """Like `values_of`, with the schedule as status shows it."""
     values = values_of(definition, keys)
-    return values | {"schedule": definition.base_schedule.text} if "schedule" in values else values
+    return values | {"schedule": definition.schedule_text} if "schedule" in values else values
