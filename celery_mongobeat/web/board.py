@@ -26,7 +26,7 @@ class Board:
         self.settings, self.reader, self.health = db.settings, Reader(db), Health(db)
         self.probe = Probe(self.reader.now).check
         self.counts = Paced(self.reader.counts, _MAX_AGE_SECONDS)
-        self.census = Paced(partial(census, self.reader, self.health), _MAX_NEWS_AGE_SECONDS)
+        self.census = Paced(partial(census, self.reader, self.health, self.counts), _MAX_NEWS_AGE_SECONDS)
         self.latest_failures = Paced(partial(latest_failures, db), _MAX_NEWS_AGE_SECONDS)
         self.timelines = {
             key: Paced(partial(self._timeline, key), _MAX_AGE_SECONDS) for key in (None, *RANGES)

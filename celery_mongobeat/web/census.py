@@ -6,28 +6,24 @@ from ..client.reporting import node_info
 from ..client.status import cluster_warnings, to_json
 from .documents import job_json
 from .inputs import Json
+from .paced import Paced
 
 MAX_TROUBLED = 10
-#: Counting by state looks at every job, so the dashboard does without when there are more.
-MAX_COUNTED_BY_STATE = 5000
-_MAX_COMPARED = 200
 
 
-def census(reader: Reader, health: Health) -> Json:
-    snapshot, cluster = reader.snapshot(), reader.cluster
+def census(reader: Reader, health: Health, counts: Paced[dict[str, int]]) -> Json:
+    snapshot, cluster, report = reader.snapshot(), reader.cluster, health.of_cluster(failing=True)
     nodes = snapshot.nodes
-    obstacles = cluster.obstacles(snapshot, nodes)
-    troubled = list(reader.jobs(limit=_MAX_COMPARED, troubled=True))
-    troubled.sort(key=lambda job: -job.trouble_since.timestamp() if job.trouble_since else 0)
-    warnings = cluster_warnings(list(map(node_info, nodes))) if nodes else []
+    troubled = reader.newest_troubled(MAX_TROUBLED + 1)
     return {
-        "isHealthy": not health.of_cluster(failing=True).problems,
+        "isHealthy": not report.problems,
         "liveNodes": len(nodes),
-        "canSend": not obstacles or any(not cluster.obstacles(snapshot, [node]) for node in nodes),
-        "problems": obstacles + cluster.clock_step(),
-        "warnings": cluster.warnings(snapshot) + warnings,
-        "counts": None if reader.has_more_rows_than(MAX_COUNTED_BY_STATE) else reader.counts(),
-        "mostCounted": MAX_COUNTED_BY_STATE,
+        "canSend": any(not cluster.obstacles(snapshot, [node]) for node in nodes),
+        # That no node is live, the page says in its own words.
+        "problems": report.cluster_problems if nodes else [],
+        "warnings": cluster.warnings(snapshot)
+        + (cluster_warnings(list(map(node_info, nodes))) if nodes else []),
+        "counts": counts.get(),
         "pools": list(map(to_json, reader.pools())),
         "troubleCounts": reader.trouble_counts(),
         "troubled": list(map(job_json, troubled[:MAX_TROUBLED])),

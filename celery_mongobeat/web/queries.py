@@ -6,18 +6,14 @@ from ..client.reporting import history_entry
 from ..client.reports import HistoryEntry
 from ..db.connection import Connection
 from ..db.layout import Doc, successor
-from ..runs.history import History, read_record
-from ..states import FAILED_RUNS, FAILED_SENDS, RunStatus, SendStatus
+from ..runs.history import KINDS_OF_FAILURE, History, read_record
+from ..states import RunStatus, SendStatus
 from ..ticks.rows import Row
 
 MAX_FAILED_JOBS = 10
 _FAILURES_SEARCHED = 10_000
 _ENTRIES_SEARCHED = 5000
 _NEWEST_FIRST = {"at": -1, "tick": -1}
-_KINDS_OF_FAILURE: list[Doc] = [
-    {"status": {"$in": list(FAILED_RUNS)}},
-    {"sendStatus": {"$in": list(FAILED_SENDS)}, "status": {"$exists": False}},
-]
 
 
 class LatestFailure(NamedTuple):
@@ -60,7 +56,7 @@ def _failed_jobs(db: Connection, until: int | None) -> tuple[list[_FailedJob], b
     }
     jobs: dict[str, _FailedJob] = {}
     is_cut = False
-    for kind in _KINDS_OF_FAILURE:
+    for kind in KINDS_OF_FAILURE:
         pipeline: list[Doc] = [
             {"$match": kind | where},
             {"$sort": _NEWEST_FIRST},

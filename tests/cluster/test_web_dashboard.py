@@ -278,7 +278,7 @@ def test_100_000_jobs_and_no_node_on_a_phone(page, cluster, mongo_url):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(sign_in_link())
     names, heading = page.locator(".jobs .job-link"), page.get_by_role("heading", name="Jobs")
-    expect(page.get_by_text("Over 5,000 jobs")).to_be_visible()
+    expect(page.get_by_text("100,001 jobs")).to_be_visible()
     expect(page.locator(".timeline .job-link")).to_have_count(10)
     expect(page.locator(".jobs .badge").first).to_have_text("waiting for a node")
     assert min(each.bounding_box()["height"] for each in page.locator("a:visible").all()) >= 24

@@ -20,6 +20,7 @@ from celery_mongobeat.web import create_app
 from harness import Port, wait_for
 from tests.browsing import browser, page  # noqa: F401
 from tests.stage import Stage
+from tests.watching import serve
 
 KEY = "k" * 32
 LONG_ERROR = "ValueError: the gateway refused the charge\n" + "and gave a very long reason, " * 12 + "THE END"
@@ -116,6 +117,16 @@ def test_headline_is_never_calmer_than_health_and_live_means_fresh(screen, stage
     screen.expect_tab("Nothing runs: every job is paused · ", "icon-warning")
 
     stage.client.resume("a")
+    stage.store_job(
+        "b", timedelta(hours=1), deadline="1m", last_run_at=datetime.now(UTC) - timedelta(hours=1.5)
+    )
+    serve(stage, "b")
+    screen.refresh()
+    screen.expect_tab("1 job missed a tick · ", "icon-alert")
+    expect(screen.region("Attention").locator(".step code")).to_contain_text("run-now b")
+    expect(screen.region("Recent failures").locator(".badge")).to_have_text("missed")
+
+    stage.client.unregister("b")
     stage.node(problem="The broker is unavailable: refused")
     screen.refresh()
     expect(screen.headline).to_have_text("Nothing is being sent")

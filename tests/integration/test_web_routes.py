@@ -3,6 +3,7 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -21,6 +22,8 @@ from celery_mongobeat.web import create_app, metrics, probe
 from celery_mongobeat.web.paced import Paced
 from harness import wait_for
 from harness.binaries import ROOT
+from tests.stage import Stage
+from tests.watching import measured
 
 KEY = "k" * 32
 YEARLY = "0 0 1 1 *"
@@ -454,3 +457,19 @@ def test_series_are_bounded_and_names_stay_text(mongo_url, client, monkeypatch):
     assert series(metrics_prefix="m:") == (names, 0)
     monkeypatch.setattr(metrics, "MAX_JOBS", 2)
     assert series(metrics_prefix="m:") == (names[:2], 1)
+
+
+def test_a_scrape_and_the_front_page_read_few_of_the_stored_jobs(mongo_url):
+    with closing(Stage(mongo_url)) as stage:
+        stage.node()
+        stage.declare("zz")
+        register(stage.client, [f"job{number}" for number in range(2000)])
+        web = open_web(mongo_url)
+        with measured(stage) as of_scrape:
+            found = scrape(web)
+        with measured(stage) as of_page:
+            for route in ("census", "latest-failures", "timeline"):
+                assert web.get(f"/_data/{route}").status_code == 200
+    assert (found["mongobeat_jobs", "active"], found["mongobeat_job_state", "zz", "active"]) == (2001, 1)
+    assert of_scrape["docsExamined"] < 50, of_scrape
+    assert of_page["docsExamined"] < 300, of_page

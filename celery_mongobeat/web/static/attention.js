@@ -10,7 +10,7 @@ export const STATES = ["active", "paused", "overdue", "orphaned", "finished", "i
 
 const MOST_COUNTED = 10000; // Of one kind of trouble.
 const TOLD_IN_FULL = 3; // With more jobs in trouble than this, each gets one line.
-const NEXT_STEP = /^(.*[.…]) ((?:Look (?:at|for)|Mend|Check the|Start beat|Run:|If it hangs|An admin) .*)$/s;
+const NEXT_STEP = /^(.*[.…]) ((?:Look (?:at|for)|Mend|Check the|If the work|Start beat|Run:|If it hangs|An admin) .*)$/s;
 
 export const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 const warnings = ({ census, page }) =>
@@ -26,7 +26,7 @@ export function verdict(view) {
   const idle = whyNothingRuns(census.counts);
   const troubles = Object.entries(census.troubleCounts).filter(([, count]) => count).map(([kind, count], index) => {
     const amount = index ? number(count) : plural(count, "job");
-    return `${count >= MOST_COUNTED ? "at least " : ""}${amount} ${kind}`;
+    return `${count >= MOST_COUNTED ? "at least " : ""}${amount} ${kind === "missed" ? "missed a tick" : kind}`;
   });
   const news = [...troubles, census.problems.length > 0 && plural(census.problems.length, "problem")].filter(Boolean);
   if (!census.isHealthy || news.length) {
@@ -39,7 +39,7 @@ export function verdict(view) {
 }
 
 function whyNothingRuns(counts) {
-  if (!counts || counts.active || counts.overdue) return null;
+  if (counts.active || counts.overdue) return null;
   const states = STATES.filter((state) => counts[state]);
   return states.length ? `every job is ${states.join(" or ")}` : "there are no jobs yet";
 }
@@ -47,8 +47,7 @@ function whyNothingRuns(counts) {
 export function attention(view) {
   const { census, now, lag } = view;
   const [kind, headline] = verdict(view);
-  const size = census && (census.counts ? plural(total(census.counts), "job") : `Over ${number(census.mostCounted)} jobs`);
-  const lead = census && [size, plural(census.liveNodes, "live node"), lag.headline > 0 && `as of ${span(lag.headline)} ago`];
+  const lead = census && [plural(total(census.counts), "job"), plural(census.liveNodes, "live node"), lag.headline > 0 && `as of ${span(lag.headline)} ago`];
   const cards = census && [
     !census.liveNodes && alertCard("nodes", "bad", "Nothing is being sent", h("p", null, "Start a node: ", h("code", null, BEAT))),
     census.problems.map((text) => alertCard(`problem:${text}`, "bad", prose(text))),

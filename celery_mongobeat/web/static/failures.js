@@ -23,7 +23,7 @@ export function failuresPage(view) {
     "section",
     { "data-key": "failures", "aria-label": "Failures" },
     h("h1", { tabindex: -1 }, "Failures"),
-    h("div", { class: "heading" }, h("p", { class: "lead" }, "Failed runs and sends of all jobs, newest first. Open one for its story."), newerButton(page)),
+    h("div", { class: "heading" }, h("p", { class: "lead" }, "Failed runs and sends, and missed ticks, of all jobs, newest first. Open one for its story."), newerButton(page)),
     h("div", { class: "panel", "aria-busy": view.pending && !refusal, "data-key": "rows" }, body),
     pager(view, "failures", "before", page?.nextBefore, ["Newest", "Newer", "Older"]),
   );

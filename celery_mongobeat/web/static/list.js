@@ -42,13 +42,12 @@ export function jobList(view) {
   );
 }
 
-// Without counts, which very many jobs do not get, every state is on offer.
 function filters({ census, cluster, route }) {
   const counts = census?.counts;
   const one = (state, label, count) =>
     chip(state || "all", [label, count !== undefined && !route.search && !route.label && faint(number(count))], { ...route, state, after: "" }, state === route.state);
   const labels = route.label.split("\n").filter(Boolean);
-  const states = STATES.filter((state) => (census && !counts) || counts?.[state] || state === route.state);
+  const states = STATES.filter((state) => counts?.[state] || state === route.state);
   return h(
     "nav",
     { class: "chips", "aria-label": "Filter" },
