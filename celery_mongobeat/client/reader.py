@@ -66,10 +66,6 @@ class Reader:
         """The number of jobs in each state, and under "failing" of those whose last result is a failure."""
         return Listing(self._db).counts(make_filter(**filters), self.snapshot())
 
-    def has_more_rows_than(self, count: int) -> bool:
-        """Tells from an index whether `counts` would be slow."""
-        return Listing(self._db).has_more_rows_than(count)
-
     def trouble_counts(self) -> dict[str, int]:
         """The number of jobs in each kind of trouble, from indexes. Counting stops at `MAX_COUNTED`."""
         return {

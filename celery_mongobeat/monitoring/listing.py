@@ -113,10 +113,6 @@ class Listing:
         found = self._count_by_scan(wanted, snapshot) if found is None else found
         return {key: found[key] for key in (*STATES, "failing")}
 
-    def has_more_rows_than(self, count: int) -> bool:
-        with self._db.call():
-            return self._db.locks.find_one({"_id": id_range(self._db)}, {"_id": 1}, skip=count) is not None
-
     def stored_names(self, prefix: str) -> Iterator[str]:
         db = self._db
         for ids in self._windows(id_range(db, prefix), _NO_INDEX):

@@ -19,7 +19,7 @@ _PURGE_STEP = 5000
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")
 _NEWEST_FIRST = [("at", -1), ("tick", -1)]
 #: In a worker, in beat, and a job's newest tick missed. Once a worker has had a run, its word counts.
-_FAILURES: list[Doc] = [
+KINDS_OF_FAILURE: list[Doc] = [
     {"status": {"$in": list(FAILED_RUNS)}},
     {"sendStatus": {"$in": list(FAILED_SENDS)}, "status": {"$exists": False}},
     {"missedNewest": True},
@@ -93,7 +93,11 @@ class History:
     ) -> list[Record]:
         """Newest first."""
         db = self._db
-        where = {"job": db.key(name), **_older_than(before), **({"$or": _FAILURES} if failures_only else {})}
+        where = {
+            "job": db.key(name),
+            **_older_than(before),
+            **({"$or": KINDS_OF_FAILURE} if failures_only else {}),
+        }
         with db.call():
             docs = list(db.runs.find(where, sort=_NEWEST_FIRST, limit=limit + 1))
             # The index does not order records of equal time and tick, and the page may end among them.
@@ -118,7 +122,7 @@ class History:
         tests += [] if among is None else [{"job": {"$in": list(among)}}]  # The keys of the jobs' rows.
         order, docs = [*_NEWEST_FIRST, ("_id", -1)], list[Doc]()
         with db.call():
-            for kind in _FAILURES:
+            for kind in KINDS_OF_FAILURE:
                 docs += db.runs.find({"$and": [kind, *tests]}, sort=order, limit=limit)
         return self._newest(docs, limit)
 
