@@ -20,6 +20,7 @@ from simulator.checks.guarantees import (
     ONE_HOLDER,
     ONE_MESSAGE,
     OUTLIVES_FAULTS,
+    POOL_LIMIT,
 )
 from simulator.evidence import Evidence, Fault, Harm, Hold, Life, Publish, Stoppage, Visit
 from simulator.jobs import Job, Setting
@@ -73,6 +74,13 @@ def test_a_missing_protection_is_found(cluster, protection, rule, words):
     assert re.search(f"Violation of {rule}: .*{words}", output)
     assert re.search(rf"scripts/simulate --seed 1 --round \d+ --without {protection}", output)
     assert re.search(r"^ +\d+\.\d{3}  MongoDB +does ", output, re.MULTILINE)
+
+
+def test_a_worker_that_ignores_a_lapsed_slot_is_found(cluster):
+    """Only every third round has a pool."""
+    options = ("--seed", "1", "--round", "2", "--guard", "on", "--without", "slot-check")
+    output, _ = simulate(cluster, *options, exit_code=1)
+    assert re.search(f"Violation of {POOL_LIMIT}: .*runs of the pool crm ran at", output)
 
 
 def at(seconds):

@@ -4,13 +4,13 @@ Only `history`, `alerts` and `handed_over` are the product's word.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
 from celery_mongobeat.monitoring.alerts.rules import Alert
 from celery_mongobeat.runs.records import Record
-from simulator.jobs import Job
+from simulator.jobs import Job, Part
 
 HUNG_JOB, DAMAGED_ROW = "hung job", "damaged row"
 #: A receipt names a run by this many of its id's last characters.
@@ -150,3 +150,15 @@ class Evidence:
     cutoff: float = math.inf
     #: What was still under way when the round had waited long enough, by job.
     unfinished: dict[str, str] = field(default_factory=dict)
+
+    def on_calendars(self) -> "Evidence":
+        """Without the jobs that wait for others, which have checks of their own."""
+        jobs = {name: job for name, job in self.jobs.items() if job.part is not Part.WAITING}
+        return replace(
+            self,
+            jobs=jobs,
+            publishes=[each for each in self.publishes if each.job in jobs],
+            visits=[each for each in self.visits if each.job in jobs],
+            history=[each for each in self.history if each.job_name in jobs],
+            called_lost=[each for each in self.called_lost if each[1] in jobs],
+        )

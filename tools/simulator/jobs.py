@@ -12,6 +12,7 @@ from simulator.scheduler import EPOCH_MS
 #: No worker takes from this queue. Its ticks are followed as far as the broker and history.
 CROWD_QUEUE = "crowd"
 SHARED_LEASE = "shared"
+POOLS = {"crm": 2}
 
 
 class Part(Enum):
@@ -24,6 +25,7 @@ class Part(Enum):
     DAMAGED = auto()  # Its row is damaged at times.
     REFUSED = auto()  # The broker refuses its queue at times.
     STOPPED = auto()  # Something stops its runs, until that has been noticed.
+    WAITING = auto()  # It waits for a pool or for a run, so no calendar says when its ticks go out.
 
 
 class Setting(NamedTuple):
@@ -51,6 +53,8 @@ class Job:
     deadline_ms: int | None = None
     jitter_ms: int = 0
     stall_after_ms: int | None = None
+    pool: str | None = None
+    schedule: str | None = None  # In place of the period.
     # The task.
     acks_late: bool = False
     work_seconds: float = 0.01  # The longest that a run takes.
@@ -71,6 +75,11 @@ class Job:
         return CROWD_QUEUE if self.part is Part.CROWD else self.name
 
     @property
+    def upstream(self) -> str | None:
+        kind, _, name = (self.schedule or "").partition(" ")
+        return name if kind == "@after" else None
+
+    @property
     def delay_ms(self) -> int:
         """The documented jitter, which the name decides."""
         return (zlib.crc32(self.name.encode()) * self.jitter_ms) >> 32
@@ -88,10 +97,10 @@ class Job:
         """For `beat_schedule`, and for `Client.register`."""
         entry: dict[str, Any] = {
             "task": self.task,
-            "schedule": f"{period_ms}ms",
+            "schedule": self.schedule or f"{period_ms}ms",
             "options": {"queue": self.queue},
         }
-        entry |= {"overlap": self.overlap, "catchup": self.catchup}
+        entry |= {"overlap": self.overlap, "catchup": self.catchup, "pool": self.pool}
         durations = {
             "deadline": self.deadline_ms,
             "jitter": self.jitter_ms,
@@ -149,6 +158,22 @@ def few_jobs(random: Random, *, guarded: bool) -> list[Job]:
 def job_to_stop(random: Random) -> Job:
     overlap = random.choice(["allow", "skip", "wait"])
     return Job("stopped", 4000, Part.STOPPED, is_declared=True, overlap=overlap, stall_after_ms=15_000)
+
+
+def waiting_jobs(random: Random) -> list[Job]:
+    """Four jobs that ask more of their pool than it can give, two with `@after`, and one with `@delay`."""
+
+    def job(name: str, **options: Any) -> Job:
+        chosen = {"is_declared": random.random() < 0.5, "acks_late": random.random() < 0.5}
+        return Job(name, 2000, Part.WAITING, retry_share=0.1, failure_share=0.2, **chosen, **options)
+
+    overlaps = ("allow", "allow", "skip", "wait")
+    return [
+        *(job(f"pooled-{n}", pool="crm", overlap=each, work_seconds=5) for n, each in enumerate(overlaps, 1)),
+        job("delayed", schedule="@delay 500ms", work_seconds=1),
+        job("after-1", schedule="@after delayed", catchup="all"),
+        job("after-2", schedule="@after pooled-1", catchup="all", pool="crm"),
+    ]
 
 
 def crowd(random: Random, size: int) -> list[Job]:

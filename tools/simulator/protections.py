@@ -14,6 +14,7 @@ from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.receipts import Receipts
 from celery_mongobeat.ticks.rows import Batch
+from celery_mongobeat.worker.execution import Execution
 from celery_mongobeat.worker.run import Run
 from simulator.rounds import Mode
 
@@ -64,11 +65,17 @@ def _without_receipts() -> Any:
     return patch.object(Receipts, "settle", lambda receipts, send, run: send.found_unpublished())
 
 
+def _without_slot_check() -> Any:
+    """A worker starts a pooled run whether or not the run still has its slot."""
+    return patch.object(Execution, "hold_slot", lambda execution, back_in_seconds: True)
+
+
 PROTECTIONS = {
     "revision-check": _without_revision_check,
     "start-mark": _without_start_mark,
     "history-first": _without_history_first,
     "wait-after-outage": _without_wait_after_outage,
+    "slot-check": _without_slot_check,
     "holders-deadline": _without_holders_deadline,
     "receipts": _without_receipts,
 }

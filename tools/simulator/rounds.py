@@ -13,6 +13,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from celery_mongobeat.db.connection import Connection
+from celery_mongobeat.downstream.notices import Notices
 from celery_mongobeat.log import logger
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.runs.history import History
@@ -23,6 +24,7 @@ from simulator import jobs
 from simulator.broker import job_of, tick_of
 from simulator.checks import Verdict, judge
 from simulator.checks.progress import RECOVERY_MS, silent_jobs
+from simulator.checks.waiting import silent_waiting_jobs
 from simulator.database import Database, virtual_timeout
 from simulator.evidence import RUN_ID_END, Evidence
 from simulator.faults import Faults
@@ -67,9 +69,13 @@ def play(url: str, seed: int, number: int, mode: Mode) -> Round:
         cast += jobs.crowd(random, random.choice([150, 300, 600]))
     elif guarded:
         cast.append(jobs.job_to_stop(random))
+    if guarded and number % CROWD_EVERY == 2:
+        cast += jobs.waiting_jobs(Random(f"{seed}/{number}/waiting"))
     lease_ms = random.choice([3000, 6000, 10_000])
     evidence = Evidence({job.name: job for job in cast}, guarded, lease_ms, keeps_receipts)
     settings = replace(load_settings(url=url, namespace="simulated"), lease_ms=evidence.lease_ms)
+    if guarded and number % CROWD_EVERY == 2:
+        settings = replace(settings, pools=jobs.POOLS)
     database = Database(settings, Connection(settings, 60, SYSTEM))
     try:
         world = World(random, database, evidence)
@@ -141,7 +147,10 @@ class _Director:
         evidence.calm_at = self._scheduler.now_ms
         world.trace.add("round", "the faults are over", EVERY_JOB)
 
-        self._wait_for(lambda: not silent_jobs(evidence), RECOVERY_MS / 1000 + _DRAIN_SECONDS)
+        self._wait_for(
+            lambda: not (silent_jobs(evidence.on_calendars()) or silent_waiting_jobs(evidence)),
+            RECOVERY_MS / 1000 + _DRAIN_SECONDS,
+        )
         if stopper:
             self._have_done(operator, stopper.see_it_clear)
         evidence.cutoff = self._scheduler.now_ms
@@ -182,6 +191,10 @@ class _Director:
                 yield name, "its row still had a send or a request"
             elif row.due_at is None or row.due_at <= cutoff + evidence.jobs[name].delay_ms:
                 yield name, "its row still owed a tick"
+            elif row.upstream and Notices(self._db).waiting_for(name, 1):
+                yield name, "an upstream run still waited for it"
+        if Notices(self._db).ended_runs(1):
+            yield "delayed", "a run had not been passed on"
 
     def _read_records(self) -> None:
         for receipt in self._db.nodes.distinct("receipts"):

@@ -144,7 +144,11 @@ class Worker(Member):
         seconds = job.work_seconds * random.random()
         if job.part is Part.STEERED and visit.taken > self.world.evidence.calm_at:
             seconds = min(seconds, 0.2)  # A request never costs a live tick, so it needs a gap between runs.
-        if job.takes_shared_lease or job.overlap != "allow":
+        if job.part is Part.WAITING:  # A lease of its own, only to see the abort flag.
+            has_lease = job.overlap != "allow" or job.name == "delayed"
+            with lease(None if has_lease else f"{visit.run_id}/{visit.taken}") as run:
+                self._hold(run, visit, seconds)
+        elif job.takes_shared_lease or job.overlap != "allow":
             with lease(SHARED_LEASE if job.takes_shared_lease else None) as run:
                 self._hold(run, visit, seconds)
         else:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from simulator.checks import progress, runs, sends, trouble
+from simulator.checks import progress, runs, sends, trouble, waiting
 from simulator.checks.case import Case, Violation
 from simulator.evidence import Evidence
 
@@ -33,7 +33,8 @@ class Verdict(NamedTuple):
 
 
 def judge(evidence: Evidence) -> Verdict:
-    case = Case(evidence)
+    case = Case(evidence.on_calendars())
     violations = [violation for check in CHECKS for violation in check(case)]
+    violations += [violation for check in waiting.CHECKS for violation in check(evidence)]
     fates = Counter(tick.fate for tick in case.ticks if tick.expected and (tick.records or tick.arrivals))
     return Verdict(fates, sorted(violations, key=lambda violation: violation.seen_at))
