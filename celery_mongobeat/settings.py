@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -222,9 +223,15 @@ def _url(value: object) -> str:
 
 
 def flag(value: object) -> bool:
-    word = str(value).strip().lower()[:100]
+    word = (
+        value[:100].strip().lower()
+        if isinstance(value, str)
+        else str(value).lower()
+        if value in (0, 1)
+        else None
+    )
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError(f"use true or false, not {value!r}")
+        raise ValueError(f"use true or false, not {reprlib.repr(value)}")
     return word in ("true", "yes", "on", "1")
 
 

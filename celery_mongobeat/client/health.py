@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..db.connection import Connection
 from ..monitoring.listing import Listing
+from ..monitoring.pools import read_pools
 from ..monitoring.snapshot import ClusterSnapshot
 from ..monitoring.summaries import Summary
 from ..monitoring.trouble import hint
@@ -29,6 +30,8 @@ class Health:
         problems = [] if snapshot.nodes else ["no node is live"]
         problems += cluster.obstacles(snapshot, snapshot.nodes) + cluster.clock_step()
         problems += dict.fromkeys(concern for node in snapshot.nodes for concern in node.concerns)
+        stuck = (each for each in read_pools(self._db, snapshot) if each.stuck_because)
+        problems += [f"pool {each.pool.name!r} is stalled. {each.stuck_because}" for each in stuck]
         of_cluster, tallies = tuple(problems), troubles.tallies(snapshot, only_grave=not failing)
         for kind in reversed(Trouble):
             jobs, names = tallies[kind]

@@ -63,8 +63,10 @@ def read_status(reader: Reader, *, limit: int = 100, **filters: Any) -> Status:
     next_after = jobs[limit - 1].name if len(jobs) > limit > 0 else None
     jobs = jobs[:limit]
     warnings = reader.cluster.warnings(snapshot) + cluster_warnings(nodes) + job_warnings(jobs, now)
+    pools = reader.pools()
+    warnings += [f"Pool {pool.name!r} is stalled. {pool.trouble}" for pool in pools if pool.trouble]
     notes = [UNGUARDED] if nodes and not any(node.installed for node in nodes) else []
-    return Status(now, jobs, nodes, list(dict.fromkeys(warnings)), next_after, notes, reader.pools())
+    return Status(now, jobs, nodes, list(dict.fromkeys(warnings)), next_after, notes, pools)
 
 
 def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:

@@ -23,6 +23,7 @@ from .clock_steps import ClockSteps
 from .failure_pause import ACTOR, paused_after_failures
 from .listing import Listing
 from .monitor_queries import MonitorQueries
+from .pools import post_pool_alerts
 from .snapshot import ClusterSnapshot
 from .stall_queries import StallQueries
 from .stalls import Evidence, examine
@@ -87,6 +88,7 @@ class Monitor:
         names = list(dict.fromkeys([*changed, *others, *suspects]))
         written = sum(self._review(batch, snapshot) for batch in _batches(names))
         if surveys:
+            post_pool_alerts(self._db, snapshot, self._post)
             self._mind_the_clock()
         return len(changed) == _PER_LOOK and written > 0
 
@@ -182,7 +184,7 @@ class Monitor:
         for alert in Outbox(self._db).post(alerts, self._receivers()):
             log = logger.error if alert.is_bad_news else logger.info
             extra = fields(alert.job_name, node=self._node)
-            log("Job %r %s. %s", alert.job_name, alert.predicate, printable(alert.message), extra=extra)
+            log("%s %s. %s", alert.subject, alert.predicate, printable(alert.message), extra=extra)
         self._has_posted()
 
     def _mind_the_clock(self) -> None:

@@ -1,17 +1,21 @@
-"""How each pool is doing, for status and for alerts."""
+"""How each pool is doing, for status, health and alerts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..db.connection import Connection
 from ..pools.line import Line
 from ..pools.sizes import sizes_in_force
 from ..pools.slots import Pool, Slots
-from ..pools.trouble import Patience, why_stuck
+from ..pools.trouble import MISSED_QUIET_MS, Patience, why_stuck
+from ..runs.history import History
+from ..states import RunStatus, Trouble
 from ..ticks.reading import Rows
+from .alerts.rules import Alert, AlertKind
 from .snapshot import ClusterSnapshot
-from .stall_queries import StallQueries
 from .stalls import FAR_PAST
+
+_RECORDS_READ = 20
 
 
 class PoolState(NamedTuple):
@@ -30,6 +34,31 @@ def read_pools(db: Connection, snapshot: ClusterSnapshot) -> list[PoolState]:
     ]
 
 
+def post_pool_alerts(
+    db: Connection, snapshot: ClusterSnapshot, post: Callable[[Sequence[Alert]], object]
+) -> None:
+    """An alert's id comes from its pool's count of alerts, so the outbox takes it once from two nodes."""
+    for pool, _, stuck_because in read_pools(db, snapshot):
+        told = pool._replace(alerts=pool.alerts + 1)
+        if bool(stuck_because) != pool.is_stuck:
+            told = told._replace(is_stuck=not pool.is_stuck)
+            kind, trouble = AlertKind.TROUBLE if stuck_because else AlertKind.RECOVERED, Trouble.STALLED
+            message = stuck_because or "It is no longer stalled."
+        elif pool.missed_at > pool.missed_told_at + MISSED_QUIET_MS:
+            told = told._replace(missed_told_at=pool.missed_at)
+            kind, trouble = AlertKind.TROUBLE, Trouble.MISSED
+            message = (
+                "Ticks miss their deadline while they wait for a slot. Make the pool larger, or its runs "
+                "shorter. See the jobs with: celery mongobeat status --troubled"
+            )
+        else:
+            continue
+        alert_id = f"pool:{pool.alerts}:{db.key(pool.name)}"
+        alert = Alert(alert_id, f"pool:{pool.name}", kind, trouble, snapshot.now, message, is_of_pool=True)
+        post([alert])
+        Slots(db).note_alerts(pool, told)
+
+
 def _why_stuck(db: Connection, pool: Pool, size: int, now: int) -> str | None:
     slots = pool.live_slots(now)
     if len(slots) < size or not Line(db).first(pool.name, 1):
@@ -43,9 +72,10 @@ def _why_stuck(db: Connection, pool: Pool, size: int, now: int) -> str | None:
 
 
 def _patience(db: Connection, names: Sequence[str]) -> dict[str, Patience]:
-    durations, patience = StallQueries(db).durations(names), {}
+    """A run is slow when it is far past the longest of its job's last good runs, and past `stall_after`."""
+    records, patience = History(db).recent(names, _RECORDS_READ), {}
     for name, row in Rows(db).read(names).items():
         stall_ms = (row.definition and row.definition.stall_after_ms) or db.settings.stall_ms
-        usual_ms = max(durations.get(name, ()), default=0)
-        patience[name] = Patience(stall_ms, max(stall_ms, FAR_PAST * usual_ms))
+        good = [each.duration_ms or 0 for each in records.get(name, ()) if each.status == RunStatus.OK]
+        patience[name] = Patience(stall_ms, max(stall_ms, FAR_PAST * max(good, default=0)))
     return patience

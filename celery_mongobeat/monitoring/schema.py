@@ -47,6 +47,7 @@ _ALERT = Codec(
         "at": Key("at", TIME),
         "message": Key("message", TEXT),
         "labels": Key("labels", list_of(TEXT), ()),
+        "pool": Key("is_of_pool", FLAG, False),
         "backfillTick": Key("backfill_tick", TIME, None),
     },
 )

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from celery_mongobeat.monitoring.pools import post_pool_alerts
+from celery_mongobeat.nodes.heartbeat import PoolSize
 from celery_mongobeat.pools.line import Line
 from celery_mongobeat.pools.slots import Slots
 from celery_mongobeat.ticks.rows import PoolWait
@@ -79,3 +81,32 @@ def test_a_node_reads_no_more_of_a_long_line_than_it_has_slots_for(stage):
     assert Line(stage.connection).first("crm", 3, without=["job000"]) == ["job200", "job001", "job002"]
     stage.db.command("profile", 0)
     assert 0 < sum(op.get("keysExamined", 0) for op in stage.db["system.profile"].find()) < 10
+
+
+def test_waiting_is_no_trouble_until_each_holder_is_stuck_and_then_the_pool_alerts_once(stage, slots):
+    def alerts():
+        found = []
+        post_pool_alerts(stage.connection, stage.reader.snapshot(), found.extend)
+        return [(alert.subject, str(alert.event), str(alert.trouble)) for alert in found]
+
+    stage.node("old:1:aaaa", pools=(PoolSize("crm", 9),))
+    stage.node(pools=(PoolSize("crm", 2),))
+    for name, stall_after in (("job-a", "1ms"), ("job-b", "1h"), ("waiter", "1ms")):
+        stage.store_job(name, pool="crm", stall_after=stall_after)
+    stage.change("waiter", pool_wait=PoolWait("crm", 5), due_at=5, wake_at=None)
+    take(slots, "a", "b")
+    slots.hold("crm", "b", "job-b", HOUR)
+    (pool,), waiter = stage.client.pools(), stage.client.job("waiter")
+    assert (pool.size, pool.running, pool.queued, pool.waiting, pool.trouble) == (2, 1, 1, 1, None)
+    assert (waiter.state, waiter.trouble, waiter.pool, alerts()) == ("active", None, "crm", [])
+
+    stage.client.update("job-b", stall_after="1ms")
+    assert "'job-a' was sent at" in stage.client.pools()[0].trouble
+    assert any("pool 'crm'" in problem for problem in stage.health.of_cluster().problems)
+    assert (alerts(), alerts()) == ([("Pool 'crm'", "trouble", "stalled")], [])
+    slots.free("crm", ["a"])
+    assert alerts() == [("Pool 'crm'", "recovered", "stalled")]
+
+    for _ in range(3):
+        slots.note_missed("crm", stage.now())
+    assert (alerts(), alerts()) == ([("Pool 'crm'", "trouble", "missed")], [])

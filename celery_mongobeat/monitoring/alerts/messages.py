@@ -69,7 +69,8 @@ def _digest(news: str, group: Sequence[Alert], room: int) -> str:
 
 def _line(alert: Alert) -> str:
     labels = f" ({_inert(_cut(', '.join(alert.labels), _NAME_SHOWN))})" if alert.labels else ""
-    return f"Job {_name(alert)}{labels} {alert.predicate}. {_inert(alert.message)}"
+    subject = alert.subject if alert.is_of_pool else f"Job {_name(alert)}{labels}"
+    return f"{subject} {alert.predicate}. {_inert(alert.message)}"
 
 
 def _news(alert: Alert) -> str:

@@ -40,6 +40,13 @@ class Alert(NamedTuple):
     #: Set if a backfill or a rerun has failed, at this tick. The job itself may be well, so no end is told.
     backfill_tick: int | None = None
     labels: Labels = ()
+    is_of_pool: bool = False  # Then `job_name` is "pool:" and the pool's name.
+
+    @property
+    def subject(self) -> str:
+        return (
+            f"Pool {self.job_name.removeprefix('pool:')!r}" if self.is_of_pool else f"Job {self.job_name!r}"
+        )
 
     @property
     def is_bad_news(self) -> bool:
@@ -52,6 +59,8 @@ class Alert(NamedTuple):
             return "has recovered"
         if self.backfill_tick is not None:
             return "has a failed backfill"
+        if self.is_of_pool and self.trouble == Trouble.MISSED:
+            return "is too slow for its deadlines"
         if self.trouble == Trouble.MISSED:
             return f"{'has' if self.is_bad_news else 'had'} missed a tick"
         return f"{'is' if self.is_bad_news else 'was'} {self.trouble}"
