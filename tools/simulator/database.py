@@ -120,6 +120,9 @@ class _Remote:
 
         return request
 
+    def __getitem__(self, collection: str) -> "_Remote":
+        return _Remote(self._connection, self._connection.database.collections[collection])
+
     def with_options(self, **options: object) -> "_Remote":
         """On one server that never fails over, every read concern sees the same."""
         assert isinstance(self._real, Collection)
