@@ -7,6 +7,8 @@ from celery.app.routes import MapRoute
 from kombu import Queue
 
 _ROUTE_OPTIONS = ("queue", "exchange", "routing_key")
+#: With quorum queues, Celery sends a message with a countdown here, and puts the delay in front of its key.
+_DELAYING_EXCHANGE, _DELAY_BITS = "celery_delayed_27", 28
 
 
 def queue_name(queue: Any) -> str:
@@ -29,8 +31,22 @@ def queues_reached(
     """For a message as Celery hands it to kombu. Empty if the app does not know the exchange."""
     if not (exchange := getattr(exchange, "name", exchange)):
         return [routing_key] if routing_key else []
+    if exchange == _DELAYING_EXCHANGE:
+        key = (routing_key or "").split(".", _DELAY_BITS)[-1]
+        exchanges = {queue.exchange.name for queue in app.amqp.queues.values() if queue.exchange}
+        return sorted({name for each in exchanges if each for name in queues_reached(app, each, key)})
     known = [*app.amqp.queues.values(), *(each for each in declared if isinstance(each, Queue))]
     return sorted(set(map(queue_name, bound_queues(known, exchange, routing_key or ""))))
+
+
+def fans_out(app: Any, exchange: Any) -> bool:
+    if not (name := getattr(exchange, "name", exchange)):
+        return False
+    known = [
+        exchange,
+        *(each.exchange for queue in app.amqp.queues.values() for each in (queue, *queue.bindings)),
+    ]
+    return any(getattr(each, "type", None) == "fanout" and each.name == name for each in known)
 
 
 def has_only_fixed_routes(app: Any) -> bool:

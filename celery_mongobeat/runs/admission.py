@@ -55,7 +55,7 @@ def has_begun(attempt: Attempt, mark: Mark) -> bool:
 def _for_a_copy(attempt: Attempt, mark: Mark) -> Admission:
     record = mark.record
     is_unfinished = record.retries == attempt.retries and record.status == RunStatus.RUNNING
-    if not (attempt.acks_late and is_unfinished):
+    if not (attempt.acks_late and is_unfinished) or record.is_handed_over:
         return Admission(Action.DROP, run_is_over=record.status not in _UNDER_WAY)
     # With `acks_late` this may be the broker's redelivery after a crash, and so the run's only message.
     if (record.alive_until or 0) < mark.now:

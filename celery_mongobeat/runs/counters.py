@@ -9,7 +9,7 @@ from ..db.layout import Doc
 from ..db.pipelines import REMOVE, choose, counted, equals, items, literal, number, set_if
 from ..states import FAILED_RUNS, RunStatus, SendStatus, Trigger
 from ..ticks.failures import FailureNote, live_failure_noted, request_failure_noted
-from ..ticks.schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL
+from ..ticks.schema import FAILED_RUN_IDS, GIVEN_BACK_RUN_IDS, LAST_BACKFILL, REMOVED_AT
 from .records import Attempt, Outcome
 
 _FAILURES_KEPT = 32
@@ -18,6 +18,12 @@ _FAILURES_KEPT = 32
 def last_run_key(attempt: Attempt) -> str:
     """A backfill says nothing of how the job is doing, so its last run is kept apart."""
     return "ended" if attempt.is_live else LAST_BACKFILL
+
+
+def is_of_this_job(attempt: Attempt) -> object:
+    """False for a run that was sent before its job was removed. The name may be another job's by now."""
+    is_sent_later = attempt.sent_at is None or {"$gt": [attempt.sent_at, number(f"${REMOVED_AT}")]}
+    return {"$and": [is_sent_later, attempt.tick is None or {"$ne": ["$purged", True]}]}
 
 
 def tallied(attempt: Attempt, started: object, ended: object, outcome: Outcome) -> Doc:
@@ -49,7 +55,9 @@ def run_given_back(attempt: Attempt, outcome: Outcome, rev: int) -> list[Doc]:
     if outcome.status != RunStatus.SKIPPED or attempt.trigger != Trigger.SCHEDULE:
         return []
     this_run, runs = literal(attempt.run_id), items(f"${GIVEN_BACK_RUN_IDS}")
-    is_owed = {"$and": [number("$countedRuns"), {"$not": [{"$in": [this_run, runs]}]}]}
+    is_owed = {
+        "$and": [number("$countedRuns"), is_of_this_job(attempt), {"$not": [{"$in": [this_run, runs]}]}]
+    }
     values = {"countedRuns": counted("$countedRuns", -1), "wake": NOW, "removeAt": REMOVE, "rev": rev}
     values[GIVEN_BACK_RUN_IDS] = {"$slice": [{"$concatArrays": [runs, [this_run]]}, -_FAILURES_KEPT]}
     return set_if(is_owed, values)

@@ -10,10 +10,13 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import FORMAT, RUNS, TO_PASS_ON, Doc, successor
+from ..db.pipelines import date_in
 from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
 from ..ticks.rows import Batch, ClaimedSend
 from ..ticks.sends import run_id
+from ..timing import TOMBSTONE_MS
 from .records import Position, Record
+from .workers import Workers
 
 _PURGE_STEP = 5000
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")
@@ -152,20 +155,41 @@ class History:
             return [read_record(db, doc) for doc in cursor]
 
     def lapsed_by(self, time: int) -> Doc:
-        return {"ns": self._db.namespace, "aliveUntil": {"$lt": time}, "v": FORMAT}
+        """A run that lives on in its steps is lost only if one of those is."""
+        where = {"ns": self._db.namespace, "aliveUntil": {"$lt": time}, "v": FORMAT}
+        return where | {"flow.handedOver": {"$ne": True}}
 
     def purge(self, names: Sequence[str]) -> None:
-        """Erase history. A start mark stays, stripped of names, while a copy of its message may come."""
+        """Erase history. A start mark stays, stripped of names, while a copy of its message may come.
+
+        It is marked `purged`, so that a run which is still under way writes no name and no error to it.
+        """
         db = self._db
         of_jobs = {"job": {"$in": list(map(db.key, names))}}
-        strip: list[Doc] = [{"$project": dict.fromkeys(_MARK, 1) | {"expiresAt": "$keep"}}]
+        self._keep_marks_of_queued_runs(of_jobs)
         while True:
             with db.call():
-                runs = [doc["_id"] for doc in db.runs.find(of_jobs, {"_id": 1}, limit=_PURGE_STEP)]
-                if not runs:
+                docs = list(db.runs.find(of_jobs, {"flow.closed": 1}, limit=_PURGE_STEP))
+                if not docs:
                     return
-                db.runs.update_many({"_id": {"$in": runs}, "$expr": {"$gt": ["$keep", "$$NOW"]}}, strip)
-                db.runs.delete_many({"_id": {"$in": runs}, **of_jobs})
+                if with_steps := [doc["_id"] for doc in docs if "flow" in doc]:
+                    self._erase({"stepOf": {"$in": with_steps}})
+                self._erase({"_id": {"$in": [doc["_id"] for doc in docs]}, **of_jobs})
+
+    def _erase(self, where: Doc) -> None:
+        strip = {"$project": dict.fromkeys(_MARK, 1) | {"expiresAt": "$keep", "purged": {"$literal": True}}}
+        self._db.runs.update_many(where | {"$expr": {"$gt": ["$keep", "$$NOW"]}}, [strip])
+        self._db.runs.delete_many(where)
+
+    def _keep_marks_of_queued_runs(self, of_jobs: Doc) -> None:
+        """A guarded worker would write such a run's record afresh, with the job's name."""
+        db = self._db
+        if not Workers(db).step_coverage().tasks:
+            return
+        queued = of_jobs | {"sendStatus": SendStatus.SENT, "status": {"$exists": False}}
+        with db.call():
+            runs = [doc["_id"] for doc in db.runs.find(queued, {"_id": 1}, limit=_PURGE_STEP)]
+            db.runs.update_many({"_id": {"$in": runs}}, [{"$set": {"keep": date_in(TOMBSTONE_MS)}}])
 
     def _document(self, claimed: ClaimedSend, node: str) -> Doc:
         db, name, definition, send = self._db, claimed.row.name, claimed.row.definition, claimed.send
@@ -232,6 +256,10 @@ def read_record(db: Connection, doc: Doc) -> Record:
         send_status=get("sendStatus"),
         request=get("request", ""),
         eta=get("eta"),
+        steps=get("steps"),
+        unfollowed=get("unfollowed", 0),
+        has_steps="flow" in doc,
+        is_handed_over=bool(get("flow", {}).get("handedOver")),
     )
 
 

@@ -15,7 +15,7 @@ from ..timing import START_MARK_MIN_MS
 from .records import Attempt, LeaseAnswer, Outcome
 
 # Only these keys are read back, so that damage elsewhere in the row stops no run.
-_ANSWER = {"v": 1, "lease": 1, "token": 1, "cutoff": 1, "def.maxHold": 1}
+_ANSWER = {"v": 1, "lease": 1, "token": 1, "cutoff": 1, "def.maxHold": 1, "purged": 1}
 
 
 class Leases:
@@ -78,10 +78,20 @@ class Leases:
         return _read_answer(attempt.job_name, doc)
 
     def renew(self, attempt: Attempt, length_ms: int) -> bool:
-        until = {"$max": [{"$add": [self._clock(attempt), length_ms]}, number("$lease.until")]}
-        update = [{"$set": {"lease.until": until, "expiresAt": self._row_expiry(until)}}]
+        update = self._renewal(attempt, length_ms)
         with self._db.call():
             return self._db.locks.update_one(self._held_by(attempt), update).matched_count == 1
+
+    def renew_for_run(self, attempt: Attempt, length_ms: int) -> int | None:
+        """Renew the lease that a run's steps share, whichever attempt took it. Returns its token, if held."""
+        update = self._renewal(attempt, length_ms)
+        with self._db.call():
+            doc = self._db.locks.find_one_and_update(self._held_by_run(attempt), update, {"token": 1})
+        return None if doc is None else _positive(doc.get("token"))
+
+    def is_held_by_run(self, attempt: Attempt) -> bool:
+        with self._db.call():
+            return self._db.locks.find_one(self._held_by_run(attempt), {"_id": 1}) is not None
 
     def still_holds(self, attempt: Attempt) -> bool:
         with self._db.call():
@@ -90,6 +100,14 @@ class Leases:
     def _held_by(self, attempt: Attempt) -> Doc:
         key = self._db.key(attempt.job_name)
         return {"_id": key, "lease.holder": attempt.id, "revoked": {"$ne": attempt.id}}
+
+    def _held_by_run(self, attempt: Attempt) -> Doc:
+        is_not_revoked = {"$ne": ["$revoked", "$lease.holder"]}
+        return {"_id": self._db.key(attempt.job_name), "lease.run": attempt.run_id, "$expr": is_not_revoked}
+
+    def _renewal(self, attempt: Attempt, length_ms: int) -> list[Doc]:
+        until = {"$max": [{"$add": [self._clock(attempt), length_ms]}, number("$lease.until")]}
+        return [{"$set": {"lease.until": until, "expiresAt": self._row_expiry(until)}}]
 
     def _clock(self, attempt: Attempt) -> object:
         db = self._db
@@ -135,8 +153,9 @@ def _read_answer(name: str, doc: Doc) -> LeaseAnswer:
     with suppress(Damaged):  # Then it is someone else's, since the caller's would have been written whole.
         lease = LEASE.read(doc.get("lease"))
     max_hold_ms = _positive(definition.get("maxHold")) if isinstance(definition, dict) else 0
-    return LeaseAnswer(lease, _positive(doc.get("token")), _positive(doc.get("cutoff")), max_hold_ms or None)
+    token, replaced_before = _positive(doc.get("token")), _positive(doc.get("cutoff"))
+    return LeaseAnswer(lease, token, replaced_before, max_hold_ms or None, doc.get("purged") is True)
 
 
 def _positive(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**63 else 0
+    return int(value) if isinstance(value, int | float) and 1 < value < 2**63 else 0

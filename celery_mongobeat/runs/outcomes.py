@@ -12,10 +12,11 @@ from pymongo.errors import ClientBulkWriteException, PyMongoError
 from ..db.connection import MAJORITY, NOW, Connection
 from ..db.errors import StoreRefuses
 from ..db.layout import READABLE, Doc
+from ..db.pipelines import set_if
 from ..pools.slots import Slots
 from ..states import RunStatus
-from .counters import failure_counts, last_run_key, run_given_back, tallied
-from .history import read_record
+from .counters import failure_counts, is_of_this_job, last_run_key, run_given_back, tallied
+from .history import History
 from .leases import released
 from .records import Attempt, Outcome, Record
 from .start_marks import StartMarks, closed
@@ -40,8 +41,24 @@ class Outcomes:
         at = {"$min": [NOW, ended]}  # An outage may have held this write up.
         record = {"_id": attempt.run_id, "attempt": attempt.id}
         close = _Write(self._db.runs, record, [{"$set": closed(attempt, outcome, at)}])
-        self._write(lambda: (close, self._end_on_row(attempt, started, at, outcome)))
+        if self._write(lambda: (close, self._end_on_row(attempt, started, at, outcome))):
+            self.erase_if_purged(attempt)
         self._leave_pool(attempt, outcome)
+
+    def finish_on_row(self, attempt: Attempt, started: int, ended: int, outcome: Outcome) -> None:
+        """The same for a run with steps, whose record is closed already."""
+        if self._write_each(self._end_on_row(attempt, started, ended, outcome)):
+            self.erase_if_purged(attempt)
+        self._leave_pool(attempt, outcome)
+
+    def note(self, attempt: Attempt, started: int, outcome: Outcome) -> None:
+        """Count a failure of a run that goes on, or take that back. Its lease and its slot stay."""
+        self._write_each(self._to_row(attempt, _counted(attempt, started, NOW, outcome)))
+
+    def abort(self, attempt: Attempt, started: int, error: str) -> None:
+        """The run has reached `max_hold`. If its task ever ends, `finish` follows."""
+        if self._starts.abort(attempt, error):
+            self.note(attempt, started, Outcome(RunStatus.ABORTED, error=error))
 
     def release(self, attempt: Attempt) -> None:
         """Release the lease if the attempt still has it, and record nothing."""
@@ -54,32 +71,25 @@ class Outcomes:
         mark = self._starts.close_unstarted(attempt, earlier, outcome)
         if mark.record.attempt == attempt.id:
             at = mark.now - age_ms
-            self._write_each(self._end_on_row(attempt, at, at, outcome))
-            self._leave_pool(attempt, outcome)
-
-    def marked(self, run_id: str) -> Record | None:
-        """The run's record, if a worker has marked it."""
-        with self._db.call():
-            doc = self._db.runs.find_one({"_id": run_id, "started": {"$exists": True}})
-        return read_record(self._db, doc) if doc else None
+            self.finish_on_row(attempt._replace(sent_at=mark.record.at), at, at, outcome)
 
     def lose(self, record: Record) -> bool:
         """In beat: count a run whose heartbeat lapsed. `aliveUntil` goes last, so a crash repeats this."""
         db = self._db
         lapsed = {"_id": record.id, "attempt": record.attempt, "aliveUntil": record.alive_until}
         outcome = Outcome(RunStatus.LOST, error=f"its worker, {record.worker}, stopped answering")
-        attempt = Attempt("", record.job_name, record.id, record.tick, record.trigger or "", None, 0, "")
-        attempt = attempt._replace(request=record.request)
+        attempt = record.as_attempt()
         started, key = record.started if isinstance(record.started, int) else 0, last_run_key(attempt)
         # Not if the run has ended after all, between the two writes.
         unended = [{f"{key}.run": {"$ne": record.id}}, {f"{key}.started": {"$lt": started}}]
-        tally = self._to_row(attempt, [tallied(attempt, started, started, outcome)], {"$or": unended})
+        tally = self._to_row(attempt, _counted(attempt, started, started, outcome), {"$or": unended})
         with db.call():
             lost = {"$set": {"status": outcome.status, "error": outcome.error}}
             if not db.runs.update_one(lapsed, lost).matched_count:
                 return False
             with suppress(StoreRefuses):  # Or this run would stay first in line, ahead of other jobs' runs.
-                self._write_each(tally)
+                if self._write_each(tally):
+                    self.erase_if_purged(attempt)
             if db.runs.update_one(lapsed, {"$unset": {"aliveUntil": 1}}).modified_count:
                 return True
             # The row remembers only the last run that ended, so that test can miss. History knows.
@@ -91,8 +101,20 @@ class Outcomes:
             return False
 
     def _end_on_row(self, attempt: Attempt, started: int, ended: object, outcome: Outcome) -> _Write:
-        stages = [*released(attempt, outcome, self._db.new_rev()), tallied(attempt, started, ended, outcome)]
-        return self._to_row(attempt, stages + run_given_back(attempt, outcome, self._db.new_rev()))
+        stages = [
+            *released(attempt, outcome, self._db.new_rev()),
+            *_counted(attempt, started, ended, outcome),
+        ]
+        stages += run_given_back(attempt, outcome, self._db.new_rev())
+        return self._to_row(attempt, stages)
+
+    def erase_if_purged(self, attempt: Attempt) -> None:
+        """The run's message was on its way when its job was purged, so its worker has made a new record."""
+        db = self._db
+        with db.call():
+            is_purged = db.locks.find_one({"_id": db.key(attempt.job_name), "purged": True}, {"_id": 1})
+        if is_purged and attempt.tick is not None:
+            History(db).purge([attempt.job_name])
 
     def _leave_pool(self, attempt: Attempt, outcome: Outcome) -> None:
         """A run that comes back, for a retry or after it was put off, keeps its slot."""
@@ -107,16 +129,16 @@ class Outcomes:
         row = {"_id": self._db.key(attempt.job_name), "v": READABLE}
         return _Write(self._db.locks, row | (where or {}), stages)
 
-    def _write(self, make_writes: Callable[[], Sequence[_Write]]) -> None:
-        """In one round trip, where the server has `bulkWrite`."""
+    def _write(self, make_writes: Callable[[], Sequence[_Write]]) -> bool:
+        """In one round trip, where the server has `bulkWrite`. Returns as `_write_each` does."""
         db = self._db
         if db.server().wire_version < _WIRE_VERSION_8_0 or db.runtime.uptime() < self._avoid_bulk_until:
-            self._write_each(*make_writes())
-            return
+            return self._write_each(*make_writes())
         models = [UpdateOne(where, stages, namespace=to.full_name) for to, where, stages in make_writes()]
         with db.call():
             try:
-                db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
+                result = db.locks.database.client.bulk_write(models, write_concern=MAJORITY)
+                return result.modified_count < result.matched_count
             except PyMongoError as failure:
                 # The driver wraps whatever is raised while it waits, and this one is the task's.
                 if isinstance(failure, ClientBulkWriteException) and isinstance(
@@ -125,10 +147,16 @@ class Outcomes:
                     raise failure.error from None
                 # Some servers report MongoDB 8's wire version and refuse the command, each in its own words.
                 # The first try may have been applied all the same, so the second takes new revisions.
-                self._write_each(*make_writes())
+                changed_nothing = self._write_each(*make_writes())
                 self._avoid_bulk_until = db.runtime.uptime() + _BULK_AVOIDED_SECONDS
+                return changed_nothing
 
-    def _write_each(self, *writes: _Write) -> None:
+    def _write_each(self, *writes: _Write) -> bool:
+        """True if one of them left its document as it was. That is how a purge's tombstone shows."""
         with self._db.call():
-            for collection, where, stages in writes:
-                collection.update_one(where, stages)
+            results = [collection.update_one(where, stages) for collection, where, stages in writes]
+        return any(result.modified_count < result.matched_count for result in results)
+
+
+def _counted(attempt: Attempt, started: object, ended: object, outcome: Outcome) -> list[Doc]:
+    return set_if(is_of_this_job(attempt), tallied(attempt, started, ended, outcome)["$set"])

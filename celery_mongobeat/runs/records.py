@@ -1,5 +1,6 @@
 """What is recorded about runs. Times are MongoDB's, in milliseconds."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..states import RunStatus
@@ -35,10 +36,21 @@ class Record(NamedTuple):
     send_status: str | None = None
     request: str = ""  # Of a backfill.
     eta: int | None = None  # No worker starts its message before this.
+    steps: Mapping[str, int] | None = None  # By status.
+    unfollowed: int = 0  # Tasks that the run has sent, and does not follow.
+    has_steps: bool = False
+    is_handed_over: bool = False  # Its first task has ended, and it lasts for as long as its steps do.
 
     @property
     def is_live(self) -> bool:
         return is_live_run(self.trigger, self.request)
+
+    def as_attempt(self) -> "Attempt":
+        """The attempt that has the run's start mark, for a node or a step that writes in its place."""
+        attempt = Attempt(
+            self.attempt or "", self.job_name, self.id, self.tick, self.trigger or "", None, 0, ""
+        )
+        return attempt._replace(request=self.request, sent_at=self.at or None)
 
 
 class Position(NamedTuple):
@@ -71,6 +83,7 @@ class Attempt(NamedTuple):
     mark_kept_ms: int = START_MARK_MIN_MS  # How long its start mark outlasts it.
     pool: str | None = None
     request: str = ""  # Of a backfill.
+    sent_at: int | None = None  # When its run was claimed. Its start mark tells.
 
     @property
     def is_live(self) -> bool:
@@ -92,6 +105,7 @@ class LeaseAnswer(NamedTuple):
     token: int = 0
     replaced_before: int = 0
     max_hold_ms: int | None = None
+    is_purged: bool = False  # The row is the tombstone of a job whose history was erased.
 
     def is_held_by(self, attempt: Attempt) -> bool:
         return self.lease is not None and self.lease.holder == attempt.id
@@ -120,3 +134,4 @@ class Outcome(NamedTuple):
     reserve_for_ms: int | None = None
     traceback: str | None = None
     unknown_task: bool = False
+    unfollowed: int = 0

@@ -44,15 +44,19 @@ class Workers:
         values = {key: literal(value) for key, value in names.items()}
         self._write(self._id(_TASKS, digest), values, WORKER_REMEMBERED_MS)
 
-    def record_survey(self, queues_by_worker: Mapping[str, Collection[str]]) -> None:
-        """Of the workers that have answered over the broker, note those that have no record.
+    def live_names(self) -> set[str]:
+        """In any namespace, since a guarded worker of another guards this one's messages too."""
+        with self._db.call():
+            live = self._db.nodes.find({"_id": _starts_with(f"{_WORKER}:"), **_IS_LIVE}, {"name": 1})
+            return {str(doc.get("name")) for doc in live}
+
+    def record_survey(
+        self, queues_by_worker: Mapping[str, Collection[str]], guarded: Collection[str]
+    ) -> None:
+        """Of the workers that have answered over the broker, note those that are not `guarded`.
 
         One that is too busy to answer stays noted for a while.
         """
-        db = self._db
-        with db.call():  # A guarded worker of another namespace guards this one's messages too.
-            live = db.nodes.find({"_id": _starts_with(f"{_WORKER}:"), **_IS_LIVE}, {"name": 1})
-            guarded = [doc.get("name") for doc in live]
         others = [
             {"$mergeObjects": [literal({"name": name, "queues": _fitted(queues, MAX_QUEUES)}), {"seen": NOW}]}
             for name, queues in sorted(queues_by_worker.items())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..jobs.definition import Definition
 from ..schedules import from_ms, iso, to_ms
-from ..states import Overlap, Trigger
+from ..states import Follow, Overlap, Trigger
 from .rows import Row
 from .sends import Send
 from .spans import span_of
@@ -24,6 +24,10 @@ RECIPIENT = "mongobeat_recipient"
 EXCHANGE, ROUTING_KEY = "mongobeat_exchange", "mongobeat_routing_key"
 #: These end with the message that was put off. A retry does not have them.
 PUT_OFF_HEADERS = (EARLIER, RECIPIENT, EXCHANGE, ROUTING_KEY)
+#: A step has these in place of `mongobeat_run`, so a worker of 0.1.0 takes it for an ordinary task.
+STEP = "mongobeat_step"
+_STEP_OF, _STEP_TASK, _STEP_QUEUE = "mongobeat_step_of", "mongobeat_step_task", "mongobeat_step_queue"
+STEP_HEADERS = (STEP, _STEP_OF, _STEP_TASK, _STEP_QUEUE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Tick:
     previous: datetime | None = field(default=None, compare=False)
 
 
+class StepHeaders(NamedTuple):
+    id: str
+    queue: str
+
+
 class TickHeaders(NamedTuple):
     job_name: str
     tick: int
@@ -48,6 +57,9 @@ class TickHeaders(NamedTuple):
     previous: int | None = None
     request: str = ""  # Of a backfill.
     pool: str | None = None
+    max_hold_ms: int | None = None
+    follow: str = Follow.TASK  # A node of 0.1.0 does not say. It would not look after the run's steps either.
+    step: StepHeaders | None = None  # If a task of the run has sent the message, and not a node.
 
     def public(self) -> Tick:
         previous = None if self.previous is None else from_ms(self.previous)
@@ -64,6 +76,7 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
         "mongobeat_trigger": str(send.trigger),
         "mongobeat_run": run,
         "mongobeat_namespace": namespace,
+        "mongobeat_follow": str(definition.follow),
     }
     if previous is not None:
         headers["mongobeat_previous"] = previous
@@ -76,7 +89,30 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
         headers["mongobeat_pool"] = definition.pool
     if definition.lease_ms is not None:
         headers["mongobeat_lease_ms"] = definition.lease_ms
+    if definition.max_hold_ms is not None:
+        headers["mongobeat_max_hold_ms"] = definition.max_hold_ms
     return headers
+
+
+def write_step_headers(run: TickHeaders, step: StepHeaders, task_id: str) -> dict[str, Any]:
+    headers = {
+        "mongobeat_job": run.job_name,
+        "mongobeat_tick": iso(run.tick),
+        "mongobeat_trigger": run.trigger,
+        "mongobeat_namespace": run.namespace,
+        "mongobeat_follow": str(run.follow),
+        "mongobeat_previous": None if run.previous is None else iso(run.previous),
+        "mongobeat_request": run.request or None,
+        "mongobeat_overlap": str(run.overlap),
+        "mongobeat_lease_ms": run.lease_ms,
+        "mongobeat_max_hold_ms": run.max_hold_ms,
+        "mongobeat_pool": run.pool,
+        STEP: step.id,
+        _STEP_OF: run.run_id,
+        _STEP_TASK: task_id,
+        _STEP_QUEUE: step.queue,
+    }
+    return {key: value for key, value in headers.items() if value is not None}
 
 
 @lru_cache(maxsize=1024)  # The jobs of a burst share a few schedules.
@@ -91,11 +127,15 @@ def _tick_and_previous(definition: Definition, anchor: int, tick: int) -> tuple[
 def our_headers(request: Any) -> dict[str, Any]:
     """Protocol 2 makes headers attributes of the request; protocol 1 and eager calls keep them in a dict."""
     nested = _nested(request)
-    if not (run := nested.get("mongobeat_run") or getattr(request, "mongobeat_run", None)):
-        return {}
     # A task may pass all of its headers on, as for tracing. The guard must not drop its children as copies.
-    is_child = request.id != run and request.parent_id not in (None, request.id)
-    if is_child or getattr(request, "replaced_task_nesting", 0):
+    if step_task := nested.get(_STEP_TASK) or getattr(request, _STEP_TASK, None):
+        if step_task != request.id:
+            return {}
+    elif run := nested.get("mongobeat_run") or getattr(request, "mongobeat_run", None):
+        is_child = request.id != run and request.parent_id not in (None, request.id)
+        if is_child or getattr(request, "replaced_task_nesting", 0):
+            return {}
+    else:
         return {}
     return {key: value for key, value in (*vars(request).items(), *nested.items()) if key.startswith(PREFIX)}
 
@@ -108,13 +148,16 @@ def read_tick_headers(request: Any) -> TickHeaders | None:
         headers["mongobeat_job"],
         to_ms(datetime.fromisoformat(headers["mongobeat_tick"])),
         headers["mongobeat_trigger"],
-        headers["mongobeat_run"],
+        headers.get(_STEP_OF) or headers["mongobeat_run"],
         headers.get("mongobeat_overlap", "allow"),
         headers.get("mongobeat_lease_ms"),
         headers.get("mongobeat_namespace"),
         to_ms(datetime.fromisoformat(previous)) if previous else None,
         headers.get("mongobeat_request", ""),
         headers.get("mongobeat_pool"),
+        max_hold_ms=headers.get("mongobeat_max_hold_ms"),
+        follow=headers.get("mongobeat_follow", Follow.TASK),
+        step=StepHeaders(headers[STEP], headers.get(_STEP_QUEUE, "")) if STEP in headers else None,
     )
 
 

@@ -70,10 +70,12 @@ class Announcer:
             self._recorded = (tasks, queues), now
 
     def _look_for_other_workers(self) -> None:
+        workers = Workers(self._db)
+        guarded = workers.live_names()  # Before and after, since one may stop or start in between.
         try:
             answers = self._survey()
         except Exception as error:  # Each transport has its own. Celery reports a broker that is away.
             logger.debug("Cannot ask which workers there are: %s", printable(describe(error)))
             return
         if answers is not None and not self._stopped.is_set():
-            Workers(self._db).record_survey(answers)
+            workers.record_survey(answers, guarded | workers.live_names())

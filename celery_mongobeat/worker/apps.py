@@ -11,6 +11,7 @@ from kombu.common import Broadcast
 from ..celery_compat.consumer import read_note
 from ..celery_compat.put_off import publish_later, source_queue
 from ..db.connection import Connection
+from ..jobs.secrets import SecretArguments
 from ..log import logger
 from ..settings import load_settings
 from ..ticks.headers import EARLIER, EXCHANGE, RECIPIENT, ROUTING_KEY, earlier_attempts, read_tick_headers
@@ -76,6 +77,8 @@ def received_message(app: Any, task: Any, request: Any) -> ReceivedMessage:
         id=note.get("id", ""),
         recipient=recipient,
         is_eager=bool(request.is_eager),
+        task_name=str(getattr(task, "name", None) or request.get("task", "")),
+        secrets=SecretArguments.of_task(task, request.args, request.kwargs),
     )
 
 

@@ -1,7 +1,7 @@
 """One attempt at a run, as MongoDB knows it: start mark, lease, heartbeats and outcome."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Self
 
@@ -10,15 +10,17 @@ from celery.exceptions import SoftTimeLimitExceeded
 from .. import signals
 from ..db.errors import StoreRefuses
 from ..errors import LeaseLost, StoreUnavailable
+from ..jobs.secrets import SecretArguments
 from ..log import fields, logger
 from ..runs.leases import Leases
 from ..runs.records import Attempt, LeaseAnswer, Mark, Outcome
 from ..runs.start_marks import StartMarks
+from ..runs.workflows.state import REACHED_MAX_HOLD
 from ..schedules import from_ms
 from ..states import FAILED_RUNS, Overlap, RunStatus
-from ..text import printable
+from ..text import describe, printable
 from ..ticks.headers import TickHeaders
-from ..timing import LATE_OUTCOME_MS
+from ..timing import HEARTBEAT_RETRY_MS, LATE_OUTCOME_MS
 from .broadcast import own_run
 from .endings import outcome_of
 from .heartbeats import keep_lease, keep_mark, own_deadline
@@ -40,12 +42,19 @@ class Execution:
         self.run: Run | None = None
         self.slot: Run | None = None  # In the job's pool.
         self.inner: Run | None = None  # A lease that the task took on this job by itself.
+        self.flag: Run | None = None  # The run's abort flag. With a lease, it is `run`.
+        #: Leases that the task holds on this job by itself. They are aborted with the run.
+        self.joined: list[Run] = []
+        self.max_hold_ms: int | None = None
+        self.secrets = SecretArguments()
+        self._marks = StartMarks(worker.db)
+        self._news: RunStatus | None = None  # What the signals are to tell of the run.
         self._db, self._runtime = worker.db, worker.runtime
         self._recipient: str | None = None
         self._time_limits: Sequence[float] = ()  # The uptimes at which Celery's limits strike.
         self._started: int | None = None  # By MongoDB's clock, once the mark is this attempt's.
         self._marked_at = self._began_at = self._runtime.uptime()
-        self._may_hold_lease = False
+        self._has_asked = self._is_purged = self._may_hold_lease = False
         self._end_of_body: tuple[int, LeaseLost | None] | None = None
         self._lease_done, self._mark_done = self._runtime.event(), self._runtime.event()
         self._extra = fields(attempt.job_name, attempt.tick)
@@ -57,12 +66,17 @@ class Execution:
         attempt = received.attempt(worker.runtime, headers.job_name, headers.run_id)
         execution = cls(worker, attempt, headers.lease_ms or worker.db.settings.lease_ms)
         execution.overlap, execution._recipient = headers.overlap, received.recipient
+        execution.max_hold_ms = headers.max_hold_ms
         execution._time_limits = [arrived + limit for limit in received.time_limits_seconds]
         return execution
 
     @property
     def is_over(self) -> bool:
         return self._mark_done.is_set()
+
+    @property
+    def abort_reason(self) -> str | None:
+        return self.flag._reason if self.flag is not None and self.flag.aborted else None
 
     def patience_seconds(self, at_least: float = 0.001) -> float:
         """How long to wait for MongoDB. The wait counts against the task's time limits."""
@@ -73,15 +87,16 @@ class Execution:
     # Before the body.
 
     def mark(self, *, once: bool = True, earlier: Sequence[str] = (), take_lapsed: bool = False) -> Mark:
-        asked, db = self._runtime.uptime(), self._db
+        asked, db, self._has_asked = self._runtime.uptime(), self._db, True
         with db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
             self.attempt, self.overlap = own_run(db, self.attempt, self.overlap, self._recipient)
             self._recipient = None  # A second call must not derive another id from the derived one.
-            mark = StartMarks(db).mark(
+            mark = self._marks.mark(
                 self.attempt, self.length_ms, once=once, earlier=earlier, take_lapsed=take_lapsed
             )
         if mark.record.attempt == self.attempt.id:
             self._started, self._marked_at = mark.record.started, asked
+            self.attempt = self.attempt._replace(sent_at=mark.record.at)
         return mark
 
     def acquire(
@@ -107,6 +122,7 @@ class Execution:
                 waits=waits,
                 resumes=resumes,
             )
+        self._is_purged = answer.is_purged
         if answer.lease is None or not answer.is_held_by(attempt):
             self._may_hold_lease = False
             return answer
@@ -114,7 +130,8 @@ class Execution:
         expires, max_hold_ms = own_deadline(asked, self.length_ms), max_hold_ms or answer.max_hold_ms
         if self._runtime.uptime() >= expires:
             raise StoreUnavailable("MongoDB is unavailable: it took longer to answer than the lease lasts")
-        self.run = Run(
+        self.max_hold_ms = max_hold_ms
+        self.run = self.flag = Run(
             attempt.job_name,
             answer.token,
             attempt.tick,
@@ -123,56 +140,106 @@ class Execution:
             limit=asked + max_hold_ms / 1000 if max_hold_ms else float("inf"),
             on_abort=self._announce_abort,
         )
-        renew = partial(keep_lease, db, attempt, self.run, self.length_ms, asked, self._lease_done)
-        self._runtime.spawn("lease", renew)
+        leases = Leases(db)
+        renew, still_holds = (
+            partial(leases.renew, attempt, self.length_ms),
+            partial(leases.still_holds, attempt),
+        )
+        keep = partial(keep_lease, self.run, self.length_ms, asked, self._lease_done, renew, still_holds)
+        self._runtime.spawn("lease", keep)
         return answer
 
     def hold_slot(self, back_in_seconds: float) -> bool:
         """Whether the run may start as far as its pool goes. If not, it keeps its place until it is back."""
-        if self.attempt.pool is None:
+        if (attempt := self._pool_attempt) is None or attempt.pool is None:
             return True
         waits_for_ms = round(back_in_seconds * 1000) + _TIME_TO_COME_BACK_MS
         with self._db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
-            self.slot = hold_slot(self._db, self.attempt, self.length_ms, waits_for_ms, self._mark_done)
+            self.slot = hold_slot(self._db, attempt, self.length_ms, waits_for_ms, self._mark_done)
         if self.run is not None:
             self.run._slot = self.slot
         return self.slot is not None
 
+    @property
+    def _pool_attempt(self) -> Attempt | None:
+        return self.attempt
+
+    def withdraw_mark_later(self) -> None:
+        """Its request got no answer, and may be applied yet. Without heartbeats, the run would seem lost."""
+
+        def withdraw() -> None:
+            if self.worker.outage.is_on:  # A server that has stood still must get to the mark first.
+                raise StoreUnavailable("MongoDB is unavailable")
+            self._marks.withdraw(self.attempt)
+
+        if self._has_asked:
+            self.worker.late_writes.add(withdraw, LATE_OUTCOME_MS / 1000)
+
     def begin(self) -> None:
         self._began_at = self._runtime.uptime()
+        if self._is_purged:  # The end of a run that holds a lease would not find that out.
+            self._write(partial(self.worker.outcomes.erase_if_purged, self.attempt), LATE_OUTCOME_MS)
+        if self.flag is None and self.max_hold_ms:
+            limit = self._began_at + self.max_hold_ms / 1000
+            job, tick = self.attempt.job_name, self.attempt.tick
+            self.flag = Run(job, 0, tick, runtime=self._runtime, limit=limit, on_abort=self._announce_abort)
         if self._started is not None:
-            self._runtime.spawn(
-                "mark", partial(keep_mark, self._db, self.attempt, self.length_ms, self._mark_done)
-            )
+            self._runtime.spawn("mark", self._keep_mark)
+
+    # During the body.
+
+    def _keep_mark(self) -> None:
+        """At `max_hold` the run is aborted and its job is failing, though the task may hang on for ever."""
+        flag, heartbeat = self.flag, partial(self._marks.heartbeat, self.attempt, self.length_ms)
+        limit = float("inf") if flag is None else flag._limit
+        if not keep_mark(self._runtime, self.length_ms, limit, self._mark_done, heartbeat):
+            return
+        while flag is not None and flag.aborted and self._end_of_body is None:
+            with suppress(StoreUnavailable):
+                self.worker.outcomes.abort(self.attempt, self._started or 0, describe(flag._error()))
+                return
+            if self._mark_done.wait(HEARTBEAT_RETRY_MS / 1000):
+                return
 
     # After the body.
 
     def note_end_of_body(self) -> tuple[int, LeaseLost | None]:
         """How long the body took, and whether it was aborted. What happens later changes neither."""
         if self._end_of_body is None:
-            run = self.run or self.inner
-            lost = run._error() if run is not None and run.aborted else None
+            lost = next((run._error() for run in (self.flag, self.inner) if run and run.aborted), None)
             self._end_of_body = self._ms_since(self._began_at), lost
         return self._end_of_body
 
     def end(self, result: object, error: BaseException | None) -> None:
         """Record how the run ended, release the lease, and tell the signals."""
         duration_ms, lost = self.note_end_of_body()
-        outcome = outcome_of(
-            error,
-            lost,
-            reserve_for_ms=None if self.overlap == Overlap.ALLOW and not self.slot else self.length_ms,
-            acks_late=self.attempt.acks_late,
-            now=self._runtime.wall_clock(),
-        )
+        outcome = self.outcome_of(error, lost)
+        self._news = None if self._started is None else outcome.status
         try:
             self.finish(outcome._replace(duration_ms=duration_ms))
         finally:
-            if self._started is not None and outcome.status == RunStatus.OK:
+            if self._news == RunStatus.OK:
                 signals.run_succeeded.send(**self._about(), result=result)
-            elif self._started is not None and outcome.status in FAILED_RUNS:
+            elif self._news in FAILED_RUNS and outcome.status in FAILED_RUNS:
                 cause = (lost or error) if outcome.status == RunStatus.ABORTED else error
-                signals.run_failed.send(**self._about(), error=cause)
+                signals.run_failed.send(**self._about(), error=cause or RuntimeError(outcome.error))
+
+    def outcome_of(self, error: BaseException | None, lost: LeaseLost | None) -> Outcome:
+        outcome = outcome_of(
+            error,
+            lost,
+            reserve_for_ms=self._reserve_for_ms,
+            acks_late=self.attempt.acks_late,
+            now=self._runtime.wall_clock(),
+            hide=self.secrets.hide,
+        )
+        if lost and outcome.status == RunStatus.ERROR and self.abort_reason == REACHED_MAX_HOLD:
+            return outcome._replace(status=RunStatus.ABORTED, error=describe(lost))  # As its record says.
+        return outcome
+
+    @property
+    def _reserve_for_ms(self) -> int | None:
+        return None if self.overlap == Overlap.ALLOW and not self.slot else self.length_ms
 
     def end_task(self, result: object, error: BaseException | None) -> None:
         """Like `end`, for a task whose body is over: a soft time limit may only make its record late."""
@@ -209,10 +276,17 @@ class Execution:
         may_hold, self._may_hold_lease = self._may_hold_lease, False
         return may_hold
 
-    def _write(self, write: Callable[[], None], repeat_for_ms: int) -> None:
-        """The task's own result must not wait long for MongoDB, nor be replaced by its error."""
+    def _write(self, write: Callable[[], None], repeat_for_ms: int, *, in_parts: bool = False) -> None:
+        """The task's own result must not wait long for MongoDB, nor be replaced by its error.
+
+        A write `in_parts` is many calls, and ends at the first that fails. Each has its own time limit.
+        """
         try:
-            with self._db.call(self.patience_seconds()):
+            with (
+                nullcontext()
+                if in_parts and not self._time_limits
+                else self._db.call(self.patience_seconds())
+            ):
                 write()
         except BaseException as error:
             is_queued = self.worker.late_writes.add(write, repeat_for_ms / 1000)
@@ -228,6 +302,10 @@ class Execution:
         return round((self._runtime.uptime() - uptime) * 1000)
 
     def _announce_abort(self, reason: str) -> None:
+        if joined := list(self.joined):  # Each of these announces it.
+            for run in joined:
+                run._abort(reason)
+            return
         logger.warning(
             "The run of %r is aborted: %s.", self.attempt.job_name, printable(reason), extra=self._extra
         )

@@ -1,4 +1,4 @@
-"""Lets each scheduled run start once, under its overlap policy. `model/admission.py` makes the choice."""
+"""Lets each scheduled run start once, under its overlap policy. `runs/admission.py` makes the choice."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,6 +17,8 @@ from ..timing import LAPSE_GRACE_MS, QUICK_FAILURE_MS
 from . import context
 from .execution import Execution
 from .received import ReceivedMessage, put_off_seconds
+from .steps.first_task import FirstTask
+from .steps.step import StepExecution
 from .worker import Worker
 
 
@@ -28,14 +30,19 @@ class Dropped(Ignore):  # type: ignore[misc]
         self.run_is_over = run_is_over
 
 
-def admit(worker: Worker, received: ReceivedMessage) -> Execution:
-    """Return if the run may start. Raise `Ignore` if the message is a copy, is skipped, or was put off."""
+def admit(worker: Worker, received: ReceivedMessage) -> FirstTask | StepExecution:
+    """Return if the run may start. Raise `Ignore` if the message is a copy, is skipped, or was put off.
+
+    Raise `LeaseLost` for a step of a run that is aborted.
+    """
     headers, runtime, earlier = received.headers, worker.runtime, list(received.earlier)
     assert headers is not None
     arrived, may_repeat = runtime.uptime(), True
     while True:
         # A new attempt each time: a put-off message that failed may have gone out, naming the last one.
-        execution = Execution.for_guard(worker, received, headers, arrived)
+        begin = FirstTask.for_guard if headers.step is None else StepExecution
+        execution = begin(worker, received, headers, arrived)
+        execution.secrets = received.secrets
         try:
             if _carry_out(_ask(worker, execution, headers, earlier), execution, len(earlier)):
                 return execution
@@ -46,6 +53,7 @@ def admit(worker: Worker, received: ReceivedMessage) -> Execution:
             may_repeat = may_repeat and runtime.uptime() - arrived < quick and not worker.outage.is_on
             if not may_repeat:
                 worker.outage.note(error)
+                execution.withdraw_mark_later()
                 extra = fields(headers.job_name, headers.tick)
                 log = logger.warning if worker.outage.refusals.is_news(error) else logger.debug
                 log("Put off a run of %r: %s", headers.job_name, error, extra=extra)
@@ -88,6 +96,8 @@ def _ask(worker: Worker, execution: Execution, headers: TickHeaders, earlier: li
         worker.runtime.sleep(min(LAPSE_GRACE_MS / 1000, execution.patience_seconds()))
         mark = execution.mark(earlier=marks, take_lapsed=True)
         decision = decide(execution.attempt, execution.overlap, mark)
+    if decision.action is Action.START and isinstance(execution, StepExecution):
+        decision = execution.join(earlier)
     if decision.action is Action.TAKE_LEASE:
         replaceable = execution.overlap == Overlap.REPLACE
         resumes = execution.overlap == Overlap.SKIP and has_begun(execution.attempt, mark)

@@ -35,6 +35,8 @@ def hold(
     guard = context.guarding.get()
     attempt = _attempt(worker, name, received, guard)
     execution = Execution(worker, attempt, default_ms or worker.db.settings.lease_ms)
+    if received is not None:
+        execution.secrets = received.secrets
     # On the job's own name, the guard around the block has the start mark and records the outcome.
     records = guard is None or guard.attempt.job_name != name
     try:
@@ -49,10 +51,16 @@ def hold(
     run._slot = guard.slot if guard else None
 
     def end(error: BaseException | None) -> None:
-        if guard is not None and not records and run.aborted:
-            guard.inner = run
+        if guard is not None and not records:
+            guard.joined.remove(run)
+            if run.aborted:
+                guard.inner = run
         execution.end(None, error)
 
+    if guard is not None and not records:
+        guard.joined.append(run)
+        if (reason := guard.abort_reason) is not None:
+            run._abort(reason)
     try:
         execution.begin()
         with context.holding(run):
@@ -113,7 +121,7 @@ def _attempt(worker: Worker, name: str, received: ReceivedMessage | None, guard:
     if received.recipient and not guard:
         task_run_id = derived_run_id(task_run_id, received.recipient)
     if headers is not None and headers.job_name == name:
-        run_id = task_run_id
+        run_id = task_run_id if headers.step is None else headers.run_id  # A run's steps take turns at it.
     elif not received.is_eager:
         run_id = derived_run_id(name, task_run_id)
     return received.attempt(runtime, name, run_id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ from ..jobs.declared import read_schedule
 from ..jobs.definition import Definition
 from ..schedules import to_ms
 from ..settings import lease_length
+from ..ticks.headers import read_tick_headers
 from . import context
 from .apps import received_message, sending_worker, worker_for
 from .execution import Execution
@@ -41,7 +43,8 @@ def lease(
     """Hold a lease for the length of the block, and record how the block ends.
 
     `name` defaults to the job that sent the task; for a task called by hand, to the one declared job that
-    runs it, else the task's name. `seconds` and `max_hold` default to the job's options.
+    runs it, else the task's name. A step joins its run's lease, unless its task is another declared job's.
+    `seconds` and `max_hold` default to the job's options.
 
     Raises `LeaseHeld` if someone else holds it, and `StoreUnavailable` if MongoDB does not say.
     Inside a block that holds the same lease, it gives the same run.
@@ -67,6 +70,8 @@ def _hold(app: Any, name: str, length_ms: int | None, max_hold_ms: int | None) -
     task, declared = worker_task(), _declared(app).by_name.get(name)
     request = None if task is None else worker_request(task)
     received = None if task is None else received_message(task.app, task, request)
+    if received is not None and received.headers and received.headers.step and not context.guarding.get():
+        received = replace(received, headers=None)  # Without the guard, a step is no part of its run.
     # A job's lease is on the job's row. Any other is shared by the workers of this app's own namespace.
     if received is not None and received.headers is not None and received.headers.job_name == name:
         worker = sending_worker(app, received)
@@ -84,11 +89,21 @@ def _hold(app: Any, name: str, length_ms: int | None, max_hold_ms: int | None) -
 
 
 def _default_name(task: Any, app: Any) -> str:
-    if (tick := context.current_tick()) is not None:
+    if (tick := context.current_tick()) is not None and not _is_step_of_its_own(app):
         return tick.job
     if task is None:
         raise InvalidJob("lease() needs a name when it is used outside a task")
     return _declared(app).by_task.get(task.name) or str(task.name)
+
+
+def _is_step_of_its_own(app: Any) -> bool:
+    """Whether the running task is a step that keeps the lease that it has when it is called by hand."""
+    task = worker_task()
+    headers = None if task is None else read_tick_headers(worker_request(task))
+    if headers is None or headers.step is None:
+        return False
+    its_job = _declared(app).by_task.get(task.name)
+    return context.guarding.get() is None or its_job not in (None, headers.job_name)
 
 
 def _declared(app: Any) -> _Declarations:

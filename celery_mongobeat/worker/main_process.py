@@ -12,13 +12,17 @@ from billiard.exceptions import Terminated, TimeLimitExceeded
 from ..celery_compat import consumer
 from ..jobs.declared import is_guarded
 from ..log import fields, logger
-from ..runs.records import Outcome
+from ..runs.records import Attempt, Outcome, Record
+from ..runs.start_marks import StartMarks
+from ..runs.workflows.records import Workflows
 from ..states import RunStatus
 from ..text import bounded, describe
 from ..ticks.headers import MARK_ONLY, is_for_another_recipient, our_headers
-from ..timing import LATE_OUTCOME_MS
+from ..timing import LATE_OUTCOME_MS, STEP_KEPT_MS
 from .apps import received_message, sending_worker
 from .broadcast import own_run
+from .steps.first_task import as_step_outcome
+from .steps.step import step_marks
 
 _EXIT_SECONDS = 10
 _EXIT_POLL_SECONDS = 0.05
@@ -110,22 +114,47 @@ class _Message:
 
     def _write(self, outcome: Outcome, happened_at: float) -> None:
         db, received = self.worker.db, self._received
+        if outcome.error is not None:
+            outcome = outcome._replace(error=received.secrets.hide(outcome.error))
+        if self._headers.step is not None:
+            self._write_step(self._headers.step.id, as_step_outcome(outcome))
+            return
         attempt, _ = own_run(db, self._attempt, self._headers.overlap, received.recipient)
-        record = self.worker.outcomes.marked(attempt.run_id) if outcome.status == RunStatus.LOST else None
+        record = self._marked_by_dead_process(StartMarks(db), attempt, outcome)
         age_ms = round((self.worker.runtime.uptime() - happened_at) * 1000)
-        if (
-            record is None
-            or not (record.attempt or "").startswith(received.id)
-            or record.attempt == attempt.id
-        ):
-            earlier = [each.removesuffix(MARK_ONLY) for each in received.earlier]
-            self.worker.outcomes.finish_unstarted(attempt, earlier, outcome, age_ms)
+        if record is None:
+            self.worker.outcomes.finish_unstarted(attempt, self._earlier, outcome, age_ms)
+        elif record.is_handed_over:
+            return
+        elif record.has_steps:  # They go on, and keep the lease.
+            Workflows(db).take_over(record.id, outcome)
         elif record.ended is None or record.status == RunStatus.LOST:
             # Also if it has ended as lost: this may be a repeat, of which only the first half was written.
             started = record.started or 0
             ended = max(db.now() - age_ms, started)
             outcome = outcome._replace(duration_ms=ended - started, traceback=record.traceback)
-            self.worker.outcomes.finish(attempt._replace(id=record.attempt or ""), started, ended, outcome)
+            attempt = attempt._replace(id=record.attempt or "", sent_at=record.at)
+            self.worker.outcomes.finish(attempt, started, ended, outcome)
+
+    def _write_step(self, step_id: str, outcome: Outcome) -> None:
+        marks = step_marks(self.worker, self._received)
+        attempt = self._attempt._replace(run_id=step_id, mark_kept_ms=STEP_KEPT_MS)
+        if (record := self._marked_by_dead_process(marks, attempt, outcome)) is None:
+            marks.close_unstarted(attempt, self._earlier, outcome)
+        elif record.ended is None:
+            marks.finish(attempt._replace(id=record.attempt or ""), outcome)
+        Workflows(self.worker.db).after_step(self._headers.run_id, outcome.status)
+
+    def _marked_by_dead_process(self, marks: StartMarks, attempt: Attempt, outcome: Outcome) -> Record | None:
+        record = marks.marked(attempt.run_id) if outcome.status == RunStatus.LOST else None
+        marked_by = (record and record.attempt) or ""
+        return (
+            record if marked_by.startswith(self._received.id) and marked_by not in ("", attempt.id) else None
+        )
+
+    @property
+    def _earlier(self) -> list[str]:
+        return [each.removesuffix(MARK_ONLY) for each in self._received.earlier]
 
 
 def _exists(pid: int) -> bool:

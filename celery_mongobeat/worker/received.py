@@ -3,10 +3,11 @@
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from celery.exceptions import SoftTimeLimitExceeded
 
+from ..jobs.secrets import SecretArguments
 from ..log import fields, logger
 from ..runs.records import Attempt
 from ..runtime import Runtime
@@ -38,6 +39,8 @@ class ReceivedMessage:
     #: For a broadcast: this one of its recipients, each of which has a run of its own.
     recipient: str | None = None
     is_eager: bool = False
+    task_name: str = ""
+    secrets: SecretArguments = field(default_factory=SecretArguments)
 
     def attempt(self, runtime: Runtime, job_name: str, run_id: str) -> Attempt:
         return Attempt(
@@ -68,7 +71,7 @@ class ReceivedMessage:
         try:
             self.publish_again(kept, countdown)
         except Exception as error:  # The message may be acknowledged, so the caller must not let go of it.
-            cause = printable(describe(error))
+            cause = printable(describe(error, self.secrets.hide))
             logger.warning("Cannot put off a run of %r: %s", job_name, cause, extra=fields(job_name))
             with suppress(SoftTimeLimitExceeded):
                 runtime.sleep(_BROKER_PAUSE_SECONDS)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import LeaseLost
 from ..log import fields, logger
+from ..runs.workflows.state import REACHED_MAX_HOLD
 from ..runtime import SYSTEM, Runtime
 from ..schedules import from_ms
 
@@ -57,9 +58,7 @@ class Run:
             now = self._runtime.uptime()
             late = self._reason is None and now >= min(self._expires, self._limit)
         if late:
-            self._abort(
-                "it reached max_hold" if now >= self._limit else "the lease could not be renewed in time"
-            )
+            self._abort(REACHED_MAX_HOLD if now >= self._limit else "the lease could not be renewed in time")
         elif self._slot is not None and self._slot.aborted:
             self._abort("its slot in the pool could not be renewed in time")
         return self._reason is not None
@@ -78,13 +77,15 @@ class Run:
         return self.aborted
 
     def _error(self) -> LeaseLost:
+        if not self.token:  # It is only the abort flag of a run that takes no lease.
+            return LeaseLost(f"the run of {self.name!r} is aborted: {self._reason}")
         return LeaseLost(f"the lease {self.name!r} is lost: {self._reason}")
 
     def _extend(self, expires: float) -> None:
         """Only while the old deadline holds: someone may have seen it pass."""
         with self._lock:
             if self._runtime.uptime() < self._expires:
-                self._expires = expires
+                self._expires = max(self._expires, expires)
 
     def _abort(self, reason: str) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Token
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,11 +19,14 @@ from .apps import received_message, sending_worker
 from .endings import PutOff
 from .execution import Execution
 from .guard import Dropped, admit, run_body
+from .steps import publishes
+from .steps.first_task import FirstTask
 
 
 class _Admitted(NamedTuple):
     execution: Execution
     handling: BaseException | None  # What the caller of Celery's tracer was handling, if anything.
+    sending: Token[Any]
     result: object = None
 
 
@@ -34,12 +38,16 @@ def guard_task(task: Any) -> None:
     if not tasks.is_wrapped(task):
         tasks.wrap(task, lambda request: bool(our_headers(request)), _guarded)
         tasks.edit_resent_headers(task, _headers_of_a_retry)
+        publishes.watch_publishes()
 
 
 def after_task(task: Any, retval: object, state: str | None, **_: Any) -> None:
     """Receives `task_postrun`. Only here is it known whether Celery could store the result."""
     admitted = _admitted.pop(task.request, None) if _admitted else None
-    if admitted is None or admitted.execution.is_over:
+    if admitted is None:
+        return
+    publishes.sending.reset(admitted.sending)
+    if admitted.execution.is_over:
         return
     # Celery sends the signal from a `finally`. An error of the backend is then still on its way up.
     error = None if sys.exception() is admitted.handling else sys.exception()
@@ -60,7 +68,9 @@ def _guarded(task: Any, body: Callable[[], Any]) -> Any:
         raise Ignore
     try:
         execution = admit(sending_worker(task.app, received), received)
-        _admitted[request] = admitted = _Admitted(execution, sys.exception())
+        assert received.headers is not None
+        sending = publishes.sending.set((task.app, request.id, execution.watch_sends(task, received.headers)))
+        _admitted[request] = admitted = _Admitted(execution, sys.exception(), sending)
         result = run_body(execution, body)
     except (Dropped, LeaseHeld) as refusal:
         if isinstance(refusal, Dropped) and refusal.run_is_over:
@@ -69,9 +79,9 @@ def _guarded(task: Any, body: Callable[[], Any]) -> Any:
             free_lock(task, request, only_if_own=False)
         raise
     _admitted[request] = admitted._replace(result=result)
-    if request.callbacks or request.chain or request.chord:
+    if isinstance(execution, FirstTask):
         with suppress(SoftTimeLimitExceeded):
-            execution.release()  # The tasks that follow may want the lease.
+            execution.let_go_for_what_follows(request, received.headers.follow)
     return result
 
 

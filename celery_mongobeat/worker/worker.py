@@ -4,6 +4,7 @@ from ..db.connection import Connection
 from ..runs.outcomes import Outcomes
 from .late import LateWrites
 from .outage import Outage
+from .steps.directory import WorkerDirectory
 
 
 class Worker:
@@ -14,3 +15,4 @@ class Worker:
         self.outcomes = Outcomes(db)  # Shared, since it remembers what the server cannot do.
         self.outage = outage or Outage(db)
         self.late_writes = LateWrites(db.runtime)
+        self.directory = WorkerDirectory(db, self.outage)

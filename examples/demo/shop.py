@@ -7,7 +7,7 @@ import json
 import os
 import time
 
-from celery import Celery
+from celery import Celery, group
 
 import celery_mongobeat as mongobeat
 
@@ -43,6 +43,22 @@ def export() -> None:
             if run.wait(0.5):
                 break
         note("end")
+
+
+@app.task(name="shop.count_stock")
+def count_stock() -> list[str]:
+    time.sleep(1)
+    return ["tea", "mugs"]
+
+
+@app.task(name="shop.order_stock")
+def order_stock(missing: list[str], supplier: str) -> None:
+    time.sleep(1)
+
+
+# A workflow is one run: it is ok when its last step is, and `status restock` counts its steps.
+restock = count_stock.s() | group(order_stock.s(supplier) for supplier in ("north", "south"))
+app.add_periodic_task(10, restock, name="restock", overlap="skip")
 
 
 def note(event: str) -> None:

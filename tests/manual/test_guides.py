@@ -111,6 +111,13 @@ def test_each_month_is_billed_once(open_page, client, mongo_url):
     assert reader.unread == []
 
 
+def test_a_nightly_load_runs_its_steps(open_page, client):
+    reader = open_page("docs/guides/workflows.md")
+    reader.follow("1.", "2.")
+    assert client.history("etl")[0].steps == {"ok": 4}
+    assert reader.unread == []
+
+
 def test_a_customer_gets_a_schedule(open_page, client):
     reader = open_page("docs/guides/customers.md")
     reader.follow("1.")

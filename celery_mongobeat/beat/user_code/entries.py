@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from celery import beat
-from celery.schedules import maybe_schedule
+from celery.schedules import crontab, maybe_schedule
 
 from ...jobs.arguments import decode_call
 from ...jobs.declared import ENTRY_KEYS, Declared
@@ -93,6 +93,8 @@ def entry_for(scheduler: Any, row: Row, declared: Mapping[str, Declared]) -> Any
         schedule = own.entry["schedule"]
         if definition.parsed_schedule.is_custom:
             schedule = maybe_schedule(schedule, bool(own.entry.get("relative")), app=app)
+        elif isinstance(schedule, crontab) and str(schedule.tz) != definition.timezone:
+            schedule = None  # It has the app's zone, which Sentry's monitor would take for the job's.
     if not hasattr(schedule, "is_due"):
         schedule = definition.parsed_schedule.celery(app)
     fields = {"app": app, "name": row.name, "task": task, "schedule": schedule}

@@ -10,7 +10,10 @@ from celery import Task, beat, signals
 
 from ...celery_compat.frames import overrides
 from ...celery_compat.publishing import CapturingProducer, Message, call_before_real_publishes
+from ...jobs.arguments import TaskArguments
 from ...jobs.declared import Declared
+from ...jobs.secrets import SecretArguments
+from ...jobs.workflows import WORKFLOWS
 from ...log import fields
 from ...schedules import from_ms, to_ms
 from ...states import Overlap
@@ -21,6 +24,7 @@ from ...ticks.sends import Send, run_id
 from ...timing import SECOND_MS
 from .entries import copy_of, entry_for
 from .queues import JobQueues
+from .workflows import launch
 
 #: How celery-once and celery-singleton decline a task, when they are set to raise.
 _DECLINING_ERRORS = ("AlreadyQueued", "DuplicateTaskError")
@@ -100,7 +104,7 @@ class MessageBuilder(logging.Filter):
         # A producer is taken from the list while it is in use, since a call that hangs never gives it back.
         producer = self._producers.pop() if self._producers else CapturingProducer(self._app)
         draft = _Draft(self, claimed, producer)
-        token = _draft.set(draft)
+        token, entry = _draft.set(draft), None
         try:
             entry = entry_for(self._scheduler, claimed.row, declared)
             entry.last_run_at, entry.options = (
@@ -114,7 +118,7 @@ class MessageBuilder(logging.Filter):
             _draft.reset(token)
             messages = producer.take()
             self._producers.append(producer)
-        error = None if draft.error is None else describe(draft.error)
+        error = None if draft.error is None else describe(draft.error, self._secrets_of(entry).hide)
         if claimed.row.definition is not None:
             self.queues.note(claimed.row.definition.task, messages)
         if len(messages) > 1:
@@ -129,6 +133,9 @@ class MessageBuilder(logging.Filter):
         if part := draft.parts:
             entry = copy_of(entry, {"options": self._stamped(entry.options, draft.claimed, part)})
         draft.parts += 1
+        if entry.task in WORKFLOWS:
+            call = TaskArguments(entry.args, entry.kwargs, entry.options)
+            entry = copy_of(entry, launch(self._app, entry.task, call))
         task, result = self._app.tasks.get(entry.task), None
         takes_a_lock = task is not None and overrides(task, Task, "apply_async")
         if takes_a_lock:
@@ -146,6 +153,11 @@ class MessageBuilder(logging.Filter):
                 result = _publish_past_the_lock(task, entry, draft.producer)
             draft.was_published |= was_published
         return result
+
+    def _secrets_of(self, entry: Any) -> SecretArguments:
+        if entry is None:
+            return SecretArguments()
+        return SecretArguments.of_task(self._app.tasks.get(entry.task), entry.args, entry.kwargs)
 
     def _stamped(self, options: Mapping[str, Any], claimed: ClaimedSend, part: int) -> dict[str, Any]:
         """Celery and Sentry write into the headers, so each message gets its own."""

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from celery.exceptions import QueueNotFound
-
 from ...celery_compat.publishing import Message
 from ...celery_compat.routing import fixed_queues, has_only_fixed_routes, queues_reached
 from ...jobs.arguments import decode_call
 from ...jobs.declared import Declared
+from ...jobs.workflows import WORKFLOWS
 from ...states import Source
 from ...ticks.rows import Row
+from .workflows import leading_step
 
 _MAX_KEPT = 1000
 
@@ -31,10 +31,11 @@ class JobQueues:
             return self._by_task.get(row.definition.task, ())
         own = declared.get(row.name) if row.source == Source.DECLARED else None
         try:
-            if own is not None:
-                return fixed_queues(self._app, row.definition.task, own.call.options)
-            return fixed_queues(self._app, row.definition.task, decode_call(row.arguments or "").options)
-        except (QueueNotFound, TypeError, ValueError):  # The send fails too, and says why.
+            task, call = row.definition.task, decode_call(row.arguments or "") if own is None else own.call
+            if task in WORKFLOWS and (step := leading_step(self._app, task, call)):
+                return fixed_queues(self._app, step["task"], step["options"])
+            return fixed_queues(self._app, task, call.options)
+        except (LookupError, TypeError, ValueError):  # The send fails too, and says why.
             return ()
 
     def note(self, task: str, messages: Sequence[Message]) -> None:

@@ -1,0 +1,1 @@
+"""Follows a run beyond its first task. `runs/workflows/` has what MongoDB knows of that."""
