@@ -72,6 +72,14 @@ class Overlap(StrEnum):
     REPLACE = "replace"
 
 
+class Follow(StrEnum):
+    """How far a run reaches."""
+
+    TASK = "task"
+    STEPS = "steps"  # All that continues its task: chains, chords, links and replacements.
+    CHILDREN = "children"  # Also each task that it sends, and theirs.
+
+
 class Catchup(StrEnum):
     LATEST = "latest"
     ALL = "all"

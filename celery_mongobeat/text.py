@@ -1,6 +1,7 @@
 """Makes text from users and servers safe to store, log and print."""
 
 import re
+from collections.abc import Callable
 
 MAX_ERROR = 1000
 
@@ -44,10 +45,10 @@ def bounded(text: str) -> str:
     return text if len(text) <= MAX_ERROR else text[: MAX_ERROR - 1] + "…"
 
 
-def describe(error: BaseException) -> str:
-    """An exception as one bounded message."""
+def describe(error: BaseException, hide: Callable[[str], str] = str) -> str:
+    """An exception as one bounded message. `hide` gets the whole text, since a cut may split a secret."""
     try:
-        detail = str(error)
+        detail = hide(str(error))
     except Exception:  # A broken __str__ must not cost a run its record.
         detail = ""
     return bounded(f"{type(error).__name__}: {detail}" if detail else type(error).__name__)

@@ -99,6 +99,13 @@ REPEAT_WINDOW_MS = 7 * DAY_MS
 #: How long the row of an unregistered job stays, to stop a slow node's upsert from bringing the job back.
 TOMBSTONE_MS = 7 * DAY_MS
 
+#: How often a node looks after each run that has steps.
+WORKFLOW_LOOK_MS = 2000
+#: While steps wait, a node renews their run's lease by this much at least, for it may die.
+WORKFLOW_HELD_MS = MINUTE_MS
+#: While a run lasts, the record of a step that has ended stays for this long.
+STEP_KEPT_MS = 30 * DAY_MS
+
 # Trouble and alerts.
 
 #: How often one node looks for jobs whose trouble has begun or ended.

@@ -21,6 +21,7 @@ from ..jobs.declared import Declared, is_guarded, read_schedule
 from ..jobs.options import JOB_OPTIONS
 from ..jobs.readings import differences
 from ..jobs.task_signatures import misfit
+from ..jobs.workflows import WORKFLOWS, needs_result_backend, steps_of
 from ..monitoring.alerts.receivers import url_receivers
 from ..settings import load_settings, misspelled_settings
 from ..text import describe
@@ -112,6 +113,8 @@ def _task_problems(app: Any, job: Declared, external: Sequence[str]) -> Iterator
         yield "args", f"use a list or a tuple, not {type(call.args).__name__}; a tuple of one needs a comma"
     elif not isinstance(call.kwargs, Mapping):
         yield "kwargs", f"use a dict, not {type(call.kwargs).__name__}"
+    elif name in WORKFLOWS:
+        yield from _workflow_problems(app, name, call, external)
     elif name in app.tasks:
         if problem := misfit(app.tasks[name], call):
             yield "arguments", f"they do not fit {name}: {problem}"
@@ -125,6 +128,19 @@ def _task_problems(app: Any, job: Declared, external: Sequence[str]) -> Iterator
         yield "task", f"the app has no task {name!r}{hint or '; if another app runs it, pass --external'}"
     if isinstance(call.args, list | tuple) and isinstance(call.kwargs, Mapping):
         yield from _unwritable(app, name, call)
+
+
+def _workflow_problems(
+    app: Any, kind: str, call: TaskArguments, external: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    for name in dict.fromkeys(step["task"] for step in steps_of(kind, call.kwargs)):
+        if name not in app.tasks and not any(fnmatchcase(name, pattern) for pattern in external):
+            yield "task", f"the app has no task {name!r}; if another app runs that step, pass --external"
+        elif name in app.tasks and _is_async(app.tasks[name]):
+            yield "task", f"its step {name} is an async def, which Celery never awaits"
+    backend = str(app.backend_cls or app.conf.result_backend or "disabled")
+    if needs_result_backend(kind, call.kwargs) and backend.startswith(("disabled", "rpc")):
+        yield "task", "it has a chord, which needs a result_backend other than rpc"
 
 
 def _is_async(task: Any) -> bool:

@@ -12,6 +12,7 @@ from . import terminal
 from .common import Target, plural, say
 from .overrides import describe_override
 from .pauses import describe_pause
+from .steps import describe_steps
 from .times import exact, local, relative, took, when
 
 _HISTORY = 1000
@@ -32,7 +33,7 @@ def explain(target: Target, name: str) -> None:
         target.client.history(name, _HISTORY),
         target.reader.now(),
     )
-    terminal.table([(label, text) for label, text in _facts(job, now) if text])
+    terminal.table([(label, text) for label, text in _facts(job, history, now) if text])
     findings = [*_state(job, nodes, now), *_outcome(job, nodes, history, now)]
     if job.trouble_hint and job.trouble in ("stalled", "missed"):
         findings.insert(0, job.trouble_hint)
@@ -47,7 +48,7 @@ def explain(target: Target, name: str) -> None:
         terminal.paragraph(finding)
 
 
-def _facts(job: JobInfo, now: datetime) -> Iterator[tuple[str, str | None]]:
+def _facts(job: JobInfo, history: Sequence[HistoryEntry], now: datetime) -> Iterator[tuple[str, str | None]]:
     zone = job.timezone
     yield "Job", job.name
     yield "Description", job.description and " ".join(job.description.split())
@@ -79,6 +80,8 @@ def _facts(job: JobInfo, now: datetime) -> Iterator[tuple[str, str | None]]:
         yield "Result", f"{job.last_status} after {took(job.last_duration_ms)}"
     else:
         yield "Result", job.last_status
+    if run := next((entry for entry in history if entry.started_at and entry.status != "skipped"), None):
+        yield "Steps", describe_steps(run)
     if job.last_status != "ok":
         yield "Last success", when(job.last_success, zone, now)
     if job.last_status not in _ENDINGS and not job.error:

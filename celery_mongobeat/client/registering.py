@@ -69,7 +69,7 @@ class RegisteringCalls(ReadingCalls):
         self,
         /,
         name: str,
-        task: str,
+        task: object,
         schedule: ScheduleLike,
         *,
         args: Sequence[Any] = (),
@@ -82,6 +82,8 @@ class RegisteringCalls(ReadingCalls):
         **job_options: Unpack[JobOptions],
     ) -> JobInfo:
         """Store a job. The same definition again changes nothing, so every process may call this at boot.
+
+        `task` is a name, a task, a signature, a chain, a group or a chord.
 
         Another definition raises `JobExists`, unless `replace`, which keeps the pause, the lease and the
         history. `paused` and `last_run_at` apply to a new job only. Without `timezone`, a job keeps its zone.

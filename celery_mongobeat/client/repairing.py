@@ -5,6 +5,7 @@ from ..control.queries import ControlQueries
 from ..control.release import release
 from ..control.repair import Repair
 from ..control.repair_plan import plan_repair
+from ..runs.workflows.records import Workflows
 from ..schedules import from_ms
 from ..text import bounded
 from ..ticks.rows import Row
@@ -35,10 +36,16 @@ class RepairingCalls(ClientBase):
     def release(self, name: str, force: bool = False) -> bool:
         """Abort the lease's holder. The lease passes on when it exits or expires; with `force`, at once.
 
-        Returns whether there was a holder, or with `force` a queued run.
+        It aborts every run of the job that has steps, too. Returns whether there was one or a holder,
+        or with `force` a queued run.
         """
         edited = self._editor.edit_job(
             name, lambda row, now: Change(release(row, now, force=force), "released"), leases_too=True
         )
         lease = edited.new.lease
-        return edited.has_changed or (lease is not None and edited.new.revoked_holder == lease.holder)
+        had_steps = Workflows(self._db).release(edited.new.name)
+        return (
+            had_steps
+            or edited.has_changed
+            or (lease is not None and edited.new.revoked_holder == lease.holder)
+        )

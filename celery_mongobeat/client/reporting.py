@@ -171,6 +171,8 @@ def history_entry(record: Record, now: int) -> HistoryEntry:
         if record.node and record.task_id and record.status != "unconfirmed"
         else None,
         by=record.by,
+        steps=dict(record.steps or {}),
+        unfollowed=record.unfollowed,
         cursor=cursor_of(Position.of(record)),
     )
 

@@ -150,6 +150,8 @@ class JobInfo:
     #: How many of `max_runs` are still to come.
     runs_left: int | None = None
     remove_after: timedelta | None = None
+    #: task, steps or children.
+    follow: str = "steps"
     pool: str | None = None
     #: Since when a tick or a requested run has been waiting for a slot of that pool.
     waiting_since: datetime | None = None
@@ -224,6 +226,10 @@ class HistoryEntry:
     sent_at: datetime | None = None
     #: Who made the change, or requested the run.
     by: str | None = None
+    #: A workflow's steps by status, such as {"ok": 7, "running": 4, "pending": 1}. Empty for a single task.
+    steps: Mapping[str, int] = field(default_factory=dict, hash=False)
+    #: How many tasks the run has sent that it does not follow.
+    unfollowed: int = 0
     #: Pass it as `before` to get the entries that follow this one.
     cursor: str | None = field(default=None, repr=False)
 

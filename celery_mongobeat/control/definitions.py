@@ -11,6 +11,7 @@ from ..jobs.checks import invalid
 from ..jobs.definition import Definition
 from ..jobs.overriding import applied
 from ..jobs.revising import revise
+from ..jobs.workflows import spelled_out
 from ..schedules.simple import Interval
 from ..schedules.starts import tick_at_creation
 from ..schedules.triggered import Delay
@@ -88,6 +89,7 @@ def update(row: Row, changes: Mapping[str, Any], default_zone: str, now: int) ->
         raise InvalidJob(f"job {row.name!r} is declared in beat_schedule: change it there, or use override")
     for key in sorted(changes.keys() & _NOT_UPDATED.keys()):
         raise invalid(row.name, key, _NOT_UPDATED[key])
+    changes = spelled_out(row.name, changes)
     call = {part: changes[part] for part in TaskArguments._fields if part in changes}
     rest = {key: value for key, value in changes.items() if key not in ("args", "kwargs")}
     definition, options = revise(row.name, row.definition, rest, default_zone)

@@ -9,6 +9,7 @@ from ..jobs.arguments import encode_call
 from ..jobs.checks import check_name, checked, instant, invalid
 from ..jobs.definition import Definition
 from ..jobs.readings import Earlier, define_both_ways, settle
+from ..jobs.workflows import spelled_out
 from ..schedules import format_duration, iso
 from ..ticks.rows import Row
 from ..timing import SECOND_MS
@@ -69,6 +70,7 @@ def read_registration(job: object, default_zone: str, *, keeps_zone: bool = Fals
     if not isinstance(job, Mapping):
         raise InvalidJob(f"a job is a dict with a name, a task and a schedule, not {type(job).__name__}")
     name = check_name(job.get("name"))
+    job = spelled_out(name, job)
     job_options: dict[str, Any] = {key: job[key] for key in job.keys() - _KEYS}
     definition, options, earlier = define_both_ways(
         name, job.get("task"), job.get("schedule"), job.get("options"), job_options, default_zone

@@ -141,6 +141,12 @@ INDEXES = {
         IndexModel(
             ["ns", "aliveUntil"], name="alive", partialFilterExpression={"aliveUntil": {"$exists": True}}
         ),
+        IndexModel(
+            ["ns", "flow.lookAt"], name="workflows", partialFilterExpression={"flow.lookAt": {"$gte": 0}}
+        ),
+        IndexModel(
+            ["stepOf", "status", "since"], name="steps", partialFilterExpression={"stepOf": {"$exists": True}}
+        ),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0),
     ],
     NODES: [

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from celery.beat import BeatLazyFunc, ScheduleEntry
-from celery.canvas import Signature
 from celery.utils.time import maybe_make_aware
 from kombu.utils.functional import reprcall
 
@@ -20,6 +19,7 @@ from .checks import MAX_NAME, check_name, invalid
 from .definition import NEEDS_INSTALL, Definition, unknown_pool
 from .readings import Earlier, define_both_ways, settle, with_held_start
 from .upstream import circle_problem
+from .workflows import spelled_out
 
 ENTRY_KEYS = frozenset(
     {
@@ -241,9 +241,7 @@ def _read_entry(
         entry = dict(entry)
     if not isinstance(entry, Mapping):
         raise invalid(name, "entry", "use a dict with a task and a schedule")
-    if isinstance(entry.get("task"), Signature):
-        advice = "schedule a task that builds it and calls apply_async"
-        raise invalid(name, "task", f"it is a chain, a group or another signature, and not a name: {advice}")
+    entry = spelled_out(name, entry)
     definition, options, earlier = define_both_ways(
         name,
         entry.get("task"),

@@ -14,12 +14,13 @@ from ..schedules import (
 )
 from ..schedules.excluding import Excluding
 from ..schedules.triggered import After, Delay
-from ..states import Catchup, Overlap
+from ..states import Catchup, Follow, Overlap
 from ..timing import HOUR_MS
 from .celery_options import check_celery_options
 from .checks import MAX_NAME, checked, invalid, suggestion
 from .labels import Labels
 from .options import FIELD_OPTIONS, JOB_OPTIONS, OPTION_OF_FIELD, Option
+from .workflows import LAUNCHED
 
 NEEDS_INSTALL = "it needs the worker guard: add celery_mongobeat.install(app) where the app is created"
 
@@ -48,6 +49,7 @@ class Definition(NamedTuple):
     labels: Labels = ()
     pool: str | None = None
     run_at_once: bool = False
+    follow: Follow = Follow.STEPS
 
     @property
     def parsed_schedule(self) -> Schedule:
@@ -128,9 +130,8 @@ class Definition(NamedTuple):
 
 @lru_cache(maxsize=4096)  # Each claim asks.
 def _format_of(definition: Definition) -> int:
-    return max(
-        [definition.parsed_schedule.format, *(option.row_format for option, _ in definition.options_set())]
-    )
+    of_options = (option.row_format for option, _ in definition.options_set())
+    return max(definition.parsed_schedule.format, 3 if definition.task in LAUNCHED else 1, *of_options)
 
 
 @lru_cache(maxsize=4096)
@@ -151,7 +152,7 @@ def define(
 ) -> tuple[Definition, Mapping[str, Any]]:
     """Check a job. Returns its definition, and those of its `options` that belong to Celery."""
     if not isinstance(task, str) or len(task) > MAX_NAME or not task.strip() or not task.isprintable():
-        raise invalid(name, "task", "give the task's name, as a string")
+        raise invalid(name, "task", "give the task's name as a string, or a task, a signature or a workflow")
     given, celery_options = _split_options(name, options, job_options)
     check_celery_options(name, celery_options)
     zone = (

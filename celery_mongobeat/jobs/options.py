@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ..states import Catchup, Overlap
+from ..states import Catchup, Follow, Overlap
 from .option_kinds import (
     DESCRIPTION,
     DURATION,
@@ -185,6 +185,22 @@ OPTIONS = (
         export_format=3,
     ),
     Option(
+        "follow",
+        kind=one_of(Follow),
+        field="follow",
+        key="follow",
+        default=Follow.STEPS,
+        group=_LATENESS,
+        label="A run lasts until",
+        help="How far a run reaches: task, steps (the default) or children.",
+        choices={
+            "": "Its steps have ended",
+            "children": "All that it sends has ended",
+            "task": "Its task has ended",
+        },
+        export_format=3,
+    ),
+    Option(
         "lease_seconds",
         kind=LEASE_LENGTH,
         field="lease_ms",
@@ -201,8 +217,8 @@ OPTIONS = (
         field="max_hold_ms",
         key="maxHold",
         group=_LATENESS,
-        label="Longest hold of the lease",
-        help="Abort a run that holds the lease for this long.",
+        label="Longest run",
+        help="Abort a run that has lasted this long.",
         example="1h",
     ),
     Option(

@@ -45,11 +45,12 @@ class JobOptions(TypedDict, total=False):
     pause_after_failures: int | None
     labels: Mapping[str, str] | None
     pool: str | None
+    follow: str | None
     run_at_once: bool | None
 
 
 class JobChanges(JobOptions, total=False):
-    task: str
+    task: object
     schedule: ScheduleLike
     args: Sequence[Any] | None
     kwargs: Mapping[str, Any] | None

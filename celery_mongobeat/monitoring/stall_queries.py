@@ -9,6 +9,7 @@ from ..db.connection import Connection
 from ..db.layout import RUNS, Doc
 from ..runs.history import read_record
 from ..runs.records import Record
+from ..runs.workflows.upkeep import stalled_steps
 from ..states import FAILED_RUNS, RunStatus, SendStatus, Source
 from ..timing import OWNERSHIP_MS
 from .monitor_queries import NOT_NEWER, update_of, write_rows
@@ -107,8 +108,11 @@ class StallQueries:
         # Only a run under way is compared with the usual time, and only until it is found slow.
         unjudged = [each.row for each in summaries if not (each.stall and each.stall.run_id)]
         durations = self.durations([row.name for row in unjudged if row.lease or row.name in running])
+        steps = stalled_steps(db, names)
         return {
-            name: self._evidence(docs[name], each, running, now)._replace(durations=durations.get(name, ()))
+            name: self._evidence(docs[name], each, running, now)._replace(
+                durations=durations.get(name, ()), step=steps.get(name)
+            )
             for name, each in zip(names, summaries, strict=True)
             if name in docs
         }

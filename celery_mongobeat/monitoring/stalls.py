@@ -8,6 +8,7 @@ release that leaves the note alone.
 from typing import NamedTuple
 
 from ..runs.records import Record
+from ..runs.workflows.state import WaitingStep
 from ..schedules import format_duration, iso
 from ..schedules.triggered import Delay
 from ..states import JobState, Overlap, RunStatus, Trigger
@@ -42,6 +43,7 @@ class Evidence(NamedTuple):
     running: Record | None = None  # Of the runs under way, the one that started first.
     durations: tuple[int, ...] = ()  # Of the last few runs that ended well. Only read while one is under way.
     progress: Progress | None = None
+    step: WaitingStep | None = None  # Of a run under way, one that no worker has taken up in time.
 
 
 class StallCheck(NamedTuple):
@@ -59,7 +61,12 @@ def examine(summary: Summary, evidence: Evidence, default_stall_ms: int, now: in
     # Each of these is a stall from its `since` on, unless a run starts or ends before then.
     coming = [
         stall
-        for stall in (_behind_the_clock(row, now), unstarted, _slow_run(summary, evidence, stall_ms, now))
+        for stall in (
+            _behind_the_clock(row, now),
+            unstarted,
+            _waiting_step(row, evidence.step, stall_ms),
+            _slow_run(summary, evidence, stall_ms, now),
+        )
         if stall
     ]
     if stall := next((stall for stall in coming if stall.since <= now), None):
@@ -110,6 +117,14 @@ def _never_started(row: Row, evidence: Evidence, stall_ms: int, now: int) -> Sta
         text = f"Since {iso(dropped[0].at)} its ticks keep being {dropped[-1].status}: {dropped[-1].reason}."
         return Stall(dropped[0].at + stall_ms, f"{text} {step}")
     return None
+
+
+def _waiting_step(row: Row, step: WaitingStep | None, stall_ms: int) -> Stall | None:
+    return step and Stall(
+        step.since + stall_ms,
+        f"Its step {step.task} has waited in the queue {step.queue!r} since {iso(step.since)}. "
+        f"Look for a worker that takes that queue. To end the run instead: {command('release', row.name)}",
+    )
 
 
 def _slow_run(summary: Summary, evidence: Evidence, stall_ms: int, now: int) -> Stall | None:

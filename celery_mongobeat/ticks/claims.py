@@ -15,7 +15,7 @@ from ..db.layout import Doc
 from ..errors import StoreUnavailable
 from ..timing import TOMBSTONE_MS
 from .rows import Damage, Row
-from .schema import FORGOTTEN_KEYS, UNSENT, UNTOLD, changes
+from .schema import FORGOTTEN_KEYS, REMOVED_AT, UNSENT, UNTOLD, changes
 
 #: A row as it was read, and as it should be.
 Pair = tuple[Row, Row]
@@ -150,6 +150,8 @@ def _update(old: Row, new: Row, rev: int, now: int) -> Doc:
         removed.update(dict.fromkeys(("expiresAt", *(FORGOTTEN_KEYS if old.source else ())), 1))
     elif not is_same_job:
         values["expiresAt"] = _expiry(new, now)
+    if old.is_job and not new.is_job:
+        values[REMOVED_AT] = now
     return {"$set": values, **({"$unset": removed} if removed else {})}
 
 

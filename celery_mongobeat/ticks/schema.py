@@ -241,6 +241,8 @@ GIVEN_BACK_RUN_IDS = "givenBack"
 #: The notes of `failures.py`: a failure that is owed an alert, the last backfills that had a failure, and
 #: the sends that have failed in a row.
 UNTOLD, FAILED_REQUESTS, UNSENT = "untold", "failedRequests", "unsent"
+#: When the last job of this name was removed. Runs that were sent before then count no more.
+REMOVED_AT = "removedAt"
 #: What a name forgets when it is registered again. The token stays, since it must only ever grow.
 FORGOTTEN_KEYS = (
     *(key for key in RESULTS.keys if key != "token"),

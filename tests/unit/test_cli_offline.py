@@ -209,7 +209,7 @@ def test_check_passes_what_beat_would_send(app):
         ({"options": {"lease": 5}}, "options: .* did you mean 'lease_seconds'"),
         ({"options": {"expire": 5}}, "options: .* did you mean 'expires'"),
         ({"task": "shop.awaits", "args": ()}, "task: shop.awaits is an async def"),
-        ({"task": signature("shop.add") | signature("shop.add")}, "task: it is a chain"),
+        ({"task": signature("shop.add") | signature("shop.ad"), "args": ()}, "task: .*no task 'shop.ad'"),
         ({"options": {"expire_seconds": 5}}, "options: 'expire_seconds' is django-celery-beat's.*'expires'"),
         ({"args": [{1, 2}]}, "arguments: the serializer 'json' cannot write them: .*set"),
         ({"options": {"serializer": "own"}}, "arguments: the serializer 'own'"),

@@ -17,8 +17,9 @@ from ...log import fields, logger
 from ...nodes.registry import Nodes
 from ...runs.history import History
 from ...runs.outcomes import Outcomes
+from ...runs.workflows.upkeep import look_after_workflows, workflows_due
 from ...runtime import Future
-from ...timing import ANNOUNCE_MS, MONITOR_MS, POLL_MS, SECOND_MS
+from ...timing import ANNOUNCE_MS, MONITOR_MS, POLL_MS, SECOND_MS, WORKFLOW_LOOK_MS
 from ..membership import Membership
 from ..pacing import Every
 from ..report import report_lost
@@ -68,6 +69,12 @@ TASKS = [
         POLL_MS,
         lift_ended_pauses,
         lambda db, now: [(LOCKS, ControlQueries(db).pause_ends_by(now))],
+    ),
+    MaintenanceTask(
+        "workflows",
+        WORKFLOW_LOOK_MS // 2,
+        look_after_workflows,
+        lambda db, now: [(RUNS, workflows_due(db, now))],
     ),
     MaintenanceTask("downstream", POLL_MS, pass_runs_on, signs_of_work),
     MaintenanceTask(
