@@ -3,6 +3,8 @@
 import pytest
 
 from celery_mongobeat import InvalidJob
+from celery_mongobeat.beat.deploys import moves
+from celery_mongobeat.control.overrides import override
 from celery_mongobeat.control.pauses import (
     lift_ended,
     lifted_by_name,
@@ -19,11 +21,12 @@ from celery_mongobeat.control.requests import (
     ticks_of,
     ticks_on_their_way,
 )
+from celery_mongobeat.nodes.declarations import Move
 from celery_mongobeat.states import FAILURE_PAUSE, Catchup, Trigger
 from celery_mongobeat.ticks.queued import WINDOW, RunProgress
-from celery_mongobeat.ticks.rows import MAX_REQUEST_SPANS
+from celery_mongobeat.ticks.rows import MAX_REQUEST_SPANS, Row
 from celery_mongobeat.ticks.spans import Span
-from tests.planning import DAY, MINUTE, SECOND, T, confirmed, job, look, running, sends
+from tests.planning import DAY, MINUTE, SECOND, T, confirmed, declare, job, look, running, sends
 
 
 def kinds(row):
@@ -58,6 +61,14 @@ class TestResume:
             T + 20,
             None,
         ]
+
+
+def test_a_rename_keeps_both_kinds_of_pause_every_gap_of_a_backfill_and_the_override():
+    row = override(pause(pause(declare(Row("job"), "1s", T), T), T, in_bulk=True), {"alert_after": 2}, T)
+    row = backfill(row, T - 200 * SECOND, T, "r", T, without=range(T - DAY, T, 2 * SECOND))
+    move = Move("new", T)
+    moved = moves.arrived(Row("new"), moves.left(row, move), move, T)
+    assert (moved.pauses, requested_runs(moved), moved.override) == (row.pauses, 100, row.override)
 
 
 class TestJitter:
