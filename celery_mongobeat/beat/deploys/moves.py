@@ -14,7 +14,7 @@ from ...control.pauses import pauses_of
 from ...control.removal import unregistered
 from ...nodes.declarations import Move
 from ...states import Source
-from ...ticks.rows import MAX_PAUSES, MAX_REQUESTS, Pause, Reservation, Row
+from ...ticks.rows import MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row
 from ...ticks.spans import FOREVER
 
 
@@ -64,7 +64,7 @@ def arrived(target: Row, source: Row, move: Move, now: int) -> Row:
         pauses=() if pauses == (Pause(),) else pauses,
         watermark=base.watermark if is_merge else max(base.watermark, target.watermark),
         counted_runs=max(source.counted_runs, target.counted_runs),
-        backlog=scheduled + (source.requests + target.requests)[:MAX_REQUESTS],
+        backlog=scheduled + (source.requests + target.requests)[:MAX_REQUEST_SPANS],
         pending=target.pending,
         lease=target.lease,
         reservation=_reservation(target, source, now),
@@ -102,7 +102,8 @@ def name_of_carried_pause(row: Row) -> str | None:
 def _merged(pauses: tuple[Pause, ...]) -> tuple[Pause, ...]:
     """Of two with one reason, the longer stays."""
     by_length = sorted(pauses, key=lambda pause: pause.until or FOREVER)
-    kept = list({(pause.reason or "").casefold(): pause for pause in by_length}.values())[-MAX_PAUSES:]
+    longest = {((pause.reason or "").casefold(), pause.is_bulk): pause for pause in by_length}
+    kept = list(longest.values())[-MAX_PAUSES:]
     return tuple(dict.fromkeys(pause for pause in pauses if pause in kept))
 
 
