@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..db.connection import Connection
 from ..jobs.declared import Declared
 from ..log import fields, logger
-from ..nodes.heartbeat import BrokerMatch, NodeHeartbeat, PoolSize
+from ..nodes.heartbeat import BrokerMatch, NodeHeartbeat
 from ..nodes.namespace import NamespaceRecord
 from ..nodes.registry import Nodes
 from ..pools.sizes import sizes_in_force
@@ -81,7 +81,6 @@ class Membership:
             lease_ms=db.settings.lease_ms,
             warnings=(),
             deploy=db.settings.deploy,
-            pools=tuple(PoolSize(*each) for each in db.settings.pools.items()),
         )
         self._namespace = NamespaceKeeper(db, publisher, user_code.app_name, first_start)
         self._entries: Mapping[str, Declared] = {}
@@ -240,7 +239,8 @@ class Membership:
         namespace.keep_up(live, is_highest=highest is not None and highest.id == self.id)
         if self._has_new_entries or self.own.key != namespace.record.key:
             self.own = name_jobs(self._db, self._entries, self._calls, namespace.record, now)
-            self._me = self._me._replace(unnamed=unnamed.digests(self.own.jobs))
+            pools = namespace.record.dated(self._db.settings.pools, now)
+            self._me = self._me._replace(unnamed=unnamed.digests(self.own.jobs), pools=pools)
             self._has_new_entries, self.back_at = False, now
 
     def _review_standby(self) -> None:

@@ -13,25 +13,20 @@ from .layout import INDEXES, Doc
 #: CannotCreateIndex, IndexOptionsConflict, IndexKeySpecsConflict and InvalidIndexSpecificationOption.
 _CLASHES = (67, 85, 86, 197)
 #: How MongoDB answers if keys and options are equal. Listing the indexes would take another privilege.
-_EQUAL_INDEX = re.compile(r"Index already exists with a different name: (.+)")
+_EQUAL_INDEX = "Index already exists with a different name"
 _MAX_REASON = 200
 
 
 class Indexes:
-    """What the last build found. Threads share it, so each attribute is replaced whole."""
+    """What the last build found. A node's heartbeat tells `health`."""
 
     def __init__(self) -> None:
         #: A sentence for each index that cannot be built.
         self.missing: tuple[str, ...] = ()
-        self._other_names: Mapping[tuple[str, str], str] = {}
-
-    def name_of(self, collection: str, index: str) -> str:
-        """For a query's hint: the name under which this index exists."""
-        return self._other_names.get((collection, index), index)
 
     def build(self, collections: Mapping[str, Collection[Doc]]) -> None:
         """Build every index that can be built. If any cannot, raise `StoreRefuses` afterwards."""
-        missing, other_names = [], {}
+        missing = []
         for name, indexes in INDEXES.items():
             collection = collections[name]
             if _refusal(collection, indexes) is None:  # Together, they take one pass over the collection.
@@ -41,13 +36,13 @@ class Indexes:
                 if refusal is None:
                     continue
                 reason = str((refusal.details or {}).get("errmsg", refusal))
-                if equal := _EQUAL_INDEX.search(reason):
-                    other_names[name, index_name] = equal[1]
-                elif refusal.code in _CLASHES:
+                if _EQUAL_INDEX in reason:  # Queries hint at an index by its keys, so its name is no matter.
+                    continue
+                if refusal.code in _CLASHES:
                     missing.append(_clash(name, index_name, reason))
-                elif not _exists(collection, index_name):  # Someone with more privileges may have built it.
+                elif not _exists(collection, index):  # Someone with more privileges may have built it.
                     missing.append(f"The index {index_name} of {name} cannot be built. {translated(refusal)}")
-        self.missing, self._other_names = tuple(missing), other_names
+        self.missing = tuple(missing)
         if missing:
             more = f" So it is with {len(missing) - 1} more." if len(missing) > 1 else ""
             raise StoreRefuses(missing[0] + more)
@@ -64,10 +59,10 @@ def _refusal(collection: Collection[Doc], indexes: Sequence[IndexModel]) -> Oper
     return None
 
 
-def _exists(collection: Collection[Doc], index: str) -> bool:
+def _exists(collection: Collection[Doc], index: IndexModel) -> bool:
     try:
-        # On a collection that is empty, the hint proves nothing, and the index is not missed yet.
-        collection.find_one({}, {"_id": 1}, hint=index)
+        # On a collection that does not exist, the hint proves nothing, and the index is not missed yet.
+        collection.find_one({}, {"_id": 1}, hint=list(index.document["key"].items()))
     except OperationFailure:
         return False
     return True

@@ -11,6 +11,7 @@ from ..timing import SILENCE_MS
 class PoolSize(NamedTuple):
     name: str
     size: int
+    since: int = 0  # When a node of the namespace first had this size for the pool.
 
 
 class BrokerMatch(IntEnum):
@@ -74,7 +75,9 @@ class NodeHeartbeat(NamedTuple):
         return now - self.seen < SILENCE_MS
 
 
-_POOL_SIZE = Codec(PoolSize, {"name": Key("name", TEXT), "size": Key("size", NUMBER)})
+POOL_SIZE = Codec(
+    PoolSize, {"name": Key("name", TEXT), "size": Key("size", NUMBER), "since": Key("since", TIME, 0)}
+)
 NODE_HEARTBEAT = Codec(
     NodeHeartbeat,
     {
@@ -94,7 +97,7 @@ NODE_HEARTBEAT = Codec(
         "problem": Key("problem", TEXT, None),
         "hung": Key("hung_jobs", list_of(TEXT), ()),
         "delivery": Key("delivery", TEXT, None),
-        "pools": Key("pools", list_of(_POOL_SIZE.kind), ()),
+        "pools": Key("pools", list_of(POOL_SIZE.kind), ()),
         "deploy": Key("deploy", NUMBER, 0),
         "unnamed": Key("unnamed", list_of(TEXT), ()),
         "release": Key("release", TEXT, ""),

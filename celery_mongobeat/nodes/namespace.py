@@ -1,16 +1,17 @@
 """What a namespace records of itself: whose it is, its broker, its zone and its key. No I/O."""
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from ..db.codec import FLAG, TEXT, Codec, Key, list_of
 from ..errors import ConfigError
 from ..text import printable
-from .heartbeat import NodeHeartbeat
+from .heartbeat import POOL_SIZE, NodeHeartbeat, PoolSize
 
 #: What a heartbeat has for an app without a name of its own. Such an app matches any.
 _NO_NAMES = ("", "None", "__main__")
+_MAX_OTHER_POOL_SIZES = 1000
 
 
 class NamespaceRecord(NamedTuple):
@@ -20,6 +21,7 @@ class NamespaceRecord(NamedTuple):
     timezone: str | None = None  # The nodes', for jobs that a client without an app registers.
     broker: str | None = None  # Its address.
     marker: str | None = None  # What nodes keep in that broker, to know it by under any address.
+    pool_sizes: tuple[PoolSize, ...] = ()  # Those that nodes have had, oldest first.
     is_used: bool = False  # A node or an import has written to the namespace.
     is_adopted: bool = False  # An operator has said to go on without the entries of other schedulers.
 
@@ -37,6 +39,15 @@ class NamespaceRecord(NamedTuple):
         if record.broker is None and brokers and own_broker not in brokers:
             return record._replace(broker=brokers[0])
         return record
+
+    def dated(self, pools: Mapping[str, int], now: int) -> tuple[PoolSize, ...]:
+        """A node's pools, each with when its size first appeared."""
+        since = {(each.name, each.size): each.since for each in self.pool_sizes}
+        return tuple(PoolSize(*pool, since.get(pool, now)) for pool in pools.items())
+
+    def with_pools(self, pools: Mapping[str, int], now: int) -> Self:
+        sizes = tuple(dict.fromkeys((*self.pool_sizes, *self.dated(pools, now))))
+        return self._replace(pool_sizes=sizes[-_MAX_OTHER_POOL_SIZES - len(pools) :])
 
     def check_app(self, app: str, namespace: str) -> None:
         """Raise `ConfigError` if the namespace belongs to other apps."""
@@ -59,6 +70,7 @@ NAMESPACE_RECORD = Codec(
         "timezone": Key("timezone", TEXT, None, always_written=True),
         "broker": Key("broker", TEXT, None, always_written=True),
         "marker": Key("marker", TEXT, None, always_written=True),
+        "pools": Key("pool_sizes", list_of(POOL_SIZE.kind), (), always_written=True),
         "used": Key("is_used", FLAG, False, always_written=True),
         "adopted": Key("is_adopted", FLAG, False, always_written=True),
     },

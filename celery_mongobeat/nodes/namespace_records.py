@@ -20,10 +20,12 @@ class NamespaceRecords:
 
     def __init__(self, connection: Connection) -> None:
         self._db, self._id = connection, f"namespace:{connection.namespace}"
+        self._key_copy = {"_id": f":key:{connection.namespace}"}  # No job's `_id` starts with a colon.
 
     def read(self) -> NamespaceRecord:
         """For a namespace that has none, a blank record with a new key."""
-        return _readable(self._find() or {}, _blank())
+        doc = self._find() or {}
+        return _readable(doc, self._blank(doc))
 
     def update(
         self, change: Callable[[NamespaceRecord], NamespaceRecord], last_known: NamespaceRecord | None = None
@@ -31,7 +33,7 @@ class NamespaceRecords:
         """Apply the change, again if someone else was first. A lost record comes back as `last_known`."""
         while True:
             doc = self._find() or {}
-            record = change(_readable(doc, last_known or _blank()))
+            record = change(_readable(doc, last_known or self._blank(doc)))
             values = NAMESPACE_RECORD.write(record)
             if all(doc.get(key) == value for key, value in values.items()):
                 return record
@@ -40,6 +42,11 @@ class NamespaceRecords:
             with self._db.call(), suppress(DuplicateKeyError):
                 self._db.nodes.update_one(where, update, upsert=True)
                 return record
+
+    def copy_key(self, record: NamespaceRecord) -> None:
+        """Where jobs' names depend on the key, keep it with their rows too. A backup may lack `cron_node`."""
+        with self._db.call(), suppress(DuplicateKeyError):
+            self._db.locks.update_one(self._key_copy, {"$set": {"v": FORMAT, "key": record.key}}, upsert=True)
 
     def has_traces_of_0_1_0(self) -> bool:
         """Whether a node or an import of that release, which keeps no record, has written here."""
@@ -56,6 +63,12 @@ class NamespaceRecords:
                 db.nodes.find_one({"ns": db.namespace}, {"_id": 1}) or list(db.locks.aggregate(sample))
             )
 
+    def _blank(self, doc: Doc) -> NamespaceRecord:
+        if not isinstance(key := doc.get("key"), str):
+            with self._db.call():
+                key = (self._db.locks.find_one(self._key_copy) or {}).get("key")
+        return NamespaceRecord(key if isinstance(key, str) else secrets.token_hex(32))
+
     def _find(self) -> Doc | None:
         with self._db.call():
             return self._db.nodes.find_one({"_id": self._id})
@@ -66,10 +79,6 @@ def default_timezone(db: Connection) -> str:
     if not db.settings.has_own_timezone and (recorded := NamespaceRecords(db).read().timezone):
         return recorded
     return db.settings.timezone
-
-
-def _blank() -> NamespaceRecord:
-    return NamespaceRecord(secrets.token_hex(32))
 
 
 def _readable(doc: Doc, default: NamespaceRecord) -> NamespaceRecord:

@@ -43,6 +43,15 @@ def test_the_definition_that_appeared_last_wins_until_its_last_node_has_left(nod
     nodes.until(lambda: nodes.client.job("poll").schedule == "1h")
 
 
+def test_a_restarted_old_node_brings_no_size_of_a_pool_back(nodes):
+    old, new = (nodes.start(mongobeat_pools={"crm": size}) for size in (5, 2))
+    nodes.stop(old)
+    old = nodes.start(mongobeat_pools={"crm": 5})
+    assert nodes.membership(old).pool_sizes == {"crm": 2}
+    nodes.stop(new)
+    nodes.until(lambda: nodes.membership(old).pool_sizes == {"crm": 5})
+
+
 def test_a_tick_never_has_the_arguments_of_a_release_with_another_schedule(nodes):
     old = nodes.start({"both": every("1h", 3600), "schedule": every("1h", 1), "args": every("50ms", "old")})
     new = nodes.start(
@@ -91,6 +100,7 @@ def test_a_job_that_is_put_back_waits_for_its_next_tick(nodes):
     assert sorted(job for job, _, _ in nodes.sent()) == ["all", "all", "kept"]
     out = nodes.client.job("out")
     assert (out.missed_count, out.last_skip_reason) == (2, "missed: no live node declared the job")
+    assert out.trouble is None
     assert timedelta(minutes=25) < out.next_run - datetime.now(UTC) < timedelta(minutes=31)
 
 
@@ -215,6 +225,11 @@ def test_unnamed_entries_are_named_without_their_arguments(nodes):
     for name in (report, one, two, taken):
         assert_each_tick_once([each for each in sent if each[0] == name], 50)
     assert SECRET not in nodes.dump()
+
+    nodes.stop(*nodes.running)
+    nodes.db.cron_node.drop()  # As in a backup that leaves it out.
+    nodes.start(app=app)
+    assert nodes.names() == [broken, report, one, two, stored, taken]
 
     # A task's other entry goes, and the one that stays takes the task's name with all that it had.
     nodes.stop(*nodes.running)

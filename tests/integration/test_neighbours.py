@@ -200,7 +200,6 @@ def test_an_equal_index_is_used_under_any_name_and_a_clashing_one_is_named(nodes
     assert health(nodes).of_host(nodes.client.nodes()[0].host).problems == []
     for name, indexes in INDEXES.items():
         assert len(nodes.db[name].index_information()) == 1 + len(indexes)
-    assert node._db.indexes.name_of("cron_lock", "check") == "ours"
 
     nodes.db.cron_run.drop_index("plain")
     node._node[0]._maintenance.check_indexes_soon()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from pymongo.errors import PyMongoError
@@ -38,14 +39,17 @@ class Router(Mongo):
 
 
 class ShardedCluster:
-    """One shard. Of its `routers`, the first has the true time and the second is `skew` seconds ahead."""
+    """Two shards. Of its `routers`, the first has the true time and the second is `skew` seconds ahead."""
 
     def __init__(self, skew: int) -> None:
         self._servers = ExitStack()
         self._config = Mongo(args=["--replSet=config", "--configsvr", "--oplogSize=64"])
-        self._shard = Mongo(args=["--replSet=shard", "--shardsvr", "--oplogSize=64"])
+        self.shards = {
+            name: Mongo(args=[f"--replSet={name}", "--shardsvr", "--oplogSize=64"])
+            for name in ("east", "west")
+        }
         self.routers = [Router(f"config/{self._config.address}", each) for each in (0, skew)]
-        for server in (self._config, self._shard, *self.routers):
+        for server in (self._config, *self.shards.values(), *self.routers):
             self._servers.callback(server.close)
 
     def __enter__(self) -> Self:
@@ -58,7 +62,7 @@ class ShardedCluster:
         self._servers.close()
 
     def _start(self) -> None:
-        sets = {"config": self._config, "shard": self._shard}
+        sets = {"config": self._config, **self.shards}
         for server in sets.values():
             server.start(wait=False)
         for name, server in sets.items():
@@ -68,12 +72,13 @@ class ShardedCluster:
             router.start(wait=False)
         for router in self.routers:
             router.start()
-        wait_for(self._adds_shard, what="the shard to join")
+        for name in self.shards:
+            wait_for(partial(self._adds_shard, name), what="a shard to join")
         self.routers[1].skew_clock()
 
-    def _adds_shard(self) -> bool:
+    def _adds_shard(self, name: str) -> bool:
         try:
-            self.routers[0].command({"addShard": f"shard/{self._shard.address}"})
+            self.routers[0].command({"addShard": f"{name}/{self.shards[name].address}"})
         except PyMongoError:
             return False
         return True

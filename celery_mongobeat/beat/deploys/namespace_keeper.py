@@ -40,12 +40,12 @@ class NamespaceKeeper:
 
     def join(self) -> bool:
         """Whether the node may begin. Raises `ConfigError` if it must not."""
-        nodes = Nodes(self._db).on_record()
+        nodes, now = Nodes(self._db).on_record(), self._db.now()
 
         def joined(record: NamespaceRecord) -> NamespaceRecord:
             record = record.with_nodes_of_0_1_0(nodes, self._publisher.identity)
             record.check_app(self._app, self._db.namespace)
-            return self._completed(record)
+            return self._completed(record).with_pools(self._db.settings.pools, now)
 
         if self._first_start is not None and not (record := self._records.read()).is_used:
             joined(record)  # Another app must hear of that first.

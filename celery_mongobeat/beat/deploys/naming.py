@@ -7,6 +7,7 @@ from ...db.connection import Connection
 from ...jobs.declared import Declared, with_keyed_names
 from ...jobs.definition import Definition
 from ...nodes.namespace import NamespaceRecord
+from ...nodes.namespace_records import NamespaceRecords
 from ...states import Source
 from ...ticks.reading import Rows
 from ..held_jobs import settled_jobs
@@ -22,6 +23,8 @@ def name_jobs(
     rows = Rows(db).read({job.unnamed.task for job in entries.values() if job.unnamed})
     stored = {name for name, row in rows.items() if row.source == Source.STORED and not row.unreadable}
     jobs = with_keyed_names(entries, record.digest, stored)
+    if jobs.keys() != entries.keys():
+        NamespaceRecords(db).copy_key(record)
     call_of = dict(zip(jobs, calls, strict=True))
     settled = settled_jobs(db, jobs, partial(_held_under_other_names, db, jobs, call_of, record))
     return OwnJobs(settled, call_of, record, now)

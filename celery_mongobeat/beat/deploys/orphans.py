@@ -4,10 +4,9 @@ from collections.abc import Container
 
 from ...control.definitions import with_times, with_unsent
 from ...states import Catchup, SendStatus, Source
+from ...ticks.misses import UNDECLARED
 from ...ticks.owed import Owed
 from ...ticks.rows import Row
-
-_REASON = "no live node declared the job"
 
 
 def marked(row: Row, live_schedule_hashes: Container[str | None], now: int) -> Row:
@@ -28,6 +27,6 @@ def declared_again(row: Row, back_at: int, now: int) -> Row:
     if definition is None or definition.catchup == Catchup.ALL or row.paused:
         return row
     owed, limit = Owed(row, definition), back_at - definition.jitter_delay_ms(row.name)
-    row = with_unsent(row, SendStatus.MISSED, owed.cut(limit), _REASON, now)
+    row = with_unsent(row, SendStatus.MISSED, owed.cut(limit), UNDECLARED, now)
     owed.advance(limit)  # An `is_due` of the app's own counts from the watermark.
     return with_times(row._replace(watermark=owed.watermark, backlog=(*owed.aside, *row.requests)), now)
