@@ -85,7 +85,8 @@ def cluster_warnings(nodes: Sequence[NodeInfo]) -> list[str]:
         ("apps", {node.app for node in nodes}, "Give each app its own mongobeat_namespace."),
         ("brokers", {node.broker for node in nodes}, "Each tick goes to only one of them."),
     ):
-        if len(values) > 1:
+        # Later nodes check both at their start, and may well differ: after `adopt`, or by a broker's URL.
+        if len(values) > 1 and any(node.version == "0.1.0" for node in nodes):
             warnings.append(
                 f"Nodes in this namespace have different {what}: {', '.join(sorted(values))}. {fix}"
             )

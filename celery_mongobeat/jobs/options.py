@@ -67,7 +67,7 @@ OPTIONS = (
         "timezone",
         kind=OptionKind("ZONE"),
         label="Time zone",
-        help="An IANA name. Default: the app's, or UTC without -A.",
+        help="An IANA name. Default: the job's own, else the app's or the nodes'.",
     ),
     Option(
         "start_at",

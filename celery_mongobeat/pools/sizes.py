@@ -6,6 +6,9 @@ from ..nodes.heartbeat import NodeHeartbeat
 
 
 def sizes_in_force(nodes: Sequence[NodeHeartbeat]) -> dict[str, int]:
-    """Each pool that a live node knows, with the size of the newest deploy."""
-    oldest_first = sorted(nodes, key=lambda node: (node.deploy, node.started, node.id))
-    return dict(sorted({pool.name: pool.size for node in oldest_first for pool in node.pools}.items()))
+    """Each pool that a live node knows. As for a job, the highest deploy wins, and then the newest size."""
+    working = [node for node in nodes if not node.stands_by] or nodes
+    ranked = sorted(
+        (node.deploy, pool.since, node.started, node.id, pool) for node in working for pool in node.pools
+    )
+    return dict(sorted({pool.name: pool.size for *_, pool in ranked}.items()))

@@ -6,12 +6,15 @@ from .rows import Miss, Row
 from .sends import Send
 from .spans import span_of
 
+#: The reason for the ticks of a time in which the app did not have the job. Nobody wanted those.
+UNDECLARED = "no live node declared the job"
+
 
 def with_miss_noted(row: Row, definition: Definition, horizon: int) -> Row:
     """`row` is as the planner has left it. The job's ticks up to `horizon` have come."""
     miss = row.miss
     for send in row.pending:
-        if miss and send.tick <= miss.tick:
+        if (miss and send.tick <= miss.tick) or send.reason == UNDECLARED:
             continue
         if send.is_pending and send.is_live:
             miss = None
