@@ -5,14 +5,17 @@ from contextlib import contextmanager
 
 from werkzeug.exceptions import Conflict, NotFound
 
-from ..client.base import editor_of
+from ..client.base import connection_of, editor_of
 from ..client.client import Client
+from ..client.inputs import argument, position_of
 from ..client.status import to_json
 from ..control import overrides
 from ..control.change import Change
 from ..control.release import release
 from ..errors import InvalidJob, JobChanged
+from ..jobs.checks import check_name
 from ..jobs.options import JOB_OPTIONS
+from ..runs.workflows.records import Workflows
 from ..schedules import iso
 from ..ticks.rows import Row
 from .board import Board
@@ -74,7 +77,28 @@ def _release_shown(client: Client, name: str | None) -> Json:
         return Change(release(row, now, force=force), "released")
 
     edited = editor_of(client).edit_job(name or "", edit, leases_too=True)
-    return {"released": edited.old.is_leased(edited.at)}
+    holder = edited.old.lease if edited.old.is_leased(edited.at) else None
+    if holder:
+        _abort_steps(client, edited.old.name, holder.run_id)
+    return {"released": holder is not None}
+
+
+def _abort_shown(client: Client, name: str | None) -> Json:
+    """`release` would abort every run of the job that has steps."""
+    cursor = read_body(("cursor",), required=("cursor",))["cursor"]
+    run = argument("cursor", position_of, cursor, "UTC")
+    return {"aborted": run is not None and _abort_steps(client, check_name(name), run.id)}
+
+
+def _abort_steps(client: Client, name: str, run_id: str) -> bool:
+    """Whether that run has steps, and was still under way."""
+    db = connection_of(client)
+    workflows, by = Workflows(db), caller().name
+    if not workflows.find({"_id": run_id, "job": db.key(name), "flow": {"$exists": True}}):
+        return False
+    if workflow := workflows.abort(run_id, "it was released" + (f" by {by}" if by else "")):
+        workflows.settle(workflow)
+    return workflow is not None
 
 
 def _override(client: Client, name: str) -> Json:
@@ -126,7 +150,7 @@ _ON_ONE: dict[str, Callable[[Client, str], Json]] = {
 }
 _ON_MANY = {"pause": _pause_many, "resume": _resume_many}
 #: The dashboard's own, which do only what its dialog showed.
-_AS_SHOWN = {"lift": lift, "release": _release_shown, "revert": _revert_shown}
+_AS_SHOWN = {"lift": lift, "release": _release_shown, "abort": _abort_shown, "revert": _revert_shown}
 
 
 def act(board: Board, name: str | None, action: str, *, for_dashboard: bool = False) -> Json:

@@ -19,6 +19,7 @@ _ASK = "An admin can see the details."
 _STRING = r"""(?:'(?:\\.|[^'\\])*(?:'|$)|"(?:\\.|[^"\\])*(?:"|$))"""
 _QUOTED = re.compile(rf"(?<!\w){_STRING}")
 _ABOUT_A_JOB = re.compile(rf"job {_STRING}: ")
+_IN_A_STEP = re.compile(r"step [^\s:]+: ")
 _COLON = re.compile(r": (?!celery (?:-A \S+ )?mongobeat )")  # A command to run is no exception's message.
 
 
@@ -43,7 +44,8 @@ def _filtered(value: Any) -> Any:
 
 
 def _class_of(error: str) -> str:
-    return error.partition(": ")[0]
+    step = match[0] if (match := _IN_A_STEP.match(error)) else ""
+    return step + error.removeprefix(step).partition(": ")[0]
 
 
 def _without_cause(text: str) -> str:

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import jwt
 import pytest
+from celery import chain, signature
 from playwright.sync_api import expect
 from pymongo import MongoClient
 
@@ -45,6 +46,10 @@ APP = f"""
         with mongobeat.lease():
             record(job="held")
             wait_for(Path("let-go").exists, 240)
+
+    @app.task
+    def stuck():
+        wait_for(Path("unstuck").exists, 240)
 
     @app.task
     def charge():
@@ -193,6 +198,24 @@ def test_failure_appears_and_clears_by_itself(page, link, cluster, client):
     page.get_by_role("button", name="Send the run").click()
     wait_for(lambda: "backfill" in [entry.trigger for entry in client.history("charge", 200)], what="a rerun")
     expect(page).to_have_title("1 job invalid · charge · mongobeat")
+
+
+def test_run_shows_its_steps_and_can_be_aborted(page, link, cluster, client):
+    steps = chain(signature(f"app.{task}", immutable=True) for task in ("note", "stuck", "note"))
+    client.register("flow", steps, "@manual")
+    open_job(page, link, "flow")
+    run_now(page)
+    run = page.locator(".history summary")
+    expect(run).to_contain_text(re.compile("running.*1 of 3 steps"))
+    run.click()
+    expect(page.locator("[open] [data-key=Steps]")).to_contain_text("1 running")
+    page.get_by_role("button", name="Abort the run").click()
+    page.get_by_role("button", name="Abort it").click()
+    expect(page.get_by_role("status")).to_have_text("The run is aborted.")
+    (cluster.folder / "unstuck").touch()
+    expect(run).to_contain_text("aborted")
+    assert len(cluster.records(job="flow")) == 1
+    client.unregister("flow")
 
 
 @pytest.mark.parametrize("name", [HTML, ".."], ids=["html", "dots"])

@@ -1,10 +1,11 @@
 """`PUT`, `PATCH` and `DELETE`, and the list of tasks that they may touch."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
-from celery import Celery
+from celery import Celery, chain, signature
 from pymongo import MongoClient
 from werkzeug.test import Client as Browser
 
@@ -164,6 +165,16 @@ def test_option_that_only_code_may_set_stays_as_it_is_and_blocks_no_edit(web, cl
         assert client.job("a").options == policy | kept
     refusal = web.patch("/api/cron/a", json={"options": {"retry_policy": {"max_retries": 9}}})
     assert (refusal.status_code, refusal.json["field"]) == (403, "options")
+
+
+def test_workflow_is_neither_created_nor_edited(web, client):
+    steps = chain(signature("shop.build"), signature("shop.mail"))
+    client.register("flow", steps, "@daily")
+    assert web.patch("/api/cron/flow", json={"description": "x"}).status_code == 403
+    assert web.get("/_data/form?name=flow").status_code == 403
+    for job, code in (({"task": steps}, 400), ({"task": "celery.chain", "kwargs": steps.kwargs}, 403)):
+        answer = web.put("/api/cron/new", data=json.dumps(job | {"schedule": "@daily"}))
+        assert (answer.status_code, answer.json["field"]) == (code, "task")
 
 
 def test_bad_definition_is_a_400_that_names_the_field(web, client):

@@ -27,7 +27,8 @@ def test_no_route_shows_a_viewer_an_exceptions_message(stage):
     stage.node(warnings=warnings, problem=f"No broker: {ERROR}")
     for name in ("run", "unconfirmed", "missed", "waiting", "invalid"):
         stage.declare(name)
-    stage.run("run", "error", error=ERROR, traceback=ERROR)
+    stage.run("run", "error", error=f"step shop.load: {ERROR}", traceback=ERROR)
+    stage.db.cron_run.update_one({"job": "default:run"}, {"$set": {"steps": {"ok": 2, "error": 1}}})
     stage.send("unconfirmed", "unconfirmed", reason=f"no answer from the broker: {ERROR}")
     stage.send("missed", "missed", reason=f"the broker was away: {ERROR}")
     stage.claim("waiting", ago=120_000, reason=ERROR)
@@ -55,6 +56,7 @@ def test_no_route_shows_a_viewer_an_exceptions_message(stage):
     status = viewer["/api/cron", "run"].json
     assert "job 'a: b': its is_due raised gaierror. An admin can see the details." in status["warnings"]
     errors = {job["name"]: job["lastError"] for job in status["jobs"]}
-    assert (errors["run"], errors["invalid"]) == ("gaierror", "its schedule is at fault")
+    assert (errors["run"], errors["invalid"]) == ("step shop.load: gaierror", "its schedule is at fault")
+    assert viewer["/api/cron/<anything:name>", "run"].json["history"][0]["steps"] == {"ok": 2, "error": 1}
     paused = viewer["/api/cron/<anything:name>", "missed"].json
     assert paused["pauses"][0]["reason"] == paused["history"][0]["reason"] == "ticket: INC-42"

@@ -111,6 +111,16 @@ function release({ job }) {
   });
 }
 
+function abort({ job, cursor }) {
+  ask({
+    title: "Abort this run?",
+    text: ["This run of ", name(job), " ends as aborted. Its steps that have not started fail, and those under way are told to abort."],
+    verb: "Abort it",
+    isDanger: true,
+    send: sending(() => post("abort", job, { cursor }), ({ aborted }) => notify(aborted ? "The run is aborted." : "The run had ended already.")),
+  });
+}
+
 function revert({ job }) {
   const { values, at } = shownJob().override;
   ask({
@@ -137,4 +147,4 @@ function remove({ job }) {
   });
 }
 
-export const CONTROLS = { runNow, rerun, pause, resume, backfill, cancel, release, revert, remove, pauseMany, resumeMany };
+export const CONTROLS = { runNow, rerun, pause, resume, backfill, cancel, release, abort, revert, remove, pauseMany, resumeMany };

@@ -173,6 +173,7 @@ function definition(job, { isAdmin }) {
       ["Source", job.source],
       ["Pool", code(job.pool)],
       ["Overlap", job.overlap],
+      ["Follows", job.follow !== "steps" && job.follow],
       ["Catch-up", job.catchup],
       ["Lease", seconds(job.leaseSeconds)],
       ["Deadline", seconds(job.deadline)],

@@ -8,6 +8,7 @@ import { actionButton, badge, facts, faint, isRun, name, verbatim } from "./part
 
 const LATE_MS = 5000;
 const TRIGGERS = { schedule: "Its schedule", manual: "Run now", backfill: "A backfill, or Run again" };
+const STEP_WORDS = { sent: "queued", error: "failed", pending: "not sent yet" };
 
 const isUnsent = (entry) => entry.status === "skipped" || entry.status === "missed";
 
@@ -61,11 +62,24 @@ function notes(entry) {
     entry.count > 1 && `${plural(entry.count, "tick")} from ${moment(entry.firstTick)}`,
     late && `started ${moment(entry.startedAt)}`,
     entry.trigger !== "schedule" && entry.trigger,
+    progress(entry),
     entry.retries > 0 && `retry ${entry.retries}`,
     entry.reason && withLocalTimes(entry.reason),
     entry.by && `by ${entry.by}`,
   ];
   return visibleLines(parts.filter(Boolean).join(" · "));
+}
+
+// Such as "7 of 12 steps", or nothing for a run of one task.
+function progress({ steps }) {
+  const total = Object.values(steps).reduce((sum, count) => sum + count, 0);
+  return total > 0 && `${number(steps.ok ?? 0)} of ${plural(total, "step")}`;
+}
+
+function stepsByOutcome({ steps, unfollowed }) {
+  const counts = Object.entries(steps).map(([status, count]) => `${number(count)} ${STEP_WORDS[status] ?? status}`);
+  if (unfollowed) counts.push(`${plural(unfollowed, "task")} sent and not followed`);
+  return counts.length > 0 && counts.join(", ");
 }
 
 function story(view, entry, withJob) {
@@ -86,6 +100,7 @@ function story(view, entry, withJob) {
     ["Worker", entry.worker && name(entry.worker)],
     ["Retries", entry.worker && number(entry.retries)],
     ["Node", entry.node && name(entry.node)],
+    ["Steps", stepsByOutcome(entry)],
     ["Task id", entry.taskId && h("code", null, visible(entry.taskId))],
     ["Why", entry.reason && visibleLines(withLocalTimes(entry.reason))],
   ]);
@@ -103,6 +118,7 @@ function story(view, entry, withJob) {
       { class: "buttons" },
       withJob && h("a", { class: "button", href: address({ job: entry.job }) }, "Open the job"),
       canRerun && actionButton(view, "rerun", "Run again", { job: entry.job, tick: entry.tick }),
+      entry.status === "running" && progress(entry) && actionButton(view, "abort", "Abort the run", { job: entry.job, cursor: entry.cursor }),
     ),
   );
 }
