@@ -43,7 +43,6 @@ class Dispatch:
         self._taken = earlier.taken if earlier else frozenset()
         #: Set if the broker drops repeats of this tick. The time counts from the first try.
         self._window = (earlier or Repeat(self._shape, until=now + DEDUPLICATED_MS)) if scopes else None
-        self._indexes = [index for index in range(len(self._tasks)) if index not in self._taken]
         self.messages = self._still_to_go() if self._taken else made.messages
         if self._send.expires is not None:  # The first message's expiry holds, however it was worked out.
             for message in self._tasks:
@@ -74,7 +73,8 @@ class Dispatch:
         of_tasks = [result for message, result in zip(self.messages, answers, strict=True) if message.is_task]
         failures = [each for each in of_tasks if each.status is not PublishStatus.ACCEPTED]
         if not failures:
-            return self.made.outcome(send._replace(expires=send.expires or self._expiry(now)))
+            expires = send.expires or self._expiry(now)
+            return self.made.outcome(send if expires is None else send._replace(expires=expires))
         statuses = {each.status for each in failures}
         reason = failures[0].reason or "the broker did not take it"
         if len(failures) < len(self._tasks):
@@ -85,7 +85,8 @@ class Dispatch:
                 return send.awaiting_receipts(reason, now)
             return send.unanswered(reason, now, self._window)
         if len(failures) < len(of_tasks):
-            answered = zip(self._indexes, of_tasks, strict=True)
+            indexes = (index for index in range(len(self._tasks)) if index not in self._taken)
+            answered = zip(indexes, of_tasks, strict=True)
             taken = self._taken | {index for index, each in answered if each.status is PublishStatus.ACCEPTED}
             send = send.unanswered(reason, now, self._window or Repeat(self._shape, taken))
             return send.failed(reason) if statuses == {PublishStatus.REJECTED} else send

@@ -4,7 +4,9 @@ Those channels make one call to their server for each message. Here they write t
 that a broker can make many in one round trip. Kombu still decides what each call holds.
 """
 
+import itertools
 import socket
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
@@ -96,7 +98,11 @@ class _Recorder:
         self._calls, self._target = calls, target
 
     def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *args, **kwargs: self._calls.append(RecordedCommand(method, args, kwargs, self._target))
+        def record(*args: Any, **kwargs: Any) -> None:
+            self._calls.append(RecordedCommand(method, args, kwargs, self._target))
+
+        setattr(self, method, record)
+        return record
 
     def pipeline(self, *args: object, **kwargs: object) -> nullcontext[Self]:
         return nullcontext(self)
@@ -115,6 +121,12 @@ class _SendRecorder:
         return getattr(self._client, name)
 
 
+def _delivery_tags() -> Iterator[str]:
+    """UUIDs that differ in a count. Kombu's own cost a system call each, which lets another thread cut in."""
+    start = str(uuid.uuid4())[:-12]
+    return (f"{start}{number:012x}" for number in itertools.count())
+
+
 class RecordingChannel:
     """Takes over a channel that nobody else uses. A subclass says which of its calls are written down."""
 
@@ -126,6 +138,7 @@ class RecordingChannel:
         channel.get_table = self._table
         # A declaration counts the queue's messages, which costs a round trip, for nobody to read.
         channel._size = lambda queue: 0
+        channel._next_delivery_tag = _delivery_tags().__next__
 
     def declare(self, entity: Any) -> list[RecordedCommand]:
         """Declare a queue or an exchange, and return the calls that this still takes."""
@@ -134,9 +147,11 @@ class RecordingChannel:
 
     def publish(self, message: Message) -> list[RecordedCommand]:
         """Return the calls that publish the message: none if its exchange routes it to no queue."""
-        with self._recording() as calls:
+        try:  # Not through `_recording`, which would add a tenth to each message of a burst.
             publish(message, self.channel)
-        return calls
+            return self._calls.copy()
+        finally:
+            self._calls.clear()
 
     def forget_routes(self) -> None:
         """Workers bind queues as they start, so an exchange's bindings are read again for each batch."""

@@ -15,6 +15,7 @@ A receipt is a line of entries, one for each message. In front, `?` says "may ha
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from .sends import Repeat, Send
 
@@ -28,14 +29,19 @@ def claim_id(node: str, nonce: str, session: str) -> str:
     return f"{node}/{nonce}@{session}"
 
 
+@lru_cache(maxsize=64)  # The sends of a batch share one claim.
+def _nonce_and_session(claim: str) -> tuple[str, str]:
+    return claim.rpartition("/")[2].partition("@")[::2]
+
+
 def session_of(claim: str) -> str | None:
     """None for a claim of a 0.1.0 node, which leaves no receipts."""
-    return claim.rpartition("/")[2].partition("@")[2] or None
+    return _nonce_and_session(claim)[1] or None
 
 
 def entry_key(claim: str, run: str) -> str:
     """It names the claim, since one session may see several tries of a send."""
-    return claim.rpartition("/")[2].partition("@")[0] + run[-12:]
+    return _nonce_and_session(claim)[0] + run[-12:]
 
 
 def entries_of_parts(key: str, count: int, shape: str) -> list[str]:

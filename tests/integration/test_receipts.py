@@ -16,6 +16,7 @@ from redis import Redis as RedisClient
 from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.claimer import Claimer
 from celery_mongobeat.beat.membership import Membership
+from celery_mongobeat.beat.pool_turns import PoolTurns
 from celery_mongobeat.beat.publish import PublishStatus, open_publisher, sessions
 from celery_mongobeat.beat.sender import Sender
 from celery_mongobeat.beat.user_code.calls import UserCode
@@ -38,7 +39,8 @@ class Node:
         user_code = UserCode(scheduler(self.app, lazy=True), "default", SYSTEM, may_fan_out=may_fan_out)
         self.publisher = open_publisher(self.app, SYSTEM)
         self.membership = Membership(self.db, user_code, "broker")
-        self.claimer = Claimer(self.db, self.membership, user_code, self.publisher)
+        pools = PoolTurns(self.db, self.membership)
+        self.claimer = Claimer(self.db, self.membership, user_code, self.publisher, pools)
         self.sender = Sender(self.db, self.membership, user_code, self.publisher)
 
     def claim(self, *jobs):
@@ -173,7 +175,7 @@ def test_rabbitmq_send_is_left_alone_while_its_owner_is_connected(stage, node, r
     batch = frozen.claim("job")
     stage.db.cron_lock.update_many({}, {"$set": {"pending.$[].until": stage.now() - 1000}})
     assert other.claim("job") == ()
-    assert frozen.publisher._amqp.heartbeat * 3 < 30
+    assert 0 < frozen.publisher._amqp.heartbeat * 3 < 30
     frozen.confirm(frozen.send(batch))
     assert received(rabbitmq.url, queue) == ["job"]
 

@@ -29,6 +29,7 @@ class LostRun(NamedTuple):
     request: str = ""
     by: str | None = None
     expires: int | None = None
+    sent_at: int = 0
 
 
 class Resending(NamedTuple):
@@ -62,7 +63,9 @@ def plan(
             return None
         if row.paused:
             return SendStatus.SKIPPED, "the job was paused"
-        if deadline_ms is not None and now > run.tick + definition.jitter_delay_ms(row.name) + deadline_ms:
+        # The tick of a job with `@after` is that of another job's run, and may be long past.
+        due_at = run.sent_at if run.request else run.tick
+        if deadline_ms is not None and now > due_at + definition.jitter_delay_ms(row.name) + deadline_ms:
             return SendStatus.MISSED, "its deadline had passed"
         if definition.catchup != Catchup.ALL and (has_later_send or run.tick < max(scheduled)):
             return SendStatus.MISSED, "a later tick was already due"

@@ -115,6 +115,7 @@ class LostRuns:
                 doc.get("request", ""),
                 doc.get("by"),
                 doc.get("expires"),
+                doc["at"],
             )
             for doc in reversed(docs)
             if "status" not in doc
