@@ -145,15 +145,14 @@ def test_broker_lost_in_the_middle_of_a_batch_then_frozen(cluster, mongo_url, na
 
     outage(cluster, beat, "The broker", lost())
     assert beat.log().count("Sending due task x ") == 2  # The first batch was given back, and repeated.
-    start = len(beat.log())
     outage(cluster, beat, "The broker", frozen(broker))
 
     client, queued = stop_and_account(beat, mongo_url, broker_url)
-    assert set(account(client, queued, "all", 200).values()) == {"sent"}
-    assert set(account(client, queued, "latest", 200).values()) == {"sent", "missed"}
-    # A broker that takes a message without answering holds it twice. Nothing else may be repeated.
-    assert max(queued.values()) <= 2
-    assert set(queued.values()) == {1} or "A publish failed" in beat.log()[start:]
+    # MongoDB as a broker keeps no receipts, so a publish that the freeze catches stays in doubt.
+    in_doubt = {"unconfirmed"} if name == "own_mongo" else set()
+    assert set(account(client, queued, "all", 200).values()) - in_doubt == {"sent"}
+    assert set(account(client, queued, "latest", 200).values()) - in_doubt == {"sent", "missed"}
+    assert set(queued.values()) == {1}
     assert sorted(job for job, _ in queued.elements() if job not in JOBS) == ["x", "y", "z"]
     assert [(client.job(job).run_count, client.job(job).fail_count) for job in "xyz"] == [(1, 0)] * 3
 

@@ -160,7 +160,7 @@ def test_the_client_and_a_command_name_a_refusal(server, root, case):
 def test_a_refusal_is_named_after_an_outage_and_outlasts_turns_that_work(caplog):
     clock, peers = SimpleNamespace(seconds=0), SimpleNamespace(id="node", lost_touch=lambda: None)
     runtime = SimpleNamespace(uptime=lambda: clock.seconds)
-    outages = Outages(SimpleNamespace(caveat=None), peers, None, runtime)
+    outages = Outages(SimpleNamespace(caveat=None, delivery=None), peers, None, runtime)
     outages.mongo_failed(StoreUnavailable("MongoDB is unavailable"))
     for clock.seconds in range(0, 60, 5):
         outages.mongo_failed(StoreRefuses("It lacks x"))

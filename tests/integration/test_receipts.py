@@ -38,12 +38,13 @@ class Node:
         may_fan_out = scheduler is not Scheduler
         user_code = UserCode(scheduler(self.app, lazy=True), "default", SYSTEM, may_fan_out=may_fan_out)
         self.publisher = open_publisher(self.app, SYSTEM)
-        self.membership = Membership(self.db, user_code, "broker")
+        self.membership = Membership(self.db, user_code, self.publisher)
         pools = PoolTurns(self.db, self.membership)
         self.claimer = Claimer(self.db, self.membership, user_code, self.publisher, pools)
         self.sender = Sender(self.db, self.membership, user_code, self.publisher)
 
     def claim(self, *jobs):
+        self.membership.join()
         self.membership.keep_up()
         wait_for(self.publisher.ready, what="the broker")
         return self.claimer.claim(self.claimer.decide(self.claimer.read(jobs), 100)).batch
@@ -194,6 +195,17 @@ def test_no_receipt_proves_nothing_if_redis_may_have_lost_it(stage, node, redis_
         node(redis_url if fault == "another broker" else server.url).finish("job")
         assert received(server.url) == received(redis_url) == []
     assert statuses(stage, "job") == ["unconfirmed"]
+
+
+def test_redis_that_restarts_between_claim_and_publish_costs_no_tick(stage, node, own_redis):
+    due(stage, "job")
+    ours = node(own_redis.url)
+    batch = ours.claim("job")
+    own_redis.kill()
+    ours.confirm(ours.send(batch))
+    own_redis.start()
+    ours.finish("job")
+    assert received(own_redis.url) == ["job"]
 
 
 def test_no_receipt_proves_nothing_if_its_rabbitmq_queue_has_failed(stage, node, rabbitmq):

@@ -32,6 +32,7 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
 
     def _open(self, connection: Any) -> RedisChannel:
         channel = RedisChannel(connection.default_channel)
+        channel.client.set_retry(Retry(NoBackoff(), 0))  # Redis may have run a pipeline that got no answer.
         channel.client.ping()  # Connects, which would otherwise count as part of a round trip.
         return channel
 
@@ -119,7 +120,13 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
 
         with Answers(calls) as answers:
             answers.expect(pending for publishes in carried for pending in publishes)
-            replies, refusal_of_all = self._execute(pipeline)
+            try:
+                replies, refusal_of_all = self._execute(pipeline)
+            except exceptions.RedisError as error:
+                # Redis-py empties a pipeline whatever happens, once it has a connection to write it to.
+                if not len(pipeline):
+                    raise
+                replies, refusal_of_all = [error] * len(carried), error
             for index, (publishes, reply) in enumerate(zip(carried, replies, strict=True)):
                 refusal = None
                 if isinstance(reply, Exception):
