@@ -31,6 +31,7 @@ class PoolTurns:
         self._slots, self._line = Slots(db), Line(db)
         self._poll = Every(db.runtime, POLL_MS)
         self._passed_over: dict[str, int] = {}
+        self._known_pools: set[str] | None = None
         #: The jobs whose turn it is.
         self.turns: set[str] = set()
 
@@ -40,6 +41,9 @@ class PoolTurns:
     def give_turns(self) -> set[str]:
         """The jobs to look at now. It reads as many of the waiting ones as there are free slots."""
         sizes, clock = self._membership.pool_sizes, self._membership.clock
+        if set(sizes) != self._known_pools:
+            self._line.wake_jobs_of_other_pools(sizes, clock.now())
+            self._known_pools = set(sizes)
         if not sizes or not self._poll.is_due():
             return set()
         now, is_anyone_waiting = clock.now(), False
@@ -64,8 +68,10 @@ class PoolTurns:
             for pool, run in self._runs_of(new, context):
                 wanted[pool].append((run, new.name))
         for row in planned:
-            if row.name in self.turns and row.pool_wait and not self._runs_of(row, context):
+            is_in_line = row.pool_wait or row.unreadable
+            if row.name in self.turns and is_in_line and not self._runs_of(row, context):
                 self._passed_over[row.name] = context.now + _PASSED_OVER_MS
+                self._poll.hurry()  # The slot is still free, for the next job.
             self.turns.discard(row.name)
         refused = set()
         for pool, runs in wanted.items():

@@ -135,6 +135,8 @@ def redefine(row: Row, definition: Definition, now: int, last_run: int | None = 
         row = row._replace(anchor=anchor, watermark=max(start, row.watermark), ask_again_at=0)
     elif _timing(old) != _timing(definition):
         row = _with_new_timing(row, old, definition, now)
+    if old is not None and old.upstream != definition.upstream:
+        row = with_upstream_runs_skipped(row, f"the job no longer runs after {old.upstream!r}", now)
     row = with_definition(row, definition)
     if old is None and last_run is None and definition.run_at_once:
         row = _with_first_run(row, definition, now)
@@ -197,6 +199,14 @@ def with_unsent(row: Row, status: SendStatus, ticks: TickRange | None, reason: s
     return row._replace(pending=(*others, Send.of_unsent(status, ticks, reason, now)))
 
 
+def with_upstream_runs_skipped(row: Row, reason: str, now: int) -> Row:
+    """Record the runs that a job with `@after` still owes as one skipped span."""
+    if row.upstream is None or not (ticks := [run.tick for run in row.upstream.runs]):
+        return row
+    row = row._replace(upstream=row.upstream._replace(runs=()))
+    return with_unsent(row, SendStatus.SKIPPED, TickRange(min(ticks), max(ticks), len(ticks)), reason, now)
+
+
 def difference(old: Definition, new: Definition) -> str:
     """What a change did, for history."""
     changed = (field for field in Definition._fields if getattr(old, field) != getattr(new, field))
@@ -239,6 +249,8 @@ def _last_tick(row: Row, definition: Definition, now: int) -> int:
     """The job's last tick, sent or owed. Before its first, the time from which it counts."""
     if definition.parsed_schedule.is_custom:
         return row.watermark
+    if definition.parsed_schedule.is_triggered:  # The anchor of `@delay` is its next tick, in the future.
+        return min(max(row.watermark, row.last_ended_at), now)
     tick = definition.parsed_schedule.latest(now, row.anchor)
     return row.anchor if tick is None else max(tick, row.anchor)
 

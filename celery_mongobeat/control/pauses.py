@@ -111,6 +111,8 @@ def lift_ended(row: Row, now: int) -> Row:
     if left := tuple(each for each in row.pauses if each.until not in ends):
         return row._replace(pauses=left)
     row, unaffected = _set_unaffected_apart(row, max(ends) - 1)
+    if row.upstream is not None:  # What an earlier resume asked for does not hold for this pause.
+        row = row._replace(upstream=row.upstream._replace(catchup=None))
     return _unpaused(row, unaffected, max(ends) - 1, now)
 
 

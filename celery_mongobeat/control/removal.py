@@ -2,13 +2,15 @@
 
 from ..states import Source
 from ..ticks.rows import Row, Upstream
+from .definitions import with_upstream_runs_skipped
 from .pauses import SKIP_REASON, lift_ended, with_owed_skipped
 
 
 def unregistered(row: Row, now: int) -> Row:
     """Leave a tombstone. Deleting the row would let a slow node's upsert bring it back."""
     row = lift_ended(row, now)
-    stopped = with_owed_skipped(row, now, SKIP_REASON if row.paused else "the job was unregistered", now)
+    reason = SKIP_REASON if row.paused else "the job was unregistered"
+    stopped = with_upstream_runs_skipped(with_owed_skipped(row, now, reason, now), reason, now)
     return Row(
         row.name,
         row.rev,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bson import DatetimeMS
+from pymongo import UpdateOne
 from pymongo.errors import BulkWriteError
 
 from ..db.codec import Damaged
@@ -12,8 +13,9 @@ from ..db.connection import Connection
 from ..db.errors import refused_writes
 from ..db.layout import FORMAT, READABLE, TO_PASS_ON, Doc
 from ..states import RunStatus
-from ..ticks.rows import UpstreamRun
+from ..ticks.rows import Row, UpstreamRun
 from ..ticks.schema import UPSTREAM_RUN
+from ..ticks.sends import run_id
 from ..timing import DAY_MS
 
 _PASSED_ON = TO_PASS_ON + 1  # Greater, so that a repeated write of the record cannot bring the mark back.
@@ -46,10 +48,20 @@ class Notices:
     def has_ended(self) -> Doc:
         return {"ns": self._db.namespace, "passOn": TO_PASS_ON, "status": RunStatus.OK}
 
-    def mark_recent_runs(self, job: str, since: int) -> None:
-        """For a job that has just got a downstream job: its runs that were sent without the mark."""
-        db = self._db
+    def mark_recent_runs(self, row: Row, since: int) -> None:
+        """For a job that has just got a downstream job: its runs that were claimed without the mark.
+
+        A run that is still on the row may have no record yet. Its node adds the rest to the one made here.
+        """
+        db, job = self._db, row.name
+        mark = {
+            "$max": {"passOn": TO_PASS_ON, "expiresAt": DatetimeMS(since + DAY_MS)},
+            "$setOnInsert": {"v": FORMAT},
+        }
+        on_row = [run_id(db.namespace, job, send.id) for send in row.pending if send.is_pending]
         with db.call():
+            if on_row:
+                db.runs.bulk_write([UpdateOne({"_id": run}, mark, upsert=True) for run in on_row])
             docs = db.runs.find({"job": db.key(job)}, sort=[("at", -1), ("tick", -1)], limit=_RECENT_RUNS)
             runs = [
                 doc["_id"] for doc in docs if doc.get("tick") is not None and doc.get("ended", since) >= since
@@ -103,7 +115,7 @@ class Notices:
             "v": READABLE,
         }
         with db.call():
-            db.locks.update_many(where, {"$set": {"upstream.lookAt": now, "rev": db.new_rev()}})
+            db.locks.update_many(where, {"$min": {"upstream.lookAt": now}, "$set": {"rev": db.new_rev()}})
 
     def wanting_a_look(self, now: int, limit: int) -> list[str]:
         db = self._db
@@ -130,14 +142,14 @@ class Notices:
 
     def cross_off(self, fetched: Mapping[str, Sequence[str]], now: int) -> None:
         """By job, the runs that are on its row. Their notices stay for a day, to stop a repeat."""
-        keys = [self._key(name, run_id) for name, run_ids in fetched.items() for run_id in run_ids]
+        keys = [self._key(name, run) for name, run_ids in fetched.items() for run in run_ids]
         update: Doc = {"$unset": {"waitsFor": 1}, "$set": {"expiresAt": DatetimeMS(now + DAY_MS)}}
         if keys:
             with self._db.call():
                 self._db.nodes.update_many({"_id": {"$in": keys}}, update)
 
-    def _key(self, name: str, run_id: str) -> str:
-        return f"after:{run_id}:{self._db.key(name)}"
+    def _key(self, name: str, run: str) -> str:
+        return f"after:{run}:{self._db.key(name)}"
 
 
 def _time(value: object) -> int:

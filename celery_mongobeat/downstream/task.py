@@ -109,8 +109,11 @@ def _mark_upstream_jobs(db: Connection, rows: Sequence[Row], now: int) -> dict[s
         return Change(row._replace(downstream_seen_at=max(now, since[row.name])) if row.is_job else row)
 
     Editor(db).edit(unmarked, mark, read=queries.without_arguments)
-    for name in unmarked:
-        Notices(db).mark_recent_runs(name, since[name])
+    # Until a job has had a good look, a node may have died between these two steps.
+    unsure = {up.name for row in rows if (up := row.upstream) and (up.look_at == 0 or up.has_problem)}
+    if names := sorted(name for name in unsure.union(unmarked) if found[name].is_job):
+        for name, marked in queries.without_arguments(names).items():
+            Notices(db).mark_recent_runs(marked, since[name])
     return found
 
 

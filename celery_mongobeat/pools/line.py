@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ..db.connection import Connection
-from ..db.layout import Doc
+from ..db.layout import READABLE, Doc
 
 
 class Line:
@@ -23,5 +23,12 @@ class Line:
         with self._db.call():
             return self._db.locks.count_documents(self._waiting_for(pool))
 
-    def _waiting_for(self, pool: str) -> Doc:
+    def wake_jobs_of_other_pools(self, known: Collection[str], now: int) -> None:
+        """A job whose pool is gone gets no turn, so a node must read its row to find it invalid."""
+        db = self._db
+        where = self._waiting_for({"$nin": list(known)}) | {"v": READABLE}
+        with db.call():
+            db.locks.update_many(where, {"$set": {"wake": now, "rev": db.new_rev()}})
+
+    def _waiting_for(self, pool: str | Doc) -> Doc:
         return {"ns": self._db.namespace, "poolWait.pool": pool, "poolWait.since": {"$gte": 0}}

@@ -43,7 +43,8 @@ class Outcomes:
         close = _Write(self._db.runs, record, [{"$set": closed(attempt, outcome, at)}])
         if self._write(lambda: (close, self._end_on_row(attempt, started, at, outcome))):
             self.erase_if_purged(attempt)
-        self._leave_pool(attempt, outcome)
+        if attempt.pool is not None and not self._has_successor(attempt):
+            self._leave_pool(attempt, outcome)
 
     def finish_on_row(self, attempt: Attempt, started: int, ended: int, outcome: Outcome) -> None:
         """The same for a run with steps, whose record is closed already."""
@@ -115,6 +116,12 @@ class Outcomes:
             is_purged = db.locks.find_one({"_id": db.key(attempt.job_name), "purged": True}, {"_id": 1})
         if is_purged and attempt.tick is not None:
             History(db).purge([attempt.job_name])
+
+    def _has_successor(self, attempt: Attempt) -> bool:
+        """Whether a redelivery has taken the run over, and its slot with it."""
+        taken = {"_id": attempt.run_id, "attempt": {"$type": "string", "$ne": attempt.id}}
+        with self._db.call():
+            return self._db.runs.find_one(taken, {"_id": 1}) is not None
 
     def _leave_pool(self, attempt: Attempt, outcome: Outcome) -> None:
         """A run that comes back, for a retry or after it was put off, keeps its slot."""

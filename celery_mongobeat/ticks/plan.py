@@ -129,9 +129,9 @@ class _Planner:
             send = judge(self.row, send, context, deadline_ms and deadline_ms + waited_ms)
             if not send.is_pending:
                 self.pending[index] = send.owned_by(context.claim, context.owned_until)
-            elif self.sends_left > 0 and not self._would_overtake(send.trigger, self.pending[:index]):
+            elif self._has_room_to_send() and not self._would_overtake(send.trigger, self.pending[:index]):
                 self.pending[index] = send.taken_over(context.claim, context.owned_until)
-                self.sends_left -= 1
+                self.sends_left, self.has_sent = self.sends_left - 1, True
                 if self.row.reservation and self.row.reservation.run_id == self._run_id(send):
                     self._reserve(send)
 
@@ -290,9 +290,13 @@ class _Planner:
             age_ms = self.now - max(send.claimed_at for send in self.pending)
             self.blocked_until = self.now + min(max(age_ms, _CONFIRMATION_WAIT_MS), POLL_MS // 2)
             return False
-        if self.definition.pool and (self.has_sent or not self.has_pool_turn):  # One send for each turn.
+        if self.definition.pool and not self.has_pool_turn:
             return False
-        return self.sends_left > 0 and len(self.pending) < MAX_PENDING
+        return self._has_room_to_send() and len(self.pending) < MAX_PENDING
+
+    def _has_room_to_send(self) -> bool:
+        """A job in a pool sends one run for each claim, since the claim fails unless each run gets a slot."""
+        return self.sends_left > 0 and not (self.definition.pool and self.has_sent)
 
     def _would_overtake(self, trigger: Trigger, earlier: list[Send]) -> bool:
         return keeps_order(self.definition, trigger) and any(

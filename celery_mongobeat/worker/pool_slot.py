@@ -5,8 +5,10 @@ from functools import partial
 from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..pools.slots import Slots
+from ..runs.history import History
 from ..runs.records import Attempt
 from ..runtime import Event
+from ..states import RunStatus
 from ..timing import HEARTBEAT_RETRY_MS
 from .heartbeats import own_deadline
 from .run import Run
@@ -38,8 +40,18 @@ def _keep(db: Connection, attempt: Attempt, slot: Run, length_ms: int, done: Eve
             else:
                 slot._abort("its slot had lapsed")
             pause = third
+            if done.is_set():
+                _free_if_ended(db, attempt)
         except StoreUnavailable:
             pause = min(HEARTBEAT_RETRY_MS / 1000, third / 3)
+
+
+def _free_if_ended(db: Connection, attempt: Attempt) -> None:
+    """The renewal may have landed after the run's end, and so have taken the slot again."""
+    assert attempt.pool is not None
+    record = History(db).get([attempt.run_id]).get(attempt.run_id)
+    if record is None or record.status not in (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.RETRYING):
+        Slots(db).free(attempt.pool, [attempt.run_id])
 
 
 def _hold(db: Connection, attempt: Attempt, length_ms: int, waits_for_ms: int) -> bool:

@@ -13,7 +13,7 @@ def marked(row: Row, live_schedule_hashes: Container[str | None], now: int) -> R
     """Note that a node is live without the job. That tells its absence from an outage of all nodes."""
     if row.source != Source.DECLARED or row.schedule_hash in live_schedule_hashes or row.orphaned_at:
         return row
-    return row._replace(orphaned_at=now)
+    return row._replace(orphaned_at=now, pool_wait=None)  # No node could use its turn.
 
 
 def is_marked(row: Row) -> bool:

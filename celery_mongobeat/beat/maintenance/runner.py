@@ -32,7 +32,6 @@ _PROBE_MS = SECOND_MS
 _HASTE = "haste"
 _LOST_RUNS_PER_STEP = 50
 _STEP_SECONDS = 1.0
-_SHORTEST_HOLD_MS = 6 * SECOND_MS
 
 
 class MaintenanceTask(NamedTuple):
@@ -45,6 +44,8 @@ class MaintenanceTask(NamedTuple):
     signs: Callable[[Connection, int], Sequence[Sign]]
     #: or if this says so.
     has_other_work: Callable[[int], bool] = lambda now: False
+    #: How long a dead node keeps the task from the others, at least.
+    shortest_hold_ms: int = 6 * SECOND_MS
 
 
 def _record_lost_runs(db: Connection, node: str, now: int) -> bool:
@@ -76,7 +77,7 @@ TASKS = [
         look_after_workflows,
         lambda db, now: [(RUNS, workflows_due(db, now))],
     ),
-    MaintenanceTask("downstream", POLL_MS, pass_runs_on, signs_of_work),
+    MaintenanceTask("downstream", POLL_MS, pass_runs_on, signs_of_work, shortest_hold_ms=SECOND_MS),
     MaintenanceTask(
         "remove-finished",
         2 * SECOND_MS,
@@ -145,7 +146,7 @@ class Maintenance:
 
     def _do(self, task: MaintenanceTask) -> None:
         db, node, clock = self._db, self._membership.id, self._membership.clock
-        hold_ms = max(2 * task.every_ms, _SHORTEST_HOLD_MS)
+        hold_ms = max(2 * task.every_ms, task.shortest_hold_ms)
         with self._complaining(f"The maintenance task {task.name} failed"):
             while Nodes(db).claim_task(task.name, node, clock.now(), hold_ms):
                 now = clock.now()

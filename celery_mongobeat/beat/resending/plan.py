@@ -75,7 +75,7 @@ def plan(
     reasons = {run: why_not(run) for run in lost if send_id(run.tick, run.request) not in on_row}
     wanted = [run for run, reason in reasons.items() if reason is None]
     again = wanted[: max(0, MAX_PENDING // 2 - len(row.pending))]
-    overlap = Overlap.ALLOW if definition.overlap == Overlap.ALLOW else Overlap.WAIT
+    overlap = Overlap.ALLOW if definition.overlap_in_force == Overlap.ALLOW else Overlap.WAIT
     sends = [
         Send.of_lost(send_id(run.tick, run.request), run.tick, now)._replace(
             trigger=run.trigger, overlap=overlap, by=run.by, expires=run.expires
