@@ -7,6 +7,7 @@ from ..db.connection import Connection
 from ..nodes.heartbeat import NodeHeartbeat
 from ..nodes.registry import Nodes
 from ..nodes.schedule_hashes import ScheduleHashes
+from ..runs.workers import Workers
 from ..schedules import format_duration
 from ..timing import MINUTE_MS, NO_MAJORITY_MS
 from .alerts.outbox import Outbox
@@ -45,6 +46,9 @@ class Cluster:
             *self.clock_step(),
             *self._disagreements(snapshot.nodes),
         ]
+        is_unguarded = snapshot.nodes and not any(node.guarded for node in snapshot.nodes)
+        if is_unguarded and Workers(self._db).coverage().live:
+            found.append("Workers call install(app), and no node does. Call it in beat's app too.")
         if Outbox(self._db).has_undelivered(snapshot.now - _UNDELIVERED_MS):
             found.append(
                 "Alerts are not reaching a receiver. Try it with: celery -A proj mongobeat test-alert"

@@ -19,9 +19,7 @@ _TYPES = {"string": str, "object": dict, "number": int | float}
 STALL = Codec(
     Stall, {"since": Key("since", TIME), "hint": Key("hint", TEXT), "run": Key("run_id", TEXT, None)}
 )
-PROGRESS = Codec(
-    Progress, {"began": Key("began", TIME), "settled": Key("settled", TIME), "read": Key("read", TIME)}
-)
+PROGRESS = Codec(Progress, {"began": Key("began", TIME), "settled": Key("settled", TIME)})
 _ALERT_STATE = Codec(
     AlertState,
     {

@@ -31,6 +31,7 @@ _DROPPED = {
         {"sendStatus": {"$in": [SendStatus.SKIPPED, SendStatus.MISSED]}, "missedNewest": None},
     ]
 }
+_SEARCHED_FOR_STARTS = 3
 _SEARCHED_FOR_DROPS = 50
 
 
@@ -81,21 +82,24 @@ class StallQueries:
         keys = list(map(db.key, names))
         latest_start = {"$arrayElemAt": [latest_starts, {"$indexOfArray": [{"$literal": keys}, "$_id"]}]}
         # A time that is still to come was written before the clock stepped back.
-        is_sound = {"$and": [{"$isNumber": "$checked.read"}, {"$lte": ["$checked.read", now]}]}
+        is_sound = {"$and": [{"$isNumber": "$checked.settled"}, {"$lte": ["$checked.settled", now]}]}
         checked = {"$cond": [is_sound, "$checked", None]}
-        found = [{"$first": f"${records}.at"} for records in ("fresh", "last", "next")]
+        found = [{"$first": f"${records}.at"} for records in ("fresh", "recent", "last", "next")]
         last_run = {"from": RUNS, "localField": "ended.run", "foreignField": "_id", "as": "last"}
         pipeline: list[Doc] = [
             {"$match": {"_id": {"$in": keys}}},
             {"$project": {"ended.at": 1, "ended.run": 1, "resumedAt": 1, "checked": checked}},
-            _lookup("fresh", [_AFTER, {"$match": _FRESH_START}, *_newest(1), _TIME], after="$checked.read"),
-            # Runs that were waiting at the last check may have started since, or even ended.
+            # Only a job's first check searches its history for the latest start.
+            {"$set": {"unchecked": _only_if({"$not": ["$checked"]})}},
+            _lookup("fresh", [{"$match": _FRESH_START}, *_newest(1), _TIME], job="unchecked"),
+            # A start since then shows among the newest records, the runs under way, the last run that has
+            # ended, or at the head of the queue.
+            _lookup("recent", [*_newest(_SEARCHED_FOR_STARTS), {"$match": _FRESH_START}, _TIME]),
             {"$lookup": {**last_run, "pipeline": [_TIME]}},
             _lookup("next", [*_oldest({}, 1), {"$match": _FRESH_START}, _TIME], after="$checked.settled"),
             {"$set": {"began": {"$max": ["$checked.began", "$resumedAt", latest_start, *found]}}},
             _lookup("unstarted", _oldest(_UNSTARTED, 1), after={"$max": ["$began", "$checked.settled"]}),
-            # The next lookup finds nothing under the empty key, and costs nothing.
-            {"$set": {"idle": {"$cond": [{"$eq": ["$unstarted", []]}, "$_id", ""]}}},
+            {"$set": {"idle": _only_if({"$eq": ["$unstarted", []]})}},
             _lookup(
                 "dropped",
                 [*_oldest({}, _SEARCHED_FOR_DROPS), {"$match": _DROPPED}, {"$limit": KEEPS_DROPPING}],
@@ -146,18 +150,23 @@ class StallQueries:
         db = self._db
         unstarted = next((read_record(db, run) for run in doc["unstarted"]), None)
         # A record has its claim's time, and is written when its send leaves the row.
-        read = min([now - OWNERSHIP_MS, *(send.claimed_at - 1 for send in summary.row.pending)])
-        settled = min(read, unstarted.at - 1) if unstarted else read
+        open_times = [now - OWNERSHIP_MS, *(send.claimed_at for send in summary.row.pending)]
+        settled = min([*open_times, *([unstarted.at] if unstarted else [])]) - 1
         return Evidence(
             unstarted,
             tuple(read_record(db, run) for run in doc["dropped"]),
             min(running.get(summary.row.name, ()), key=lambda run: run.started or 0, default=None),
-            progress=Progress(doc["began"], settled, read),
+            progress=Progress(doc["began"], settled),
         )
 
 
 _AFTER = {"$match": {"$expr": {"$gt": ["$at", "$$after"]}}}
 _TIME = {"$project": {"at": 1}}
+
+
+def _only_if(test: object) -> Doc:
+    """The job's key for a lookup, or one under which the lookup finds nothing and costs nothing."""
+    return {"$cond": [test, "$_id", ""]}
 
 
 def _lookup(name: str, stages: Sequence[object], *, after: object = 0, job: str = "_id") -> Doc:

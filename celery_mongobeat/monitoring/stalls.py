@@ -31,8 +31,7 @@ class Progress(NamedTuple):
     """How far checks have come in a job's history, so that none reads an outage's records again."""
 
     began: int  # The time of the latest record that is a start, a pause or a resume.
-    settled: int  # Up to this time, no later record is of a run that has yet to start.
-    read: int  # The records up to this time have been searched for `began`.
+    settled: int  # No record from `began` up to this time is of a run that has yet to start.
 
 
 class Evidence(NamedTuple):

@@ -12,12 +12,15 @@ from tests.stage import Stage
 
 APP = """
     import os
+    from datetime import UTC, datetime, timedelta
     from pathlib import Path
 
     from celery import Celery
 
     import celery_mongobeat
     from harness import record
+
+    LONG_AGO = datetime.now(UTC) - timedelta(days=1001)
 
     app = Celery("app")
     celery_mongobeat.install(app)
@@ -33,9 +36,12 @@ APP = """
     app.conf.beat_schedule = {
         "well": {"task": "work", "schedule": "1s"},
         "breaks": {"task": "work", "schedule": "1s", "args": [os.environ["NEEDED"]]},
-        "gives-up": {"task": "work", "schedule": "1s", "args": ["/none"], "pause_after_failures": 1},
+        "gives-up": {"task": "work", "schedule": "1s", "args": ["/none"], "overlap": "wait",
+                     "pause_after_failures": 1},
         "typo": {"task": "wrok", "schedule": "1s"},
         "unheard": {"task": "work", "schedule": "1s", "options": {"queue": "nobody"}, "stall_after": "2s"},
+        "later": {"task": "work", "schedule": "1s", "options": {"countdown": 600}, "stall_after": "1s"},
+        "missed": {"task": "work", "schedule": "1000d", "deadline": "1h", "last_run_at": LONG_AGO},
         "differs": {"task": "work", "schedule": os.environ.get("RARELY", "@yearly")},
     }
 """
@@ -60,10 +66,11 @@ def test_trouble_and_recovery_are_told_once_by_two_nodes(cluster, mongo_url, red
         begun = [
             ("breaks", "trouble", "failing"),
             ("gives-up", "paused", "failing"),
+            ("missed", "trouble", "missed"),
             ("typo", "trouble", "failing"),
             ("unheard", "trouble", "stalled"),
         ]
-        wait_for(lambda: told() == begun and hook.posts, timeout=60, what="four alerts")
+        wait_for(lambda: told() == begun and hook.posts, timeout=60, what="five alerts")
         health = prose(mongobeat("health", url=mongo_url, code=1))
         assert [name in health for name in ("'typo'", "'unheard'", "'breaks'")] == [True, True, False]
         assert "'breaks'" in prose(mongobeat("health --failing", url=mongo_url, code=1))
@@ -74,11 +81,13 @@ def test_trouble_and_recovery_are_told_once_by_two_nodes(cluster, mongo_url, red
         wait_for(lambda: "'breaks' has recovered" in hook.text() and len(mailbox.mails) > 1, timeout=60)
         wait_for(lambda: "'unheard' is stalled" in hook.text(), timeout=60)
         assert told() == sorted([*begun, ("breaks", "recovered", None)])
-        assert [hook.text().count(f"Job '{job}' is") for job, *_ in begun] == [1] * 4
+        assert [hook.text().count(f"Job '{job}' ") for job, *_ in begun] == [2, 1, 1, 1, 1]
         assert len(hook.posts) <= 3
         assert hung.tries
         assert hook.gets
-        assert client.job("well").trouble is None
+        assert client.job("well").trouble is client.job("later").trouble is None
+        # Its pause came before any other claim.
+        assert [entry.status for entry in client.history("gives-up") if entry.task_id] == ["error"]
         assert TOKEN not in "".join(beat.tail(10**6) for beat in beats)
 
 

@@ -19,6 +19,7 @@ APP = """
         pass
 """
 IDLE_JOBS = 2000
+SAMPLE = {"$limit": 1000}
 #: The actions that docs/settings.md asks for.
 ACTIONS = ["find", "insert", "update", "remove", "createIndex"]
 COLLECTIONS = ["cron_lock", "cron_run", "cron_node"]
@@ -39,8 +40,12 @@ def explainable(operation):
         return {"update": collection, "updates": [command]}
     if operation["op"] == "query" or "findAndModify" in command:
         keys = ("find", "filter", "sort", "projection", "limit", "findAndModify", "query", "update", "upsert")
-        return {key: command[key] for key in keys if key in command}
+        return {key: command[key] for key in (*keys, "hint", "min", "max") if key in command}
     return None
+
+
+def examined(operation):
+    return operation.get("docsExamined", 0) + operation.get("keysExamined", 0)
 
 
 def test_no_query_of_the_loop_reads_the_idle_jobs(cluster, mongo_url, redis_url):
@@ -53,12 +58,16 @@ def test_no_query_of_the_loop_reads_the_idle_jobs(cluster, mongo_url, redis_url)
         database.command("profile", 2)
         run_both_kinds(cluster, client)
         profile = database["system.profile"]
-        for key in ("wake", "pending.until", "aliveUntil"):
-            wait_for(lambda: any(key in op["command"].get("filter", {}) for op in profile.find()), what=key)  # noqa: B023
+        for key in ("wake", "pending.until", "aliveUntil", "latest"):
+            wait_for(lambda: any(f"'{key}'" in repr(op["command"]) for op in profile.find()), what=key)  # noqa: B023
         database.command("profile", 0)
 
         operations = list(profile.find({"appName": "node", "ns": {"$regex": r"\.cron_"}}))
-        assert max(op.get("docsExamined", 0) + op.get("keysExamined", 0) for op in operations) < 50
+        # The first node of a namespace looks once for traces of an older release, in a sample of its rows.
+        costliest = max(
+            (op for op in operations if op["command"].get("pipeline", [])[1:2] != [SAMPLE]), key=examined
+        )
+        assert examined(costliest) < 50, (costliest.get("planSummary"), costliest["command"])
         commands = list(filter(None, map(explainable, operations)))
         assert {next(iter(command.values())) for command in commands} == set(COLLECTIONS)
         for command in commands:

@@ -148,8 +148,11 @@ def test_the_stall_check_reads_the_records_of_an_outage_once(stage, status):
     stage.store_job("job")
     stage.run("job")
     record = stage.db.cron_run.find_one({"_id": stage.send("job", status, reason="why").run_id})
-    stage.db.cron_run.insert_many(record | {"_id": str(n), "at": record["at"] + n} for n in range(1, MANY))
+    copies = [record | {"_id": str(n), "at": record["at"] + n} for n in range(1, 2 * MANY)]
+    stage.db.cron_run.insert_many(copies[:MANY])
     assert events(stage, 10 * MINUTE) == [("trouble", "failing" if status == "error" else "stalled")]
+    if status == "sent":  # Behind a run that has not started, later ones need no reading at all.
+        stage.db.cron_run.insert_many(copies[MANY:])
     stage.db.cron_lock.update_many({}, {"$set": {"check": 1}})
     with measured(stage) as cost:
         assert events(stage, 20 * MINUTE) == []

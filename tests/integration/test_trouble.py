@@ -12,6 +12,7 @@ from celery_mongobeat.monitoring import monitor_queries, trouble_queries
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.monitor import Monitor
 from celery_mongobeat.nodes.schedule_hashes import ScheduleHashes
+from celery_mongobeat.runs.workers import Workers
 from celery_mongobeat.states import FAILURE_PAUSE
 from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.transfer.jsonl import write_line
@@ -171,6 +172,9 @@ def test_without_the_guard_nothing_stalls_and_status_says_so(stage):
     stage.node(guarded=False)
     assert events(stage, 10 * MINUTE) == []
     assert "install(app)" in stage.status().notes[0]
+    assert not stage.status().warnings
+    Workers(stage.connection).announce("celery@work-1", ["celery"])
+    assert "Workers call install(app), and no node does" in stage.status().warnings[0]
 
 
 @pytest.mark.parametrize("how", ["expired", "missed", "declined"])
