@@ -80,7 +80,7 @@ class Monitor:
         if surveys and guarded:
             self._stalls.ask_for_checks(list(self._stalls.running()), now)
         try:
-            self._check(self._stalls.due_checks(now, _PER_LOOK), snapshot, guarded=guarded)
+            self._check(due := self._stalls.due_checks(now, _PER_LOOK), snapshot, guarded=guarded)
             changed = self._queries.changed(_PER_LOOK)
         except NoIndex:
             return False
@@ -90,7 +90,7 @@ class Monitor:
         if surveys:
             post_pool_alerts(self._db, snapshot, self._post)
             self._mind_the_clock()
-        return len(changed) == _PER_LOOK and written > 0
+        return (len(changed) == _PER_LOOK or len(due) == _PER_LOOK) and written > 0
 
     def _check(self, due: Sequence[str], snapshot: ClusterSnapshot, *, guarded: bool) -> None:
         db, stalls, now = self._db, self._stalls, snapshot.now

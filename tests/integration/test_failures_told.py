@@ -153,6 +153,15 @@ def test_an_alert_that_the_last_release_has_raised_is_not_raised_again(stage):
     assert events(stage) == [("recovered", "failing")]
 
 
+def test_a_failure_and_a_recovery_that_the_last_release_has_told_are_not_told_again(stage):
+    stage.store_job("job")
+    stage.run("job", "error"), stage.run("job")
+    stage.db.cron_lock.update_many(
+        {}, {"$set": {"watch": {"id": "a", "episodes": 1, "lookAt": stage.now() + HOUR}}}
+    )
+    assert events(stage) == events(stage) == []
+
+
 def test_a_backfill_alerts_once_for_each_request_and_leaves_the_job_well(stage):
     newest = daily(stage, pause_after_failures=1)
     stage.run("job")

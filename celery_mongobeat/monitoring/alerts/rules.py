@@ -127,7 +127,8 @@ def judge(summary: Summary, streak: Streak, now: int) -> Judgement:
     old = summary.alert_state
     if summary.trouble:
         judgement = _judge_trouble(summary, streak, now)
-    elif summary.untold and old.told is None:
+    # A node of 0.1.0 tells of the failures that it sees, and leaves their note on the row.
+    elif summary.untold and old.told is None and not (old.episodes and old.review is None):
         judgement = _judge_passed_failure(summary, summary.untold, now)
     else:
         judgement = _judge_calm(summary, now)
