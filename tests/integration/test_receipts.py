@@ -208,6 +208,22 @@ def test_redis_that_restarts_between_claim_and_publish_costs_no_tick(stage, node
     assert received(own_redis.url) == ["job"]
 
 
+@pytest.mark.parametrize(("saved", "rollbacks"), [("before the send", 1), ("after the send", 0)])
+def test_redis_that_restarts_from_a_snapshot_is_seen_to_lack_the_later_sends(stage, node, saved, rollbacks):
+    due(stage, "job")
+    with Redis() as server, server.client() as client:
+        ours = node(server.url)
+        batch = ours.claim("job")
+        client.save()
+        ours.confirm(ours.send(batch))
+        if saved == "after the send":
+            client.save()
+        server.kill()
+        server.start()
+        wait_for(ours.publisher.ready)
+        assert (ours.publisher.rollbacks, len(received(server.url))) == (rollbacks, 1 - rollbacks)
+
+
 def test_no_receipt_proves_nothing_if_its_rabbitmq_queue_has_failed(stage, node, rabbitmq):
     queue = name()
     due(stage, "job", queue=queue)

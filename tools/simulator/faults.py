@@ -32,6 +32,7 @@ _OPENING_SHARE = 0.85
 _NEXT_HOLDER_SECONDS = 6.5
 #: A node has claimed a tick, and has yet to confirm it.
 _OWNING = Step("node", "before", "publish")
+_PUBLISHED = Step("node", "after", "publish")
 _RECORDING = Step("node", "before", "History.write (insert_many)")
 _DAMAGED_KEYS = (
     *("def", "def.schedule", "def.overlap", "call", "source", "rev", "mark", "anchor", "due", "wake", "pace"),
@@ -72,6 +73,8 @@ class Faults:
         self._mean_gap_seconds = self._random.choice([0.08, 0.2, 0.5] if has_crowd else [0.08, 0.2, 0.5, 1.5])
         #: In half of the rounds one node is left in peace, so that ticks have to be on time throughout.
         self._spared = world.living("node")[0] if self._random.random() < 0.5 else None
+        if not world.evidence.guarded and len(world.living("node")) == 1:
+            self._spared = None  # Or no receipt would ever be read.
         self._steps_seen: dict[Step, None] = {}
         self._traps: dict[Step, Strike] = {}
         self._busy_until: dict[str, float] = {}
@@ -133,6 +136,9 @@ class Faults:
         if self._random.random() < _OPENING_SHARE and not self._has_outages_only:
             self._traps[_RECORDING] = self._crash
             yield 1
+        if not self._world.evidence.guarded:  # Only a receipt keeps the next node from publishing it again.
+            self._traps[_PUBLISHED] = self._crash
+            yield _NEXT_HOLDER_SECONDS
 
     def add_one(self) -> float:
         """Returns the seconds until the next."""

@@ -45,6 +45,8 @@ class Publisher(ABC):
     caveat: str | None = None
     #: What a tick gets here without the guard. It may drop when `ready` finds that the user lacks a right.
     delivery: Delivery = Delivery.NEVER_TWO
+    #: How often the broker was found to have gone back to an older copy of its data, markers included.
+    rollbacks: int = 0
     #: About how many messages one exchange with the broker carries.
     messages_at_once: int = 1000
 

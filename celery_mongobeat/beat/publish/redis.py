@@ -45,6 +45,13 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
             raise error
         if session is not None and replies != [1]:
             self._lose_session(session)
+            if replies == [0]:
+                self._notice_rollback(session)
+
+    def _notice_rollback(self, session: str) -> None:
+        """A snapshot or a replica that lacks the session's state or receipts may lack messages too."""
+        length = self._channel.plain_client.llen(self._key("session", session))
+        self.rollbacks += length <= self._sessions.receipts_of(session)
 
     def _open_session(self, session: str) -> bool:
         try:
@@ -135,6 +142,8 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
                         if refusal_of_all
                         else PublishResult(PublishStatus.REFUSED, self._reason(reply))
                     )
+                elif index < scripts and reply == redis_sessions.PUBLISHED:
+                    self._sessions.count_receipt(publishes[0].message.session or "")
                 elif index < scripts and reply == redis_sessions.CLOSED:
                     refusal = SESSION_CLOSED
                     self._lose_session(publishes[0].message.session)
@@ -163,7 +172,6 @@ class RedisPublisher(RecordedPublisher[RedisChannel]):
                 redis_sessions.publish(
                     pipeline, self._key("session", session), text, queues, topics, payloads
                 )
-                self._sessions.count_receipt(session)
                 carried.append(part * len(targets))
         return carried
 

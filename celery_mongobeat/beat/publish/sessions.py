@@ -45,6 +45,9 @@ class Sessions:
         if name in self._all:
             self._all[name].receipts += 1
 
+    def receipts_of(self, name: str) -> int:
+        return self._all[name].receipts
+
     def keep(self, name: str) -> None:
         """A publish got no answer, so somebody will ask for these receipts. They expire by themselves."""
         if name in self._all:

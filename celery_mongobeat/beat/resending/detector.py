@@ -1,4 +1,4 @@
-"""Notices that the broker has lost its data: a marker that the nodes keep there is gone."""
+"""Notices that the broker has lost data: the nodes' marker is gone, or it has gone back to an older copy."""
 
 from ...log import fields, logger
 from ...runtime import Runtime
@@ -25,6 +25,7 @@ class LossDetector:
         self._runtime, self._check, self._read = runtime, Every(runtime, _CHECK_MS), Every(runtime, _READ_MS)
         self._record: BrokerRecord | None = None
         self._session: str | None = None
+        self._rollbacks = 0
         self._depths: dict[str, int] = {}
 
     @property
@@ -61,9 +62,10 @@ class LossDetector:
         if not (is_thorough or drained or self._session is None):
             return  # The broker still has this node's session.
         is_there = publisher.has_marker(record.marker)
-        if is_there is False:
+        if is_there is False or publisher.rollbacks > self._rollbacks:
             logger.warning("The broker has lost its data.", extra=fields(node=self._membership.id))
             records.note_loss(now)
+            self._rollbacks = publisher.rollbacks
             publisher.put_marker(record.marker, LOSS_MARKER_MS)
             self._record = records.read()
         elif is_there and drained:

@@ -36,7 +36,9 @@ def each_tick_has_one_claim(case: Case) -> Iterator[Violation]:
             continue
         if len({publish.run_id for publish in tick.publishes}) > 1:
             yield tick.violates(ONE_CLAIM, "it was published under two run ids")
-        for first, second in combinations([each for each in tick.publishes if each.is_acknowledged], 2):
+        # Without the guard, `each_tick_has_one_message` is stricter.
+        acknowledged = [each for each in tick.publishes if each.is_acknowledged and case.evidence.guarded]
+        for first, second in combinations(acknowledged, 2):
             if not _may_repeat(case, tick, first, second):
                 when = f"{first.node} at {moment(first.began)} and {second.node} at {moment(second.began)}"
                 yield tick.violates(ONE_CLAIM, f"it was published by both {when}")
@@ -45,7 +47,7 @@ def each_tick_has_one_claim(case: Case) -> Iterator[Violation]:
 
 def _may_repeat(case: Case, tick: Tick, first: Publish, second: Publish) -> bool:
     """An outage of MongoDB is no cause. The first node is alive, and confirms as soon as it is over."""
-    if not case.evidence.guarded or second.began < tick.due + OWNERSHIP_MS - _DRIFT_MS:
+    if second.began < tick.due + OWNERSHIP_MS - _DRIFT_MS:
         return False
     # The later of the two may be the one that claimed first, and was held up.
     return any(case.is_disturbed(each.node, tick.due, second.began) for each in (first, second))
