@@ -12,7 +12,8 @@ from ..db.layout import FORMAT, Doc, successor
 from ..states import Source
 from .namespace import NAMESPACE_RECORD, NamespaceRecord
 
-_ROWS_SAMPLED = 1000
+#: A node or an import leaves nearly every stored job with a last tick, so a few rows are enough to tell.
+_ROWS_SAMPLED = 20
 
 
 class NamespaceRecords:
@@ -54,13 +55,15 @@ class NamespaceRecords:
         sample: list[Doc] = [
             {"$match": {"_id": {"$gte": start, "$lt": successor(start)}}},
             {"$limit": _ROWS_SAMPLED},
-            {"$match": {"$or": [{"claimed": True}, {"source": Source.DECLARED}]}},
+            {"$match": {"claimed": True}},
             {"$project": {"_id": 1}},
             {"$limit": 1},
         ]
         with db.call():
             return bool(
-                db.nodes.find_one({"ns": db.namespace}, {"_id": 1}) or list(db.locks.aggregate(sample))
+                db.nodes.find_one({"ns": db.namespace}, {"_id": 1})
+                or db.locks.find_one({"ns": db.namespace, "source": Source.DECLARED}, {"_id": 1})
+                or list(db.locks.aggregate(sample))
             )
 
     def _blank(self, doc: Doc) -> NamespaceRecord:
