@@ -19,7 +19,6 @@ APP = """
         pass
 """
 IDLE_JOBS = 2000
-SAMPLE = {"$limit": 1000}
 #: The actions that docs/settings.md asks for.
 ACTIONS = ["find", "insert", "update", "remove", "createIndex"]
 COLLECTIONS = ["cron_lock", "cron_run", "cron_node"]
@@ -63,10 +62,7 @@ def test_no_query_of_the_loop_reads_the_idle_jobs(cluster, mongo_url, redis_url)
         database.command("profile", 0)
 
         operations = list(profile.find({"appName": "node", "ns": {"$regex": r"\.cron_"}}))
-        # The first node of a namespace looks once for traces of an older release, in a sample of its rows.
-        costliest = max(
-            (op for op in operations if op["command"].get("pipeline", [])[1:2] != [SAMPLE]), key=examined
-        )
+        costliest = max(operations, key=examined)
         assert examined(costliest) < 50, (costliest.get("planSummary"), costliest["command"])
         commands = list(filter(None, map(explainable, operations)))
         assert {next(iter(command.values())) for command in commands} == set(COLLECTIONS)
