@@ -102,7 +102,8 @@ def _never_started(row: Row, evidence: Evidence, stall_ms: int, now: int) -> Sta
         return Stall(
             max(run.at, run.eta or 0) + stall_ms,
             f"The run sent at {iso(run.at)} has not started within {format_duration(stall_ms)}{of_eta}. "
-            "Look for a worker that takes its queue, has a free slot, and calls install(app).",
+            "Look for a worker that takes its queue, has a free slot, and calls install(app). "
+            f"If its message was purged, run: {command('rerun', row.name)} {iso(run.tick or run.at)}",
         )
     dropped = tuple(each for each in dropped if not (each.reason or "").startswith(POOL_DEADLINE))
     if row.is_leased(now) or row.pool_wait or not dropped:
