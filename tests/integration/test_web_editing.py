@@ -67,7 +67,7 @@ def test_job_is_created_changed_replaced_and_removed(web, client):
     assert (client.job("a/b").args, client.job("a/b").max_runs) == (job.args, None)
     assert web.put("/api/cron/a/b", json=JOB | {"replace": False}).status_code == 409
     assert web.put("/api/cron/a/b", json=JOB).status_code == 200
-    assert (client.job("a/b").args, client.job("a/b").timezone) == ([], "UTC")
+    assert (client.job("a/b").args, client.job("a/b").timezone) == ([], "Asia/Tokyo")
 
     assert web.delete("/api/cron/a/b").json == {"ok": True}
     assert [(entry.status, entry.by) for entry in client.history("a/b")] == [
