@@ -20,8 +20,8 @@ def source_queue(app: Any, request: Any, named: str | None) -> Any:
     """The queue through which a message came, or None. `named` is the broker's own word on that."""
     queues, info = app.amqp.queues.consume_from, request.delivery_info or {}
     exchange, routing_key = info.get("exchange"), info.get("routing_key") or ""
-    if (name := named or (None if exchange else routing_key)) in queues:
-        return queues[name]
+    if name := named or (None if exchange else routing_key):
+        return queues[name] if name in queues else Queue(name)
     only_one = list(queues.values()) if len(queues) == 1 else []
     return next(iter(bound_queues(queues.values(), exchange or "", routing_key) or only_one), None)
 

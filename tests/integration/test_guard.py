@@ -607,6 +607,39 @@ def test_a_mark_outlasts_twice_the_visibility_timeout(make, db):
     assert record["keep"] >= datetime.fromtimestamp(record["ended"] / 1000, UTC) + timedelta(days=1)
 
 
+@pytest.mark.parametrize("overlap", ["allow", "skip"])
+@pytest.mark.parametrize("purged", ["before the start", "during the run"])
+def test_a_late_run_does_not_undo_a_purge(make, client, db, overlap, purged):
+    worker, message = make(), stamped("job", overlap=overlap)
+
+    def body(task):
+        if purged == "during the run":
+            client.unregister("job", purge=True)
+        raise ValueError("about ada")
+
+    worker.body = body
+    if purged == "before the start":
+        client.unregister("job", purge=True)
+    assert worker.receive(message) == "FAILURE"
+    record = db.cron_run.find_one({"_id": message["task_id"]})
+    assert {"job", "error", "traceback"}.isdisjoint(record)
+    assert "ada" not in str(db.cron_lock.find_one({"_id": worker.db.key("job")}))
+    assert worker.receive(message) == "IGNORED"
+
+
+def test_a_run_of_a_removed_job_does_not_count_against_a_new_one(make, client):
+    def body(task):
+        client.unregister("job")
+        client.register("job", "task", "1d")
+        raise ValueError
+
+    worker = make()
+    worker.body = body
+    assert worker.receive(stamped("job", overlap="skip")) == "FAILURE"
+    job = client.job("job")
+    assert (job.fail_count, job.trouble, job.lease) == (0, None, None)
+
+
 def test_only_the_first_message_of_an_outage_waits_for_mongodb(make, server, client):
     worker = make()
     with server.fail_point(failCommands=["findAndModify"], appName="worker", errorCode=8):
