@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from ..jobs.types import CatchupPolicy, ExclusionPolicy, OverlapPolicy
+from ..jobs.types import CatchupPolicy, ExclusionPolicy, FollowPolicy, OverlapPolicy
 
 State = Literal["active", "paused", "overdue", "orphaned", "finished", "invalid"]
 TroubleKind = Literal["failing", "stalled", "missed", "overdue", "invalid"]
@@ -150,8 +150,7 @@ class JobInfo:
     #: How many of `max_runs` are still to come.
     runs_left: int | None = None
     remove_after: timedelta | None = None
-    #: task, steps or children.
-    follow: str = "steps"
+    follow: FollowPolicy = "steps"
     pool: str | None = None
     #: Since when a tick or a requested run has been waiting for a slot of that pool.
     waiting_since: datetime | None = None

@@ -10,6 +10,7 @@ Duration = float | timedelta | str
 Time = date | str
 OverlapPolicy = Literal["allow", "skip", "wait", "replace"]
 CatchupPolicy = Literal["latest", "all"]
+FollowPolicy = Literal["task", "steps", "children"]
 ExclusionPolicy = Literal["skip", "earlier", "later"]
 
 
@@ -45,7 +46,7 @@ class JobOptions(TypedDict, total=False):
     pause_after_failures: int | None
     labels: Mapping[str, str] | None
     pool: str | None
-    follow: str | None
+    follow: FollowPolicy | None
     run_at_once: bool | None
 
 

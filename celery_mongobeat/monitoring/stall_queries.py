@@ -9,7 +9,7 @@ from ..db.connection import Connection
 from ..db.layout import RUNS, Doc
 from ..runs.history import read_record
 from ..runs.records import Record
-from ..runs.workflows.upkeep import stalled_steps
+from ..runs.workflows.maintenance import stalled_steps
 from ..states import FAILED_RUNS, RunStatus, SendStatus, Source
 from ..timing import OWNERSHIP_MS
 from .monitor_queries import NOT_NEWER, update_of, write_rows

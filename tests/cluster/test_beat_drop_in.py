@@ -111,7 +111,7 @@ def test_messages_equal_those_of_stock_beat(cluster, mongo_url, server, request)
     for label, (_, message) in actual.items():
         stamp = {key: value for key, value in message.headers.items() if key.startswith("mongobeat_")}
         assert stamp.keys() - {"mongobeat_previous"} == {
-            f"mongobeat_{key}" for key in ("job", "tick", "trigger", "run", "namespace")
+            f"mongobeat_{key}" for key in ("job", "tick", "trigger", "run", "namespace", "follow")
         }
         assert message.headers["id"] == ("fixed" if label == "own id" else stamp["mongobeat_run"])
     assert " at 0x" not in actual["unnamed"][1].headers["mongobeat_job"]

@@ -14,12 +14,12 @@ from celery.beat import BeatLazyFunc
 from kombu import Exchange, Queue
 
 import celery_mongobeat as mongobeat
-from chaos import network, rabbit
+from chaos import network, rabbit, workflows
 from chaos.broker import TRANSPORT_OPTIONS
 from chaos.evidence import job_and_tick
 from chaos.faults import NODES
 from chaos.job_faults import hang_file
-from chaos.jobs import HUNG_ARGUMENT, HUNG_RECEIVER, LEASE_SECONDS, Job, Window, jobs_for
+from chaos.jobs import HUNG_ARGUMENT, HUNG_RECEIVER, LEASE_SECONDS, Job, Window, jobs_for, to_ms
 from harness import record, wait_for
 
 _LOOK_SECONDS = 0.1
@@ -55,6 +55,7 @@ if _IS_NODE:
     network.use_links()
 if _IS_GUARDED:
     mongobeat.install(app)
+    app.conf.beat_schedule |= workflows.entries(_window)
 
 
 def _hang_if_told(job: Job) -> str:
@@ -78,6 +79,29 @@ def early(task: Any, name: str) -> None:
 @app.task(name="chaos.late", bind=True, throws=(PlannedError, mongobeat.MongobeatError), acks_late=True)
 def late(task: Any, name: str) -> None:
     _run(task, JOBS[name])
+
+
+@app.task(name=workflows.STEP, bind=True, throws=(PlannedError, mongobeat.MongobeatError))
+def step(task: Any, name: str, then: str) -> None:
+    if (tick := mongobeat.current_tick()) is None:
+        return
+    about = {"job": tick.job, "tick": to_ms(tick.scheduled_at), "name": name}
+    dice = random.Random(str(about))
+    record(event="step started", **about)
+    with mongobeat.lease() as run:
+        for _ in range(dice.choice([1, 2, 6])):
+            now = time.monotonic()  # Before the look at the flag, as in `_work`.
+            run.check()
+            record(event="step held", at=now, **about)
+            time.sleep(_LOOK_SECONDS)
+    if dice.random() < 0.05:
+        raise PlannedError
+    record(event="step done", **about)
+    if then == "send":
+        workflows.step("b").delay()
+        workflows.step("c").delay()
+    elif then == "replace":
+        task.replace(workflows.step("b") | workflows.step("c"))
 
 
 def _run(task: Any, job: Job) -> None:

@@ -12,6 +12,7 @@ from enum import Enum
 from itertools import pairwise
 from typing import NamedTuple
 
+from chaos import workflows
 from chaos.evidence import Delivery, Entry, Evidence, Fault, Message
 from chaos.jobs import LEASE_SECONDS, Job, from_ms, series_name
 from chaos.silence import find_silences, may_wait
@@ -52,6 +53,9 @@ class Rule(Enum):
     MISRECORDED = "Ticks wrongly recorded otherwise"
     PAUSED = "Ticks started despite a pause"
     SILENT = "Silences of a healthy job"
+    STEP_TWICE = "Steps started twice"
+    STEPS_OVERLAP = "Steps of two runs that held one lease"
+    FALSE_OK = "Runs that are ok without all their steps"
     EXIT = "Processes that ended unasked"
     STALLED = "Failures to make progress"
 
@@ -121,6 +125,12 @@ class _Checker:
             detail = f"{_name(job, since)}: nothing for {seconds:.1f} s, {unexcused:.1f} s with no outage"
             self.violations.append(Violation(Rule.SILENT, detail))
         self.violations += _check_leases(self.evidence.journal.deliveries)
+        for rule, find in (
+            (Rule.STEP_TWICE, workflows.steps_started_twice),
+            (Rule.STEPS_OVERLAP, workflows.overlaps),
+            (Rule.FALSE_OK, workflows.false_successes),
+        ):
+            self.violations += [Violation(rule, detail) for detail in find(self.evidence.workflows)]
         self.violations += [Violation(Rule.EXIT, f.target) for f in self.evidence.faults if f.kind == "exit"]
         if not self.evidence.drained:
             self.violations.append(Violation(Rule.STALLED, "work was left long after the last fault"))

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self
 
 from chaos.jobs import Job, Window, series_name, to_ms
+from chaos.workflows import UNFOLLOWED, Workflows
 
 Place = Literal["queued", "popped", "filed", "acknowledged"]
 
@@ -54,6 +55,8 @@ class Message:
 
 
 def job_and_tick(headers: Mapping[str, Any]) -> tuple[str, int]:
+    if "mongobeat_job" not in headers:
+        return UNFOLLOWED, 0
     job = series_name(headers["mongobeat_job"], headers.get("mongobeat_trigger"))
     return job, to_ms(datetime.fromisoformat(headers["mongobeat_tick"]))
 
@@ -121,6 +124,7 @@ class Evidence(NamedTuple):
     #: The wall clock less the monotonic one, in seconds.
     clock_offset: float = 0
     guarded: bool = True
+    workflows: Workflows = Workflows()
 
     def monotonic(self, instant: int) -> float:
         return instant / 1000 - self.clock_offset

@@ -40,6 +40,8 @@ def _figures(evidence: Evidence, verdict: Verdict) -> list[tuple[str, int]]:
         ("  aborted", sum(run.outcome == "aborted" for run in runs)),
         ("  cut short by a kill", sum(run.outcome is None for run in runs)),
         ("Messages that the guard dropped, skipped or put off", len(deliveries) - len(runs)),
+        ("Runs of workflows", len(evidence.workflows.runs)),
+        ("  ok", sum(run.status == "ok" for run in evidence.workflows.runs)),
         ("", 0),
         *((rule.value, broken[rule]) for rule in Rule),
     ]

@@ -15,7 +15,7 @@ from typing import Self
 from pymongo import MongoClient
 
 from celery_mongobeat import Client, StoreUnavailable
-from chaos import faults
+from chaos import faults, workflows
 from chaos.broker import RedisBroker
 from chaos.evidence import Entry, Evidence, Fault, read_journal
 from chaos.faults import NODES, WORKERS, Planned
@@ -143,7 +143,19 @@ class Stage:
             for entry in patiently(lambda job=job: self._client.history(job.name, _HISTORY_LIMIT))
             if entry.tick is not None
         ]
-        journal, messages = read_journal(self._cluster.records()), self._broker.messages()
+        lines = self._cluster.records()
+        journal = read_journal(lines)
+        journal = journal._replace(
+            deliveries=[each for each in journal.deliveries if not workflows.is_workflow(each.job)],
+            publishes=[each for each in journal.publishes if not workflows.is_workflow(each.job)],
+        )
+        messages = [each for each in self._broker.messages() if not workflows.is_workflow(each.job)]
+        workflow_runs = [
+            workflows.WorkflowRun(name, to_ms(entry.tick), entry.status, entry.unfollowed)
+            for name in (workflows.STEPS if self._guarded else ())
+            for entry in patiently(lambda name=name: self._client.history(name, _HISTORY_LIMIT))
+            if entry.started_at
+        ]
         self._evidence = Evidence(
             self.jobs,
             self.window,
@@ -155,6 +167,7 @@ class Stage:
             self._job_faults.backfills,
             clock_offset=time.time() - time.monotonic(),
             guarded=self._guarded,
+            workflows=workflows.Workflows(lines, workflow_runs),
         )
         return self._evidence
 

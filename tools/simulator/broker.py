@@ -22,6 +22,7 @@ from celery_mongobeat.beat.publish.connected import (
 )
 from celery_mongobeat.celery_compat.publishing import Message
 from celery_mongobeat.ticks.receipts import Receipts
+from simulator import workflows
 from simulator.evidence import Evidence, Publish
 from simulator.jobs import CROWD_QUEUE
 from simulator.network import Link, Network
@@ -161,7 +162,8 @@ class SimulatedPublisher(ConnectedPublisher):
         headers, node = message.headers, self._link.process.name
         trigger, run = headers["mongobeat_trigger"], headers["mongobeat_run"]
         publish = Publish(node, job_of(message), tick_of(message), trigger, run, self._scheduler.now_ms)
-        self._evidence.publishes.append(publish)
+        if publish.job not in workflows.STEPS:
+            self._evidence.publishes.append(publish)
         return publish
 
     def _take(

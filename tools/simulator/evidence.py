@@ -11,6 +11,7 @@ from typing import NamedTuple
 from celery_mongobeat.monitoring.alerts.rules import Alert
 from celery_mongobeat.runs.records import Record
 from simulator.jobs import Job, Part
+from simulator.workflows import StepVisit
 
 HUNG_JOB, DAMAGED_ROW = "hung job", "damaged row"
 #: A receipt names a run by this many of its id's last characters.
@@ -135,6 +136,9 @@ class Evidence:
     publishes: list[Publish] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
+    has_workflows: bool = False
+    step_visits: list[StepVisit] = field(default_factory=list)
+    workflow_history: list[Record] = field(default_factory=list)
     acts: list[Act] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     #: The time, the process and the traceback of each error that the product did not handle.

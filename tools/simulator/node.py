@@ -10,6 +10,7 @@ from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.user_code.calls import UserCode
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.timing import MONGO_CALL_MS
+from simulator import workflows
 from simulator.broker import SimulatedPublisher
 from simulator.jobs import CROWD_QUEUE, Part
 from simulator.trace import EVERY_JOB
@@ -33,7 +34,7 @@ class Node(Member):
         self.app.conf.mongobeat_enabled = False  # The scheduler only makes messages, and opens no store.
         self.broker = SimulatedPublisher(self.app, self.broker_link, world.queues, world.evidence)
         self._stopping = self.process.event()
-        self._entries = {}
+        self._entries = workflows.entries() if world.evidence.has_workflows else {}
         for job in world.evidence.jobs.values():
             if job.is_declared:
                 entry = job.entry(world.deployed_periods.get(job.name, job.period_ms))

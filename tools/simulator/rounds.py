@@ -17,10 +17,11 @@ from celery_mongobeat.downstream.notices import Notices
 from celery_mongobeat.log import logger
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.workflows.records import Workflows
 from celery_mongobeat.runtime import SYSTEM
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.ticks.reading import Rows
-from simulator import jobs
+from simulator import jobs, workflows
 from simulator.broker import job_of, tick_of
 from simulator.checks import Verdict, judge
 from simulator.checks.progress import RECOVERY_MS, silent_jobs
@@ -73,6 +74,7 @@ def play(url: str, seed: int, number: int, mode: Mode) -> Round:
         cast += jobs.waiting_jobs(Random(f"{seed}/{number}/waiting"))
     lease_ms = random.choice([3000, 6000, 10_000])
     evidence = Evidence({job.name: job for job in cast}, guarded, lease_ms, keeps_receipts)
+    evidence.has_workflows = guarded and number % CROWD_EVERY == 2
     settings = replace(load_settings(url=url, namespace="simulated"), lease_ms=evidence.lease_ms)
     if guarded and number % CROWD_EVERY == 2:
         settings = replace(settings, pools=jobs.POOLS)
@@ -95,6 +97,7 @@ def _surroundings(world: World) -> Iterator[None]:
         stack.enter_context(patch.object(logger, "handlers", [world.trace]))
         stack.enter_context(patch.object(logger, "propagate", False))
         stack.enter_context(patch.object(logging.getLogger("celery"), "handlers", [logging.NullHandler()]))
+        stack.enter_context(patch("celery._state._tls", workflows.CurrentApps()))
         # Celery copies the code of each frame of a task's error, for a pickle that nobody makes here.
         stack.enter_context(patch("billiard.einfo._Frame.Code", staticmethod(lambda code: code)))
         yield
@@ -186,6 +189,9 @@ class _Director:
         for record in History(self._db).lapsed(2**62, _ALL_RECORDS):
             if (record.tick or 0) <= cutoff:
                 yield record.job_name, f"history still had {moment(record.tick or 0)} as running"
+        for run in Workflows(self._db).find({"flow.lookAt": {"$exists": True}}):
+            if (run.record.tick or 0) <= cutoff:
+                yield run.record.job_name, f"the steps of {moment(run.record.tick or 0)} had not ended"
         for name, row in Rows(self._db).read(evidence.jobs).items():
             if row.requests or any((send.first_tick or send.tick) <= cutoff for send in row.pending):
                 yield name, "its row still had a send or a request"
@@ -202,6 +208,11 @@ class _Director:
         self._evidence.alerts = Outbox(self._db).posted()
         for alert in self._evidence.alerts:
             self._world.trace.add("alerts", f"{alert.job_name}: {alert.event} at {moment(alert.at)}")
+        for name in workflows.STEPS if self._evidence.has_workflows else ():
+            runs = History(self._db).of_job(name, _ALL_RECORDS)
+            self._evidence.workflow_history += runs
+            statuses = " ".join(f"{moment(each.tick or each.at)}={each.status}" for each in reversed(runs))
+            self._world.trace.add("history", f"{name}: {statuses}")
         for name in self._evidence.jobs:
             records = History(self._db).of_job(name, _ALL_RECORDS)
             self._evidence.history += records

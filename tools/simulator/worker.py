@@ -19,6 +19,7 @@ from celery_mongobeat.worker.announcer import Announcer
 from celery_mongobeat.worker.endings import PutOff
 from celery_mongobeat.worker.task_process import guard_task
 from celery_mongobeat.worker.worker import Worker as WorkerState
+from simulator import workflows
 from simulator.broker import job_of, tick_of
 from simulator.evidence import Hold, Visit
 from simulator.jobs import SHARED_LEASE, Part
@@ -49,11 +50,19 @@ class _App(Celery):
         return datetime.fromtimestamp(self.worker.world.scheduler.now_ms / 1000, UTC)
 
     def send_task(self, *args: Any, **options: Any) -> Any:
-        outbox = CapturingProducer(self)
-        result = super().send_task(*args, **{**options, "producer": outbox})
-        for message in outbox.take():
-            self.worker.publish(message)
-        return result
+        return super().send_task(*args, **{**options, "producer": _Producer(self)})
+
+
+class _Producer(CapturingProducer):
+    """Publishes at once, so that Celery's `after_task_publish` comes only if the broker has the message."""
+
+    def _publish(self, *args: Any, **options: Any) -> None:
+        super()._publish(*args, **options)
+        for message in self.take():
+            # A step that its run does not follow has neither, and the broker's own side goes by both.
+            message.headers.setdefault("mongobeat_job", workflows.QUEUE)
+            message.headers.setdefault("mongobeat_tick", self._app.now().isoformat())
+            self._app.worker.publish(message)
 
 
 class Worker(Member):
@@ -76,8 +85,11 @@ class Worker(Member):
             if world.evidence.guarded:
                 guard_task(app.tasks[name])
             self._tracers[name] = build_tracer(name, app.tasks[name], app=app, hostname=self.name)
+        for name in workflows.define_tasks(app, self.process) if world.evidence.has_workflows else ():
+            guard_task(app.tasks[name])
+            self._tracers[name] = build_tracer(name, app.tasks[name], app=app, hostname=self.name)
         if world.evidence.guarded:
-            queues = [job.queue for job in world.evidence.jobs.values()]
+            queues = [workflows.QUEUE, *(job.queue for job in world.evidence.jobs.values())]
             Announcer(self.db, self.name, lambda: queues, lambda: app.tasks, survey=lambda: None).start()
         world.queues.consumers.append(self._take)
 
@@ -86,7 +98,7 @@ class Worker(Member):
         world = self.world
         world.queues.consumers.remove(self._take)
         for message in self._held:
-            if world.evidence.jobs[job_of(message)].acks_late:
+            if message.routing_key == workflows.QUEUE or world.evidence.jobs[job_of(message)].acks_late:
                 world.queues.hand_out(message, world.random.uniform(0.1, 10))
         super().crash()
 
@@ -109,6 +121,13 @@ class Worker(Member):
 
     def _take(self, message: Message) -> None:
         headers, now_ms = message.headers, self.world.scheduler.now_ms
+        if message.routing_key == workflows.QUEUE:
+            step_id = headers.get("mongobeat_step") or headers.get("mongobeat_run")
+            step = workflows.StepVisit(self.name, job_of(message), step_id, headers["retries"], now_ms)
+            self.world.evidence.step_visits.append(step)
+            self._held.append(message)
+            self.process.spawn("pool", partial(self._execute, message, step))
+            return
         visit = Visit(
             self.name, job_of(message), tick_of(message), headers["mongobeat_run"], headers["retries"], now_ms
         )
@@ -117,8 +136,11 @@ class Worker(Member):
         self._tell(visit, "gets")
         self.process.spawn("pool", partial(self._execute, message, visit))
 
-    def _execute(self, message: Message, visit: Visit) -> None:
-        _visit.set(visit)
+    def _execute(self, message: Message, visit: Visit | workflows.StepVisit) -> None:
+        if isinstance(visit, Visit):
+            _visit.set(visit)
+        else:
+            visit.make_current(self.app)
         args, kwargs, embedded = loads(message.body, message.content_type, message.content_encoding)
         request = {**message.headers, **embedded, "hostname": self.name, "is_eager": False}
         request["delivery_info"] = {"exchange": message.exchange, "routing_key": message.routing_key}

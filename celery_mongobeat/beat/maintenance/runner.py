@@ -17,7 +17,7 @@ from ...log import fields, logger
 from ...nodes.registry import Nodes
 from ...runs.history import History
 from ...runs.outcomes import Outcomes
-from ...runs.workflows.upkeep import look_after_workflows, workflows_due
+from ...runs.workflows.maintenance import look_after_workflows, workflows_due
 from ...runtime import Future
 from ...timing import ANNOUNCE_MS, MONITOR_MS, POLL_MS, SECOND_MS, WORKFLOW_LOOK_MS
 from ..membership import Membership

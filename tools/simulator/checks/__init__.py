@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from simulator.checks import progress, runs, sends, trouble, waiting
+from simulator.checks import progress, runs, sends, trouble, waiting, workflows
 from simulator.checks.case import Case, Violation
 from simulator.evidence import Evidence
 
@@ -18,6 +18,9 @@ CHECKS = (
     runs.history_agrees_with_the_task,
     runs.no_well_workers_run_is_called_lost,
     runs.each_lease_has_one_holder,
+    workflows.each_step_starts_once,
+    workflows.workflows_do_not_overlap,
+    workflows.an_ok_run_has_done_every_step,
     progress.ticks_go_out_on_time,
     progress.no_healthy_job_goes_silent,
     progress.processes_outlive_faults,
