@@ -6,6 +6,7 @@ from ..control import requests
 from ..control.change import Change
 from ..control.request_queries import RequestQueries
 from ..jobs.checks import checked, instant
+from ..pools.slots import Slots
 from ..ticks.rows import Row
 from ..ticks.sends import run_id, send_id
 from ..ticks.spans import FOREVER, Span
@@ -67,6 +68,8 @@ class RequestingCalls(ClientBase):
         if row.reservation and row.reservation.run_id not in runs:  # A worker may have put it off.
             runs.append(row.reservation.run_id)
         stopped = queries.stop(row, runs, requests.CANCEL_REASON)
+        if stopped and row.definition and row.definition.pool:
+            Slots(self._db).free(row.definition.pool, list(stopped))
         if stopped:
             editor.edit([name], lambda row, now: Change(requests.after_stopping(row, stopped, now)))
         count = requests.requested_runs(edited.old) + len(stopped | unsent)

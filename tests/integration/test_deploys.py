@@ -145,6 +145,21 @@ def test_a_job_that_differs_in_more_than_its_name_is_another(nodes, change):
     assert [(job.name, job.paused) for job in nodes.client.jobs()] == [("new", False), ("old", True)]
 
 
+@pytest.mark.parametrize("status", ["sent", "running"])
+def test_a_renamed_job_moves_only_when_its_run_has_ended(nodes, status):
+    old = nodes.start({"old": every("1h")})
+    nodes.until(lambda: "old" in nodes.names())
+    run = {"_id": "run", "v": 1, "job": "default:old", "at": 1, "tick": 1, "status": status}
+    nodes.db.cron_run.insert_many([run, run | {"_id": "earlier", "status": "ok", "attempt": "first"}])
+    new = nodes.start({"new": every("1h")})
+    nodes.stop(old)
+    nodes.until(lambda: nodes.membership(new).presumes_gone)
+    nodes.run(1.5)
+    assert nodes.names() == ["old"]
+    nodes.db.cron_run.update_one({"_id": "run"}, {"$set": {"status": "error"}})
+    nodes.until(lambda: nodes.names() == ["new"])
+
+
 def test_a_rename_is_known_after_a_deploy_that_changed_only_the_arguments(nodes):
     for argument in (1, 2):
         nodes.stop(nodes.start({"old": every("1h", argument)}))

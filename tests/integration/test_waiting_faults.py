@@ -137,6 +137,16 @@ def test_a_renewal_that_lands_after_the_runs_end_does_not_keep_the_slot(stage, s
     assert len(Slots(stage.connection).read(["crm"])[0].live_slots(stage.now())) == held
 
 
+def test_cancel_frees_the_slot_of_a_run_that_it_stops(stage):
+    store(stage, "sync", "@manual", pool="crm")
+    run, slots = stage.client.run_now("sync").task_id, Slots(stage.connection)
+    turn = context_at(stage.now())._replace(pool_turns={"sync"})
+    stage.edit("sync", lambda row, now: decide(row, turn, max_sends=1).row)
+    assert slots.take("crm", 1, [(run, "sync")], "claim", HOUR) == {run}
+    assert stage.client.cancel("sync") == 1
+    assert slots.take("crm", 1, [("other", "job")], "next", HOUR) == {"other"}
+
+
 def test_a_run_under_way_is_followed_though_the_first_node_to_mark_it_dies(stage, monkeypatch):
     stage.store_job("etl")
     attempt = stage.start(stage.send("etl"))

@@ -9,11 +9,14 @@ A move is three writes, each to one row. Whichever node meets a move that is not
 So there is never a moment at which both rows can be claimed, or at which neither has the job's pauses.
 """
 
+from collections.abc import Sequence
+
 from ...control.definitions import with_times
 from ...control.pauses import pauses_of
 from ...control.removal import unregistered
 from ...nodes.declarations import Move
-from ...states import Source
+from ...runs.records import Record
+from ...states import RunStatus, Source
 from ...ticks.rows import MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row
 from ...ticks.spans import FOREVER
 
@@ -22,6 +25,13 @@ def is_quiet(row: Row, now: int) -> bool:
     """Whether no send or run is under way that would come back to the row by its name."""
     has_notices = row.upstream is not None and row.upstream.has_more
     return not (row.pending or has_notices) and row.busy_until() <= now
+
+
+def has_open_run(row: Row, newest_runs: Sequence[Record]) -> bool:
+    """Whether a worker will yet report under this name. Without a lease, only history shows such a run."""
+    workers_report = row.reservation is not None or any(run.attempt for run in newest_runs)
+    is_open = (RunStatus.RUNNING, RunStatus.RETRYING, *([RunStatus.QUEUED] if workers_report else []))
+    return any(run.status in is_open for run in newest_runs)
 
 
 def destination(row: Row) -> Move | None:

@@ -8,21 +8,28 @@ from collections.abc import Sequence
 
 from ...db.connection import Connection
 from ...nodes.declarations import Move
+from ...runs.history import History
 from ...states import Source
 from ...ticks.reading import Rows
 from ...ticks.rows import Row
-from ...timing import OUTAGE_RETRY_MS, SILENCE_MS
+from ...timing import HOUR_MS, OUTAGE_RETRY_MS, SILENCE_MS
 from ..membership import Membership
 from . import moves, orphans, ranking
 from .mover import Mover
 from .own_jobs import OwnJobs
 from .queries import DeployQueries
 
+#: A job whose runs always overlap, or whose message is gone, moves after this all the same.
+_WAIT_FOR_RUNS_MS = HOUR_MS
+_RUNS_READ = 20
+
 
 class Renames:
     def __init__(self, db: Connection, membership: Membership) -> None:
         self._rows, self._queries, self._mover = Rows(db), DeployQueries(db), Mover(db)
-        self._membership = membership
+        self._membership, self._history = membership, History(db)
+        #: The rows that would move but for an open run, and since when.
+        self._waiting_since: dict[str, int] = {}
         #: The unnamed entries that have had no row under their former name since a node of 0.1.0 was live.
         self._moved_for_good: set[str] = set()
         #: Jobs that had no row. For a moment, another release may be making one under its own name.
@@ -58,7 +65,7 @@ class Renames:
                 if not self._is_same_job(row, name):
                     own.serve_as(name, None)
                     own.to_look_at.add(name)
-                elif self._may_move(row, name) and moves.is_quiet(row, now):
+                elif self._may_move(row, name) and self._is_quiet(row, now):
                     departures[row.name] = row, Move(name, now, self._is_former(row, name))
                     own.to_look_at.add(name)
         if departures or under_way:
@@ -92,6 +99,16 @@ class Renames:
         if row.schedule_hash == self._own.schedule_hash:
             return True  # This release has taken the row over, and has waited for it to be quiet.
         return row.schedule_hash not in membership.releases.by_schedule_hash and membership.presumes_gone
+
+    def _is_quiet(self, row: Row, now: int) -> bool:
+        if not moves.is_quiet(row, now):
+            return False
+        if now - self._waiting_since.setdefault(row.name, now) < _WAIT_FOR_RUNS_MS and moves.has_open_run(
+            row, self._history.of_job(row.name, _RUNS_READ)
+        ):
+            return False
+        del self._waiting_since[row.name]
+        return True
 
     def _is_same_job(self, row: Row, name: str) -> bool:
         is_declared = row.source == Source.DECLARED and not row.unreadable

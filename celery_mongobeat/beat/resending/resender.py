@@ -55,6 +55,8 @@ class Resender:
         losses, coverage = self._detector.losses, self._membership.workers.coverage
         if self._search is not None or not (losses and coverage.live):
             return
+        if self._membership.may_have_0_1_0:
+            return  # Such a node would take the send, find `sent` in history, and publish nothing.
         circumstances = losses[-1].at, coverage.live, coverage.shared
         if (circumstances != self._searched_with or self._again.is_due()) and self._retry.is_due():
             self._searched_with = circumstances
