@@ -22,10 +22,10 @@ FAILING = {
         },
     ]
 }
-#: Not a tombstone, nor a name that only a lease has used.
+#: Not a tombstone, nor a name that only a lease has used. A `source` of null is damage, and must show.
 IS_JOB = {
     "$or": [
-        {"$ne": [{"$ifNull": ["$source", Source.REMOVED]}, Source.REMOVED]},
+        {"$and": [{"$ne": [{"$type": "$source"}, "missing"]}, {"$ne": ["$source", Source.REMOVED]}]},
         {"$gt": ["$v", NEWEST_FORMAT]},
     ]
 }
