@@ -5,6 +5,8 @@ import pytest
 from benchmarks.brokers import Pulse, Sent, lateness
 from benchmarks.burst import Burst, check
 from benchmarks.figures import Figure, Samples, Series
+from benchmarks.load import Load
+from benchmarks.pool import Pool, occupancy
 from benchmarks.rig import Invalid, Rig
 from benchmarks.rounds import measure
 from benchmarks.scenarios import Sizes, burst, production
@@ -36,6 +38,28 @@ def test_release_is_measured_through_the_slow_link(mongo):
     assert sample["first"] >= 0.07  # No message leaves before its claim is answered.
 
 
+def test_load_counts_what_a_tick_writes(mongo):
+    with Rig() as rig:
+        rig.mongo = mongo
+        sample = Load(jobs=500, idle_seconds=1).run(rig)
+    assert sample["keys_by_index"]["cron_run.history"] == 1
+    assert sample["keys_by_index"]["cron_lock.wake"] == 2  # The old key goes, and a new one comes.
+    assert sample["record_bytes"] > 0
+
+
+def test_pool_runs_each_job_once(mongo):
+    with Rig() as rig:
+        rig.mongo = mongo
+        sample = Pool(jobs=4, slots=2, seconds=0.1).run(rig)
+    assert sample["elapsed"] >= 0.2
+
+
+def test_slots_are_busy_only_while_a_task_runs():
+    assert occupancy([(10, 12), (10, 11), (12, 14), (13, 14)], slots=2) == {"elapsed": 4, "busy": 0.75}
+    with pytest.raises(Invalid, match="3 ran at once"):
+        occupancy([(0, 3), (1, 3), (2, 3)], slots=2)
+
+
 def test_production_table_takes_each_ratio_within_its_round():
     scenario = production(Sizes(), ["standalone", "70ms"])
 
@@ -46,7 +70,7 @@ def test_production_table_takes_each_ratio_within_its_round():
     figures = "7.5 (5 to 10) | 25 (20 to 30) | 8 (6 to 10) | 3.5 (3 to 4) | 1.1 (1 to 1.2)"
     assert scenario.table(Samples({trial: rounds(trial) for trial in scenario.trials})).splitlines()[2:] == [
         f"| Standalone | {figures} | 0.9, missed |",
-        f"| 70 ms away | {figures} | 2.5, met |",
+        f"| 70 ms away | {figures} | 1.5, met |",
     ]
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from statistics import median
 from urllib.parse import urlsplit
 
+import psutil
 from pymongo import MongoClient
 
 from benchmarks.brokers import Broker, Pulses, Sent, lateness
-from benchmarks.rig import CACHE_GB, PATIENCE, Invalid, Rig, Sample, require, require_alive, start_beat
+from benchmarks.rig import CACHE_GB, PATIENCE, Invalid, Rig, Sample, require, require_alive, seed, start_beat
 from benchmarks.workload import (
     BATCH,
     DJANGO,
@@ -90,10 +91,11 @@ class Burst:
             servers = None
             if self.members:
                 servers = stack.enter_context(ReplicaSet(members=self.members, cache_gb=CACHE_GB))
+            mongods = [member.process for member in (servers.members if servers else [rig.mongo])]
             for _ in range(_ATTEMPTS):
                 try:
                     with rig.database(servers) as database, rig.broker(rabbitmq=self.rabbitmq) as broker:
-                        sample = self._attempt(rig, database, broker, allowance)
+                        sample = self._attempt(rig, database, mongods, broker, allowance)
                 except _NotReady:
                     allowance = 2 * allowance + 1
                 else:
@@ -102,7 +104,9 @@ class Burst:
                     return sample
         raise Invalid(f"it was not ready in time in {_ATTEMPTS} attempts")
 
-    def _attempt(self, rig: Rig, database: str, broker: Broker, allowance: float) -> Sample:
+    def _attempt(
+        self, rig: Rig, database: str, mongods: list[Process], broker: Broker, allowance: float
+    ) -> Sample:
         # Between ready and due, for the start-up to die down. Nodes need longer, to learn of each other.
         calm = 2.5 if self.nodes > 1 else 0.5 if self.contender in (LOOP, BATCH) else 1
         with ExitStack() as stack:
@@ -119,7 +123,7 @@ class Burst:
             due = math.ceil(began + allowance + calm)  # RedBeat keeps whole seconds.
             if self._stored_late:
                 # In a process of the cluster, so that each version stores its own rows.
-                _seed(cluster, "benchmarks.seed", Workload(OURS, broker.url, database, self.jobs, due))
+                seed(cluster, "benchmarks.seed", Workload(OURS, broker.url, database, self.jobs, due))
             else:
                 nodes = self._start(rig, cluster, nodes_database, broker, due)
             if not self._ready(nodes, database, broker, due - calm):
@@ -131,8 +135,12 @@ class Burst:
                     profile.enter_context(rig.profiling(self, nodes[0].pid))
                 time.sleep(max(0, due - 0.2 - time.time()))
                 require(not broker.length(JOBS) or time.time() > due - 0.1, "messages came too early")
+                cpu_before = _cpu_seconds(nodes), _cpu_seconds(mongods)
                 time.sleep(max(0, due - time.time()))
                 sample |= self._watch(nodes, broker, due)
+                if self.contender == OURS:
+                    sample["cpu"] = _cpu_seconds(nodes) - cpu_before[0]
+                    sample["mongod_cpu"] = _cpu_seconds(mongods) - cpu_before[1]
             if pulses:
                 end = due + sample["seconds"]
                 nodes[0].wait_until(lambda: any(p.tick > end for p in pulses.seen), PATIENCE, "a later tick")
@@ -162,7 +170,7 @@ class Burst:
         if self.contender in (LOOP, BATCH):
             return [cluster.python("-m", "benchmarks.bare", env=workload.environment())]
         if self.contender != OURS and not declared:
-            _seed(cluster, "benchmarks.seed_peer", workload)
+            seed(cluster, "benchmarks.seed_peer", workload)
         return [start_beat(cluster, workload, self.loglevel) for _ in range(self.nodes)]
 
     def _ready(self, nodes: list[Process], database: str, broker: Broker, deadline: float) -> bool:
@@ -201,9 +209,9 @@ def check(sent: list[Sent], jobs: int, *, complete: bool = True) -> None:
     require(keys == wanted or not complete, f"{len(wanted - keys)} of the jobs have no message")
 
 
-def _seed(cluster: Cluster, module: str, workload: Workload) -> None:
-    seeder = cluster.python("-m", module, env=workload.environment())
-    require(seeder.wait(PATIENCE) == 0, f"the jobs could not be stored:\n{seeder.tail()}")
+def _cpu_seconds(processes: list[Process]) -> float:
+    times = [psutil.Process(process.pid).cpu_times() for process in processes]
+    return sum(each.user + each.system for each in times)
 
 
 def _check_history(sent: list[Sent], database: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.rig import Sample, Trial
 
-_SCALES = {"s": 1, "ms": 1000, "MB": 1e-6, "%": 100, "x": 1, "/s": 1, "": 1}
+_SCALES = {"s": 1, "ms": 1000, "B": 1, "MB": 1e-6, "%": 100, "x": 1, "/s": 1, "": 1}
 _COMPARISONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
 
 

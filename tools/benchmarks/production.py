@@ -21,9 +21,9 @@ ROWS = {
     "standalone": Row("Standalone", 0.9, {}),
     "info": Row("Standalone, at `-l info`", 1.1, {"loglevel": "INFO"}),
     "one-member": Row("A replica set of one", 1.1, {"members": 1}),
-    "20ms": Row("20 ms away", 1.3, {"round_trip_ms": 20}),
-    "70ms": Row("70 ms away", 2.5, {"round_trip_ms": 70}),
-    "three-members": Row("Three members on this machine", 6, {"members": 3}),
+    "20ms": Row("20 ms away", 1.1, {"round_trip_ms": 20}),
+    "70ms": Row("70 ms away", 1.5, {"round_trip_ms": 70}),
+    "three-members": Row("Three members on this machine", 4, {"members": 3}),
 }
 
 
@@ -71,6 +71,10 @@ class Production:
     def figures(self, samples: Samples) -> Iterator[Figure]:
         for comparison in self._comparisons:
             yield from comparison.figures(samples)
+            for who, trial in ((RELEASE, comparison.release), (OURS, comparison.today)):
+                label = f"{comparison.row.label}: {who}"
+                yield Figure(f"{label}, the node's CPU", samples.series(trial, "cpu"), "s")
+                yield Figure(f"{label}, MongoDB's CPU", samples.series(trial, "mongod_cpu"), "s")
 
     def table(self, samples: Samples) -> str:
         """A column for which nothing was measured is left out."""

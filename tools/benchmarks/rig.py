@@ -105,6 +105,11 @@ class Rig(ExitStack):
             require(spy.wait() == 0, f"py-spy failed:\n{spy.tail()}")
 
 
+def seed(cluster: Cluster, module: str, workload: Workload) -> None:
+    seeder = cluster.python("-m", module, env=workload.environment())
+    require(seeder.wait(PATIENCE) == 0, f"the jobs could not be stored:\n{seeder.tail()}")
+
+
 def start_beat(cluster: Cluster, workload: Workload, loglevel: str = "WARNING") -> Process:
     return cluster.beat(
         app="benchmarks.app",

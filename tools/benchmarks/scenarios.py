@@ -6,12 +6,15 @@ from typing import NamedTuple
 from benchmarks.burst import Burst
 from benchmarks.figures import Figure, Samples
 from benchmarks.footprint import Idle, Restart
+from benchmarks.load import Load
 from benchmarks.overhead import PLAIN, VARIANTS, Overhead
+from benchmarks.pool import Pool
 from benchmarks.production import ROWS, Production
 from benchmarks.register import Register
 from benchmarks.rig import Trial
 from benchmarks.steady import Steady
 from benchmarks.workload import BATCH, DJANGO, LOOP, MONGO, OURS, REDBEAT, STOCK
+from harness import RELEASE
 
 
 class Sizes(NamedTuple):
@@ -20,6 +23,8 @@ class Sizes(NamedTuple):
     declared: int = 100_000
     registered: int = 20_000
     runs: int = 200
+    counted: int = 5_000
+    pooled: int = 5_000
     ticks: int = 34  # A hundred in three rounds.
     idle_seconds: float = 10
     limit: float = 20  # Seconds, for the schedulers whose time grows with the square of the jobs.
@@ -27,7 +32,16 @@ class Sizes(NamedTuple):
 
 FULL = Sizes()
 QUICK = Sizes(
-    burst=500, stored=10_000, declared=2_000, registered=2_000, runs=30, ticks=5, idle_seconds=2, limit=3
+    burst=500,
+    stored=10_000,
+    declared=2_000,
+    registered=2_000,
+    runs=30,
+    counted=300,
+    pooled=60,
+    ticks=5,
+    idle_seconds=2,
+    limit=3,
 )
 
 
@@ -35,7 +49,7 @@ class Scenario(NamedTuple):
     title: str
     trials: Sequence[Trial]
     figures: Callable[[Samples], Iterator[Figure]]
-    #: Slow trials that are there for comparison, and that no target depends on. They run in one round only.
+    #: Trials that run in one round only: those that count, those that last minutes, and slow peers.
     once: Sequence[Trial] = ()
     #: Its own way to print the samples, in place of the list of figures.
     table: Callable[[Samples], str] | None = None
@@ -194,6 +208,55 @@ def worker(sizes: Sizes) -> Scenario:
     return Scenario("What lease() and the guard add to a run", [trial], figures)
 
 
+def load(sizes: Sizes) -> Scenario:
+    """MongoDB's counts for a tick and for an idle node, and the bytes kept, beside the last release."""
+    trials = [
+        Load(sizes.counted, 3 * sizes.idle_seconds, guarded, release)
+        for guarded in (False, True)
+        for release in (False, True)
+    ]
+
+    def figures(samples: Samples) -> Iterator[Figure]:
+        for trial in trials:
+            who = (RELEASE if trial.release else OURS) + ", guarded" * trial.guarded
+            idle = "a node and a worker" if trial.guarded else "a node"
+            # A node's start writes a few documents too.
+            targets = {"documents": ("under", 4.1)}
+            if not trial.guarded:
+                targets = {"documents": ("under", 2.1), "idle_operations": ("at most", 6)}
+            for name, label, unit in (
+                ("documents", "documents written for a tick", ""),
+                ("index_keys", "index keys written for a tick", ""),
+                ("operations", "operations for a tick", ""),
+                ("idle_operations", f"operations of {idle}, idle", "/s"),
+                ("connections", f"connections of {idle}", ""),
+                ("row_bytes", "a row", "B"),
+                ("row_index_bytes", "a row's index keys", "B"),
+                ("record_bytes", "a history record", "B"),
+                ("record_index_bytes", "a history record's index keys", "B"),
+            ):
+                target = None if trial.release else targets.get(name)
+                yield Figure(f"{who}: {label}", samples.series(trial, name), unit, target)
+
+    return Scenario(
+        f"MongoDB's load, from one tick of {sizes.counted:,} stored jobs", [], figures, once=trials
+    )
+
+
+def pool(sizes: Sizes) -> Scenario:
+    """Jobs of 2 s through a pool of 20 slots: how busy the slots are."""
+    trial = Pool(sizes.pooled, slots=20, seconds=2)
+
+    def figures(samples: Samples) -> Iterator[Figure]:
+        of = samples.series
+        yield Figure("slots busy", of(trial, "busy"), "%", ("at least", 85))
+        yield Figure("from the first start to the last end", of(trial, "elapsed"), "s")
+        yield Figure("operations for a run", of(trial, "operations"), "")
+        yield Figure("documents written for a run", of(trial, "documents"), "")
+
+    return Scenario(str(trial), [], figures, once=[trial])
+
+
 def rabbitmq(sizes: Sizes) -> Scenario:
     """The burst with RabbitMQ as the broker."""
     loop, ours = (Burst(contender, sizes.burst, rabbitmq=True) for contender in (LOOP, OURS))
@@ -234,6 +297,8 @@ SCENARIOS = {
         steady,
         register,
         worker,
+        load,
+        pool,
         rabbitmq,
         scaling,
     )

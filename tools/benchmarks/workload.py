@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-TASK = "benchmarks.work"
+TASK, SLOW_TASK = "benchmarks.work", "benchmarks.slow"
+POOL = "pool"
 #: Jobs are hourly, and last ran an hour before the due instant. Every scheduler can express that.
 PERIOD = 3600
 
@@ -50,6 +51,7 @@ class Workload:
     canary: str = ""  # The name of one more job, due from the start. Its message says that beat is ready.
     pulse: bool = False  # Whether there is a one-second job too.
     guarded: bool = False
+    slots: int = 0  # Of the pool.
     logs_claims: bool = False  # Whether a node says at its exit how many claims it won and lost.
     failover: bool = False  # Whether RedBeat is tuned to hand over quickly.
 
