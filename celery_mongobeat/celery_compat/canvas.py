@@ -1,17 +1,19 @@
 """Why a task publishes a message, and what the message is. `before_task_publish` tells neither."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from enum import Enum, auto
+from functools import wraps
 from types import FrameType
 from typing import Any, NamedTuple
 
+from celery.backends.base import Backend
 from celery.utils.time import maybe_make_aware
 
-UNLOCK = "celery.chord_unlock"
+CHORD, UNLOCK = "celery.chord", "celery.chord_unlock"
 #: Celery's tasks that only pass work on. To users, they are no steps.
-HELPERS = ("celery.accumulate", "celery.chord", UNLOCK, "celery.chunks", "celery.group")
+HELPERS = ("celery.accumulate", CHORD, UNLOCK, "celery.chunks", "celery.group")
 
 _TRACER = ("celery.app.trace", "trace_task")
 #: What the tracer calls after a task's body, to send its links, its chain and its chord's body.
@@ -50,6 +52,26 @@ def read_outgoing(task: str, headers: Mapping[str, Any], body: Any) -> Outgoing:
         leads_on=any(embedded.get(key) for key in ("chain", "chord")),
         has_siblings=bool(options.get("group") or options.get("taskset")),
     )
+
+
+def is_in_a_chord(request: Any) -> bool:
+    """Of a member that is a chain, only the last task has the chord as its own."""
+    return bool(request.chord) or any(task.get("options", {}).get("chord") for task in request.chain or ())
+
+
+def on_chord_error(receiver: Callable[[str], None]) -> None:
+    """Calls `receiver` with the body's task when Celery gives a chord up, for which it has no signal."""
+    give_up = Backend.chord_error_from_stack
+    if getattr(give_up, "receiver", None) is receiver:
+        return
+
+    @wraps(give_up)
+    def tell_and_give_up(backend: Any, callback: Any, exc: BaseException | None = None) -> Any:
+        receiver(str(callback.get("task")))
+        return give_up(backend, callback, exc)
+
+    vars(tell_and_give_up)["receiver"] = receiver
+    Backend.chord_error_from_stack = tell_and_give_up
 
 
 def cause_of_publish(*, has_own_id: bool) -> Cause:

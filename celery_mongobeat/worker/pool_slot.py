@@ -7,8 +7,8 @@ from ..errors import StoreUnavailable
 from ..pools.slots import Slots
 from ..runs.history import History
 from ..runs.records import Attempt
+from ..runs.workflows.state import WAITING
 from ..runtime import Event
-from ..states import RunStatus
 from ..timing import HEARTBEAT_RETRY_MS
 from .heartbeats import own_deadline
 from .run import Run
@@ -50,7 +50,7 @@ def _free_if_ended(db: Connection, attempt: Attempt) -> None:
     """The renewal may have landed after the run's end, and so have taken the slot again."""
     assert attempt.pool is not None
     record = History(db).get([attempt.run_id]).get(attempt.run_id)
-    if record is None or record.status not in (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.RETRYING):
+    if record is None or (record.ended is not None and record.status not in WAITING):
         Slots(db).free(attempt.pool, [attempt.run_id])
 
 

@@ -15,6 +15,7 @@ APP = """
     import time
 
     from celery import Celery, chain, chord, group
+    from celery.exceptions import Ignore
 
     import celery_mongobeat as mongobeat
     from harness import record
@@ -39,6 +40,14 @@ APP = """
     @app.task(name="fail")
     def fail(*_, password=None):
         raise RuntimeError(f"the warehouse refuses {password}")
+
+    @app.task(name="ignores")
+    def ignores():
+        raise Ignore
+
+    @app.task(name="takes nothing")
+    def takes_nothing():
+        note("start")
 
     @app.task(name="errback")
     def errback(task_id):
@@ -97,6 +106,8 @@ APP = """
         "no children": job("spawns"),
         "own task": job(work.si(name="a") | work.si(name="b"), follow="task"),
         "fails": job(chord(doomed, work.si(name="c")).on_error(errback.s())),
+        "unfit body": job(chord([work.si(name="a"), work.si(name="b")], takes_nothing.s())),
+        "ignored": job(chord([ignores.si() | work.si(name="a"), work.si(name="b")], work.si(name="c"))),
         "foreign": job(work.si(name="a") | app.signature("elsewhere.work").set(queue="elsewhere")),
         "unguarded": job(work.si(name="a") | work.si(name="old").set(queue="old")),
         "stalls": job(work.si(name="a") | work.si(name="b").set(queue="nobody"), stall_after="1s"),
@@ -111,6 +122,7 @@ APP = """
 REQUESTED = [
     *("chord", "group", "replaces", "links", "children", "no children", "own task", "fails", "foreign"),
     *("unguarded", "stalls", "released", "hangs", "hangs alone", "pooled", "pooled too"),
+    *("unfit body", "ignored"),
 ]
 
 
@@ -264,3 +276,11 @@ def test_stored_workflows_on_a_backend_that_polls_and_a_process_that_dies(mongo,
         run = ended(client, "dies")
         assert (run.status, run.steps, len(cluster.records(event="dies"))) == ("ok", {"ok": 2}, 2)
         assert client.job("dies").fail_count == 0
+
+
+@pytest.mark.parametrize(
+    ("job", "error"), [("unfit body", "body, takes nothing, was not sent"), ("ignored", "it raised Ignore")]
+)
+def test_a_chord_that_never_gets_to_its_body_has_failed(client, job, error):
+    [run] = wait_for(lambda: [run for run in runs(client, job) if run.ended_at], what="the run's end")
+    assert (run.status, error in run.error) == ("error", True)

@@ -57,6 +57,7 @@ class Workflows:
         if workflow := self._update(where | {"flow.closed": {"$ne": True}}, stages):
             self.keep_alive(workflow, WORKFLOW_HELD_MS)
         elif self.read(attempt.run_id) is None:  # Its job was purged, so there is no run to follow.
+            self._steps.erase_errors(attempt.run_id)
             self._outcomes.finish_on_row(attempt, 0, 0, outcome)
 
     def take_over(self, run_id: str, outcome: Outcome, *, fell_silent: bool = False) -> None:
@@ -127,6 +128,8 @@ class Workflows:
         standing = standing_of(workflow, steps)
         counts = {"steps": literal(standing.counts), "unfollowed": steps.unfollowed or REMOVE}
         status, where = standing.outcome.status, {"_id": record.id, **_IS_OPEN}
+        if status == RunStatus.OK and self._has_unseen_step(record.id):
+            return None  # That step's worker settles the run.
         if standing.is_over:
             return status if self._close(workflow, standing, counts) and status != record.status else None
         # While the first task is at work, its own start mark is the status, unless a step has failed.
@@ -152,6 +155,13 @@ class Workflows:
         self._outcomes.finish_on_row(attempt, record.started or 0, record.ended or workflow.now, outcome)
         self._steps.expire(record.id, workflow.terms.kept_ms)
         self._update({"_id": record.id, "flow.closed": True}, [{"$unset": ["flow.lookAt", "flow.stalled"]}])
+
+    def _has_unseen_step(self, run_id: str) -> bool:
+        """A summary is no snapshot, and misses a step whose status changes behind the scan.
+
+        The open steps go first, since one of them may fail between the two queries.
+        """
+        return self._steps.has_any(run_id, OPEN) or self._steps.has_any(run_id, FAILED_RUNS)
 
     def _close(self, workflow: Workflow, standing: Standing, counts: Doc) -> bool:
         values = closed(workflow.attempt, standing.outcome, NOW) | counts

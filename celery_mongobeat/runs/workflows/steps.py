@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pymongo.errors import BulkWriteError
 
-from ...celery_compat.canvas import HELPERS, UNLOCK
+from ...celery_compat.canvas import CHORD, HELPERS, UNLOCK
 from ...db.connection import NOW, Connection
 from ...db.errors import DUPLICATE, StoreRefuses, refused_writes
 from ...db.layout import FORMAT, Doc
@@ -73,6 +73,18 @@ class Steps:
             else:
                 values = {"status": RunStatus.ERROR, "error": literal(error), "since": NOW}
                 self._db.runs.update_one(where, [{"$set": values}])
+
+    def fail_chord(self, run_id: str, step_id: str, body: str) -> None:
+        """Celery has given a chord up. If a member has failed too, that is the run's error."""
+        error = f"the chord's body, {body}, was not sent. The worker's log has the cause"
+        values = {"v": FORMAT, "stepOf": literal(run_id), "task": CHORD, "ofChord": True, "since": NOW}
+        values |= {"status": RunStatus.ERROR, "error": literal(error), "expiresAt": date_in(STEP_KEPT_MS)}
+        with self._db.call():
+            self._db.runs.update_one({"_id": step_id}, [{"$set": values}], upsert=True)
+
+    def erase_errors(self, run_id: str) -> None:
+        with self._db.call():
+            self._db.runs.update_many({"stepOf": run_id}, {"$unset": {"error": 1, "traceback": 1}})
 
     def end_first(self, attempt: Attempt, task: str | None, outcome: Outcome, *, is_detached: bool) -> None:
         """Record the run's first task like a step. Without its name, `task`, it is not counted as one."""
@@ -143,7 +155,8 @@ class Steps:
 
     def _first_failure(self, where: Doc) -> StepFailure | None:
         with self._db.call():
-            doc = self._db.runs.find_one(where | {"status": {"$in": list(FAILED_RUNS)}}, sort=[("since", 1)])
+            failed = where | {"status": {"$in": list(FAILED_RUNS)}}
+            doc = self._db.runs.find_one(failed, sort=[("ofChord", 1), ("since", 1)])
         if doc is None:
             return None
         error = (

@@ -28,7 +28,7 @@ _PERIODS = {"daily": "day", "weekly": "week", "monthly": "month", "quarterly": "
 _COUNTS = {"once": 1, "twice": 2, "thrice": 3}
 
 
-class Repeat(NamedTuple):
+class Frequency(NamedTuple):
     """`every week`, `monthly`, `twice a day`."""
 
     period: str
@@ -52,7 +52,7 @@ class Clause:
     start: Clock | Marks | None = None
     windows: list[Window] | None = None
     day_part: str | None = None
-    repeat: Repeat | None = None
+    repeat: Frequency | None = None
     days: list[Item] | None = None
     months: frozenset[int] | None = None
     except_days: list[Item] | None = None
@@ -135,20 +135,20 @@ def _count(tokens: Tokens) -> int | None:
     return number if number and tokens.take("times") else None
 
 
-def _repeat(tokens: Tokens) -> Repeat | None:
+def _repeat(tokens: Tokens) -> Frequency | None:
     times = tokens.attempt(_count)
     if word := tokens.take(*_PERIODS, "nightly"):
-        return Repeat(_PERIODS.get(word, "day"), times)
+        return Frequency(_PERIODS.get(word, "day"), times)
     if not (tokens.take("every", "on every", "on all", "all") or (times and tokens.take("a", "an", "per"))):
         return None
     if tokens.take("day of the week", "single day", *DAY_PARTS) or tokens.peek() in ("noon", "midnight"):
-        return Repeat("day", times)
+        return Frequency("day", times)
     period = tokens.take(*_PERIODS.values(), *["hour"] * bool(times))
     if period is None or (period, tokens.peek()) in (("week", "day"), ("month", "end")):
         return None
     if period == "day":
         tokens.take("of the month", "of the year", "of every month")
-    return Repeat(period, times)
+    return Frequency(period, times)
 
 
 def _day_part(tokens: Tokens) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import signals
 
-from ...celery_compat.canvas import cause_of_publish, read_outgoing
+from ...celery_compat.canvas import cause_of_publish, on_chord_error, read_outgoing
 from ...celery_compat.routing import fans_out, queues_reached
 from ...ticks.headers import STEP
 from .sending import SentTasks
@@ -19,6 +19,7 @@ def watch_publishes() -> None:
     """Only a worker does this, since a receiver slows every send of its process a little."""
     signals.before_task_publish.connect(_before_publish)
     signals.after_task_publish.connect(_after_publish)
+    on_chord_error(_chord_failed)
 
 
 def _before_publish(
@@ -45,3 +46,8 @@ def _before_publish(
 def _after_publish(headers: dict[str, Any], **_: Any) -> None:
     if (current := sending.get()) is not None:
         current[2].after_publish(headers.get(STEP))
+
+
+def _chord_failed(body: str) -> None:
+    if (current := sending.get()) is not None:
+        current[2].unsent_chord_body = body

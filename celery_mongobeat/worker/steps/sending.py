@@ -35,6 +35,7 @@ class SentTasks:
         self.is_detached = False  # A chain or a chord goes on through a task that is not followed.
         self.has_continued = False
         self.goes_on_as_step = False  # The run's first task has sent itself again, as a step.
+        self.unsent_chord_body: str | None = None  # Celery only logs an error that comes before the publish.
         #: Called before a continuation goes out unfollowed, while the run has no other step.
         self.before_letting_go: Callable[[], None] = lambda: None
         self._unwritten: list[Step] = []
@@ -81,6 +82,9 @@ class SentTasks:
     def write(self) -> None:
         """When the attempt has ended. A repeat goes on where this one failed."""
         self._write_owed()
+        if self.unsent_chord_body is not None and self._headers.follow != Follow.TASK:
+            step_id = derived_run_id(self._sender_id, "chord", self.unsent_chord_body)
+            Steps(self._worker.db).fail_chord(self._headers.run_id, step_id, self.unsent_chord_body)
         for step, cause in list(self._unconfirmed.values()):
             # The task's own code has seen the error of a child's publish. Celery may only log any other.
             Steps(self._worker.db).end_unsent(step, _UNSENT if cause is Cause.CONTINUATION else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery.exceptions import Ignore
 
-from ...celery_compat.canvas import UNLOCK
+from ...celery_compat.canvas import UNLOCK, is_in_a_chord
 from ...errors import LeaseLost, StoreUnavailable
 from ...runs.admission import Action, Admission
 from ...runs.leases import Leases
@@ -77,7 +77,7 @@ class StepExecution(Execution):
     def watch_sends(self, task: Any, headers: TickHeaders) -> SentTasks:
         of_run = headers if self._follows else headers._replace(follow=Follow.TASK)
         self._sent = SentTasks(self.worker, task, of_run, f"{self.attempt.run_id}:{self.attempt.retries}")
-        self._is_in_a_chord = bool(task.request.chord)
+        self._is_in_a_chord = is_in_a_chord(task.request)
         return self._sent
 
     def give_up(self, reason: str) -> None:

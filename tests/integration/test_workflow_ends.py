@@ -1,0 +1,45 @@
+"""What may end a run that has steps."""
+
+import pytest
+
+from celery_mongobeat.runs.records import Outcome
+from celery_mongobeat.runs.workflows.records import Workflows
+from celery_mongobeat.runs.workflows.state import Step, Terms
+from celery_mongobeat.runs.workflows.steps import Steps
+from celery_mongobeat.states import RunStatus
+from tests.stage import HOUR, Stage
+
+
+@pytest.fixture
+def stage(mongo_url):
+    stage = Stage(mongo_url)
+    stage.store_job("etl")
+    yield stage
+    stage.close()
+
+
+def hand_over(stage, attempt, outcome):
+    Steps(stage.connection).end_first(attempt, "etl", outcome, is_detached=False)
+    Workflows(stage.connection).hand_over(attempt, Terms(HOUR, is_exclusive=False), outcome)
+
+
+@pytest.mark.parametrize("status", ["running", "error"])
+def test_a_run_is_not_ok_by_a_summary_that_has_missed_a_step(stage, monkeypatch, status):
+    attempt, steps = stage.start(stage.send("etl")), Steps(stage.connection)
+    hand_over(stage, attempt, Outcome(RunStatus.OK))
+    without_the_step = steps.summary(attempt.run_id, with_first=True)
+    steps.add(attempt.run_id, [Step("step", "load", "celery")])
+    stage.db.cron_run.update_one({"_id": "step"}, {"$set": {"status": status}})
+    workflows = Workflows(stage.connection)
+    with monkeypatch.context() as patch:
+        patch.setattr(Steps, "summary", lambda *args, **kwargs: without_the_step)
+        workflows.settle(workflows.read(attempt.run_id))
+    workflows.settle(workflows.read(attempt.run_id))
+    assert workflows.read(attempt.run_id).record.status == status
+
+
+def test_a_first_task_that_fails_after_a_purge_leaves_no_error(stage):
+    attempt = stage.start(stage.send("etl"))
+    stage.client.unregister("etl", purge=True)
+    hand_over(stage, attempt, Outcome(RunStatus.ERROR, error="Ada is overdrawn", traceback="Ada"))
+    assert "Ada" not in repr(list(stage.db.cron_run.find()))
