@@ -13,7 +13,7 @@ from ..stored import MAX_PARTS
 from .clauses import read_clauses
 from .named_zones import split_zone
 from .reach import check_reach
-from .tokens import Misread, Tokens
+from .tokens import Misread, TokenStream
 from .writing import write_clause
 
 __all__ = ["is_phrase", "read_phrase"]
@@ -53,7 +53,7 @@ def _translate(text: str, own_zone: str | None) -> Iterator[str]:
     if own_zone and any(each.zone_name not in (None, own_zone) for each in sentences):
         raise Misread("it names two zones", "every day at 9am Europe/Berlin")
     for sentence in sentences:
-        clauses = read_clauses(Tokens(sentence.text), sentence.zone_name)
+        clauses = read_clauses(TokenStream(sentence.text), sentence.zone_name)
         check_reach(clauses)
         for clause in clauses:
             yield from write_clause(clause, sentence.zone_name or own_zone)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .. import english
 from ..offsets import DAY
-from .days import Item, read_days, read_months, read_ordinals
+from .days import ListedDays, read_days, read_months, read_ordinals
 from .terms import Term
 from .times import (
     DAY_PARTS,
@@ -21,7 +21,7 @@ from .times import (
     read_times,
     read_windows,
 )
-from .tokens import MONTHS, WEEKDAYS, Misread, Tokens
+from .tokens import MONTHS, WEEKDAYS, Misread, TokenStream
 from .unknown import unknown_word
 
 _PERIODS = {"daily": "day", "weekly": "week", "monthly": "month", "quarterly": "quarter", "yearly": "year"}
@@ -53,9 +53,9 @@ class Clause:
     windows: list[Window] | None = None
     day_part: str | None = None
     repeat: Frequency | None = None
-    days: list[Item] | None = None
+    days: list[ListedDays] | None = None
     months: frozenset[int] | None = None
-    except_days: list[Item] | None = None
+    except_days: list[ListedDays] | None = None
     except_times: list[Clock] | list[Window] | None = None
     positions: list[int] | None = None
     keeps_pace: bool | None = None
@@ -73,7 +73,7 @@ class Clause:
         return bool(self.step or is_hourly or (self.times and self.has_days))
 
 
-def read_clauses(tokens: Tokens, zone_name: str | None) -> list[Clause]:
+def read_clauses(tokens: TokenStream, zone_name: str | None) -> list[Clause]:
     clauses = [Clause()]
     tokens.take("run", "runs", "repeat")
     while not tokens.is_at_end:
@@ -95,8 +95,8 @@ def read_clauses(tokens: Tokens, zone_name: str | None) -> list[Clause]:
     return clauses
 
 
-def _read_part(tokens: Tokens, zone_name: str | None) -> tuple[str, object]:
-    readers: list[tuple[str, Callable[[Tokens], object]]] = [
+def _read_part(tokens: TokenStream, zone_name: str | None) -> tuple[str, object]:
+    readers: list[tuple[str, Callable[[TokenStream], object]]] = [
         ("origin", lambda each: _origin(each) if zone_name == "UTC" else None),
         ("keeps_pace", _at_clock_changes),
         ("positions", _positions),
@@ -128,14 +128,14 @@ def _rival(clause: Clause, part: str, value: object) -> str | None:
     return next(filter(clause.typed.__contains__, rivals), None)
 
 
-def _count(tokens: Tokens) -> int | None:
+def _count(tokens: TokenStream) -> int | None:
     if word := tokens.take(*_COUNTS):
         return _COUNTS[word]
     number = tokens.number()
     return number if number and tokens.take("times") else None
 
 
-def _repeat(tokens: Tokens) -> Frequency | None:
+def _repeat(tokens: TokenStream) -> Frequency | None:
     times = tokens.attempt(_count)
     if word := tokens.take(*_PERIODS, "nightly"):
         return Frequency(_PERIODS.get(word, "day"), times)
@@ -151,47 +151,47 @@ def _repeat(tokens: Tokens) -> Frequency | None:
     return Frequency(period, times)
 
 
-def _day_part(tokens: Tokens) -> str | None:
+def _day_part(tokens: TokenStream) -> str | None:
     tokens.take("in the", "at")
     return tokens.take(*DAY_PARTS)
 
 
-def _except(tokens: Tokens) -> str | None:
+def _except(tokens: TokenStream) -> str | None:
     # "But" means "except" in "every day but Sunday", and not in "every hour, but only on Sundays".
     if tokens.peek() == "but" and tokens.peek(1) in (*WEEKDAYS, *MONTHS, "weekend", "the"):
         return tokens.take("but")
     return tokens.take("except for", "except", "but not", "other than", "apart from", "not")
 
 
-def _excepted_days(tokens: Tokens) -> list[Item] | None:
-    def days_or_months(each: Tokens) -> list[Item] | None:
+def _excepted_days(tokens: TokenStream) -> list[ListedDays] | None:
+    def days_or_months(each: TokenStream) -> list[ListedDays] | None:
         if (days := each.attempt(read_days)) is not None:
             return days
         start = each.position
         months = read_months(each)
-        return None if months is None else [Item(Term(months=months), each.typed(start), "named")]
+        return None if months is None else [ListedDays(Term(months=months), each.typed(start), "named")]
 
-    def another(each: Tokens) -> list[Item] | None:
+    def another(each: TokenStream) -> list[ListedDays] | None:
         # After a comma, "in January" narrows the whole clause, as it does in a schedule's own words.
         return days_or_months(each) if each.take("and except", "and", "or", ", except") else None
 
-    items: list[Item] = []
+    items: list[ListedDays] = []
     while (found := tokens.attempt(another if items else days_or_months)) is not None:
         items += found
     return items or None
 
 
-def _positions(tokens: Tokens) -> list[int] | None:
+def _positions(tokens: TokenStream) -> list[int] | None:
     numbers = read_ordinals(tokens) if tokens.take("but only the") else None
     return numbers if tokens.take("of these in the month") else None
 
 
-def _at_clock_changes(tokens: Tokens) -> bool | None:
+def _at_clock_changes(tokens: TokenStream) -> bool | None:
     found = tokens.take(english.KEEPING_PACE, english.JUST_ONCE)
     return None if found is None else found == english.KEEPING_PACE
 
 
-def _origin(tokens: Tokens) -> Origin | None:
+def _origin(tokens: TokenStream) -> Origin | None:
     if tokens.take("counted from midnight"):
         return Origin("grid", 0)
     kinds = {"counted from": "grid", "from": "first", "once , on": "one-off", "once on": "one-off"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..pattern import MOST_WORKING_DAYS
 from .terms import ALL_MONTHS, Date, Nth, Term
-from .tokens import MONTHS, WEEKDAYS, Misread, Tokens
+from .tokens import MONTHS, WEEKDAYS, Misread, TokenStream
 
 _MONDAY_TO_FRIDAY = (1, 2, 3, 4, 5)
 _MOST = {"day": 31, "nearest": 31, "weekday": MOST_WORKING_DAYS, "working day": MOST_WORKING_DAYS}
@@ -17,7 +17,7 @@ _OF = ("of", "in")
 _ANY = ("the", "every", "a")
 
 
-class Item(NamedTuple):
+class ListedDays(NamedTuple):
     """One entry in a list of days."""
 
     term: Term
@@ -29,9 +29,9 @@ class Item(NamedTuple):
     follows_every: bool = False
 
 
-def read_days(tokens: Tokens) -> list[Item] | None:
+def read_days(tokens: TokenStream) -> list[ListedDays] | None:
     """A list of days. What follows some of them, such as `of the month`, applies to those since the last."""
-    items: list[Item] = []
+    items: list[ListedDays] = []
     waiting = 0  # The first item that no period has been applied to.
     while (found := tokens.attempt(_next_items if items else _items)) is not None:
         items += found
@@ -49,7 +49,7 @@ def read_days(tokens: Tokens) -> list[Item] | None:
     return items or None
 
 
-def read_months(tokens: Tokens) -> frozenset[int] | None:
+def read_months(tokens: TokenStream) -> frozenset[int] | None:
     """`in March and June`, `from May to September`."""
     if tokens.take("between"):
         first, _, last = tokens.take(*MONTHS), tokens.take("and"), tokens.take(*MONTHS)
@@ -61,12 +61,12 @@ def read_months(tokens: Tokens) -> frozenset[int] | None:
     return _month_list(tokens)
 
 
-def read_ordinals(tokens: Tokens) -> list[int] | None:
+def read_ordinals(tokens: TokenStream) -> list[int] | None:
     """`1st, 3rd to 5th and last`."""
     return [n for run in tokens.listed(_ordinal_run, "on the", "the") for n in run] or None
 
 
-def in_period(item: Item, period: str, months: frozenset[int] = ALL_MONTHS) -> Item:
+def in_period(item: ListedDays, period: str, months: frozenset[int] = ALL_MONTHS) -> ListedDays:
     """The nth day of a quarter or a year lies in its first month, or in its last if n counts from the end."""
     term = item.term
     if period in ("quarter", "year") and term.is_numbered:
@@ -84,7 +84,7 @@ def in_period(item: Item, period: str, months: frozenset[int] = ALL_MONTHS) -> I
     return item._replace(term=term._replace(months=months), period=period)
 
 
-def _next_items(tokens: Tokens) -> list[Item] | None:
+def _next_items(tokens: TokenStream) -> list[ListedDays] | None:
     start, is_after_weekday = tokens.position, tokens.peek(-1) in WEEKDAYS
     separator = tokens.take(", and also", "and also", ", and", ",", "and", "/")
     if not separator and not (is_after_weekday and tokens.peek() in WEEKDAYS):  # "mon wed fri"
@@ -96,7 +96,7 @@ def _next_items(tokens: Tokens) -> list[Item] | None:
     return items
 
 
-def _items(tokens: Tokens) -> list[Item] | None:
+def _items(tokens: TokenStream) -> list[ListedDays] | None:
     tokens.take("only on", "on", "during", "at")
     follows_every = bool(tokens.take("every"))
     opening = tokens.take("from", "between")
@@ -115,12 +115,12 @@ def _items(tokens: Tokens) -> list[Item] | None:
     is_date = ends_in_date and terms[0].weekdays is None
     typed = tokens.typed(start)
     return [
-        Item(term, typed, period, is_date and not follows_every, follows_every and not ends_in_date)
+        ListedDays(term, typed, period, is_date and not follows_every, follows_every and not ends_in_date)
         for term in terms
     ]
 
 
-def _between(tokens: Tokens) -> list[Term] | None:
+def _between(tokens: TokenStream) -> list[Term] | None:
     if first := tokens.take(*WEEKDAYS):
         last = tokens.take("and") and tokens.take(*WEEKDAYS)
         return [_plain(_cycle(WEEKDAYS, first, last))] if last else None
@@ -130,7 +130,7 @@ def _between(tokens: Tokens) -> list[Term] | None:
     return _numbered("day", list(range(low, high + 1)), tokens.typed(tokens.position - 1))
 
 
-def _named_days(tokens: Tokens) -> list[Term] | None:
+def _named_days(tokens: TokenStream) -> list[Term] | None:
     """`mon-fri`, `weekends`, `Friday the 13th`, `the weekday nearest the 15th`."""
     start = tokens.position
     if tokens.take("weekday nearest", "nearest weekday"):
@@ -147,7 +147,7 @@ def _named_days(tokens: Tokens) -> list[Term] | None:
     last = tokens.attempt(lambda each: each.take("to") and each.take(*WEEKDAYS))
     term = _plain(_cycle(WEEKDAYS, first, last or first))
 
-    def day_of_month(each: Tokens) -> int | None:
+    def day_of_month(each: TokenStream) -> int | None:
         each.take("the")
         number = _ordinal(each)
         return number if number and number > 0 and each.peek() not in WEEKDAYS else None
@@ -157,7 +157,7 @@ def _named_days(tokens: Tokens) -> list[Term] | None:
     return [term]
 
 
-def _counted_days(tokens: Tokens) -> list[Term] | None:
+def _counted_days(tokens: TokenStream) -> list[Term] | None:
     """`day 28`, `days 1 to 5`, `the first 3 days`, `the end of the month`."""
     start = tokens.position
     if (edge := tokens.take("start", "beginning", "end")) and tokens.peek() == "of":
@@ -178,7 +178,7 @@ def _counted_days(tokens: Tokens) -> list[Term] | None:
     return _numbered(kind, [sign * n for n in range(1, min(count, 32) + 1)], tokens.typed(start))
 
 
-def _ordinal_days(tokens: Tokens) -> list[Term] | None:
+def _ordinal_days(tokens: TokenStream) -> list[Term] | None:
     """`the 1st and 15th`, `the last working day`, `the first and third Monday`."""
     start = tokens.position
     if (numbers := read_ordinals(tokens)) is None:
@@ -208,7 +208,7 @@ def _ordinal_days(tokens: Tokens) -> list[Term] | None:
     return _numbered((kind or "day").removeprefix("calendar "), numbers, tokens.typed(start))
 
 
-def _month_first(tokens: Tokens) -> Term | None:
+def _month_first(tokens: TokenStream) -> Term | None:
     """`April 6`, `January 1st and 15th`."""
     start, month = tokens.position, tokens.take(*MONTHS)
     tokens.take("the")
@@ -218,7 +218,7 @@ def _month_first(tokens: Tokens) -> Term | None:
     return _on_dates(numbers, frozenset([MONTHS.index(month) + 1]), tokens.typed(start))
 
 
-def _day_first(tokens: Tokens) -> Term | None:
+def _day_first(tokens: TokenStream) -> Term | None:
     """`6 April`, `1st and 15th January`."""
     start = tokens.position
     numbers = [n for run in tokens.listed(_number_run) for n in run]
@@ -234,7 +234,7 @@ def _on_dates(numbers: list[int], months: frozenset[int], typed: str) -> Term:
     )
 
 
-def _period(tokens: Tokens) -> tuple[str, frozenset[int], bool] | None:
+def _period(tokens: TokenStream) -> tuple[str, frozenset[int], bool] | None:
     """`of the month`, `of each quarter`, `in May`. It also says whether the first word was "of"."""
     if not (word := tokens.take(*_OF)):
         return None
@@ -250,7 +250,7 @@ def _period(tokens: Tokens) -> tuple[str, frozenset[int], bool] | None:
     return None if months is None else ("named", months, word == "of")
 
 
-def _month_of_quarter(tokens: Tokens) -> int | None:
+def _month_of_quarter(tokens: TokenStream) -> int | None:
     tokens.take("the")
     number = _ordinal(tokens)
     if number is None or abs(number) > 3 or not tokens.take(*(f"month of {word} quarter" for word in _ANY)):
@@ -258,7 +258,7 @@ def _month_of_quarter(tokens: Tokens) -> int | None:
     return number if number > 0 else 4 + number
 
 
-def _condition(tokens: Tokens) -> frozenset[Nth] | None:
+def _condition(tokens: TokenStream) -> frozenset[Nth] | None:
     """`, if that is Friday or Sunday`."""
     tokens.take(",")
     if not tokens.take("if", "when", "only if") or not tokens.take(
@@ -279,10 +279,10 @@ def _condition(tokens: Tokens) -> frozenset[Nth] | None:
         tokens.take("or", ",")
 
 
-def _month_list(tokens: Tokens) -> frozenset[int] | None:
+def _month_list(tokens: TokenStream) -> frozenset[int] | None:
     start = tokens.position
 
-    def run(each: Tokens) -> list[int] | None:
+    def run(each: TokenStream) -> list[int] | None:
         is_first = each.position == start
         if (first := each.take(*MONTHS)) is None:
             return None
@@ -294,7 +294,7 @@ def _month_list(tokens: Tokens) -> frozenset[int] | None:
     return frozenset(n + 1 for months in tokens.listed(run, "in") for n in months) or None
 
 
-def _ordinal(tokens: Tokens) -> int | None:
+def _ordinal(tokens: TokenStream) -> int | None:
     if tokens.take("last"):
         return -1
     if tokens.take("next to last"):
@@ -314,7 +314,7 @@ def _ordinal(tokens: Tokens) -> int | None:
     return -number
 
 
-def _ordinal_run(tokens: Tokens) -> list[int] | None:
+def _ordinal_run(tokens: TokenStream) -> list[int] | None:
     if (first := _ordinal(tokens)) is None:
         return None
     if first > 0 and tokens.take("to the last", "to the end"):
@@ -325,7 +325,7 @@ def _ordinal_run(tokens: Tokens) -> list[int] | None:
     return list(range(first, last + 1)) if 0 < first < last else None
 
 
-def _number_run(tokens: Tokens) -> range | None:
+def _number_run(tokens: TokenStream) -> range | None:
     shape = "([0-9]{1,2})(?:st|nd|rd|th)?"
     if (first := tokens.match(shape)) is None:
         return None

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from ..offsets import DAY
 from .clauses import Clause
-from .days import Item, in_period
+from .days import ListedDays, in_period
 from .terms import ALL_MONTHS, Date, Nth, Term, without
 from .times import HOUR, Clock, Marks, Window, times_of
 from .tokens import Misread
@@ -201,23 +201,23 @@ def _no_times(clause: Clause) -> Misread:
     return Misread(f"{typed!r} does not say at what time", *examples)
 
 
-def _in_long_period(clause: Clause, items: list[Item]) -> list[Item]:
+def _in_long_period(clause: Clause, items: list[ListedDays]) -> list[ListedDays]:
     """In "quarterly on the 1st", the days count within the quarter."""
     if clause.repeat is None or clause.repeat.period != "quarter" or clause.months:
         return items
     return [in_period(item, "quarter") if item.period is None else item for item in items]
 
 
-def _at_positions(clause: Clause, items: list[Item], times: set[int]) -> list[Item]:
+def _at_positions(clause: Clause, items: list[ListedDays], times: set[int]) -> list[ListedDays]:
     """A rule's words for the nth weekday: every month, on Monday to Friday, but only the nth of these."""
     is_monthly = clause.repeat is not None and clause.repeat.period == "month"
     if not is_monthly or len(times) > 1 or [item.term for item in items] != [Term(None, _MONDAY_TO_FRIDAY)]:
         raise Misread(f"{clause.typed['positions']!r} needs an RRULE", "second weekday of the month at 9am")
     dates = frozenset(Date("weekday", n) for n in clause.positions or ())
-    return [Item(Term(dates), clause.typed["positions"], "month")]
+    return [ListedDays(Term(dates), clause.typed["positions"], "month")]
 
 
-def _check_item(item: Item, clause: Clause, count: int) -> None:
+def _check_item(item: ListedDays, clause: Clause, count: int) -> None:
     period = clause.repeat.period if clause.repeat else None
     term, has_months = item.term, item.term.months != ALL_MONTHS or clause.months is not None
     numbers = [each.n for each in term.dates or term.weekdays or ()]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..durations import unit_size
 from ..instants import to_ms
 from ..offsets import DAY
-from .tokens import MONTHS, WEEKDAYS, Misread, Tokens
+from .tokens import MONTHS, WEEKDAYS, Misread, TokenStream
 
 HOUR = 3600
 DAY_PARTS = ("morning", "afternoon", "evening", "night")
@@ -58,7 +58,7 @@ class Marks(NamedTuple):
     step: int | None = None
 
 
-def read_times(tokens: Tokens) -> list[Clock] | None:
+def read_times(tokens: TokenStream) -> list[Clock] | None:
     is_announced = bool(tokens.take("at"))
     clocks = tokens.listed(_clock, "at")
     # Without "at", a number by itself is no time.
@@ -86,11 +86,11 @@ def times_of(clocks: list[Clock], day_part: str | None) -> set[int]:
     return times
 
 
-def read_windows(tokens: Tokens) -> list[Window] | None:
+def read_windows(tokens: TokenStream) -> list[Window] | None:
     return tokens.listed(_window) or None
 
 
-def read_start(tokens: Tokens) -> Clock | Marks | None:
+def read_start(tokens: TokenStream) -> Clock | Marks | None:
     """`starting at midnight`, `starting at :05`."""
     if not tokens.take("starting", "beginning", "from"):
         return None
@@ -98,7 +98,7 @@ def read_start(tokens: Tokens) -> Clock | Marks | None:
     return tokens.attempt(read_marks) or _clock(tokens)
 
 
-def read_step(tokens: Tokens) -> Fraction | None:
+def read_step(tokens: TokenStream) -> Fraction | None:
     """`every 15 minutes`, in seconds. `every day` and `every week` are no steps: they name days."""
     if word := tokens.take("half hourly", "quarter hourly", "hourly", "minutely"):
         return Fraction({"half hourly": 1800, "quarter hourly": 900, "hourly": HOUR, "minutely": 60}[word])
@@ -121,7 +121,7 @@ def read_step(tokens: Tokens) -> Fraction | None:
     return sum(lengths, Fraction()) if lengths else None
 
 
-def read_marks(tokens: Tokens) -> Marks | None:
+def read_marks(tokens: TokenStream) -> Marks | None:
     """`at :15 and :45`, `at 20 past`, `on the hour`, `at second 30 of minutes 0 to 5 of every hour`."""
     if tokens.take("on the minute"):
         return Marks(seconds=frozenset([0]))
@@ -145,7 +145,7 @@ def read_marks(tokens: Tokens) -> Marks | None:
     return Marks(minutes, seconds, HOUR if repeats else None)
 
 
-def read_instant(tokens: Tokens) -> int | None:
+def read_instant(tokens: TokenStream) -> int | None:
     """`14 January 2030 at 09:00`, as if in UTC. It is how a schedule's own words name an instant."""
     start, day = tokens.position, tokens.number()
     month, year = tokens.take(*MONTHS), tokens.number()
@@ -160,7 +160,7 @@ def read_instant(tokens: Tokens) -> int | None:
     return to_ms(written + timedelta(milliseconds=ms))
 
 
-def _clock(tokens: Tokens) -> Clock | None:
+def _clock(tokens: TokenStream) -> Clock | None:
     start = tokens.position
     shift = tokens.attempt(_past_or_to) or 0
     if word := tokens.take("noon", "12 noon", "12:00 noon", "midnight", "12 midnight", "12:00 midnight"):
@@ -196,12 +196,12 @@ def _clock(tokens: Tokens) -> Clock | None:
     )
 
 
-def _counts_something(tokens: Tokens, *, is_bare: bool) -> bool:
+def _counts_something(tokens: TokenStream, *, is_bare: bool) -> bool:
     """Whether the number before the cursor is that of `15 minutes`, `20 past` or `6 April`."""
     return is_bare and tokens.peek() in ("past", "times", *_UNITS, *MONTHS)
 
 
-def _past_or_to(tokens: Tokens) -> int | None:
+def _past_or_to(tokens: TokenStream) -> int | None:
     """The start of `half past nine` or of `10 minutes to noon`, as the seconds to add."""
     word = tokens.take(*_FRACTIONS)
     minutes = _FRACTIONS[word] if word else tokens.number()
@@ -226,7 +226,7 @@ def _open(clock: Clock) -> Misread:
     return Misread(f"{clock.typed!r} may be am or pm", f"every day at {time}am", f"every day at {time}pm")
 
 
-def _window(tokens: Tokens) -> Window | None:
+def _window(tokens: TokenStream) -> Window | None:
     begin = tokens.position
     opening = tokens.take("from", "between", "starting at", "starting from")
     first = _clock(tokens)
@@ -262,7 +262,7 @@ def _ends(first: Clock, last: Clock) -> tuple[int, int]:
     return start, end
 
 
-def _continues_ordinal(tokens: Tokens) -> bool:
+def _continues_ordinal(tokens: TokenStream) -> bool:
     """Whether "second" at the cursor is that of `every second Tuesday`."""
     after = tokens.peek(1)
     if after in (",", "and"):
@@ -274,7 +274,7 @@ def _seconds_in(unit: str) -> Fraction:
     return Fraction(unit_size(unit) or 0, 1000)
 
 
-def _length(tokens: Tokens) -> Fraction | None:
+def _length(tokens: TokenStream) -> Fraction | None:
     amount = tokens.match(r"[0-9]{1,9}(?:\.[0-9]{1,9})?")
     unit = tokens.take(*_UNITS)
     if amount is None or unit is None:
@@ -284,16 +284,16 @@ def _length(tokens: Tokens) -> Fraction | None:
     return Fraction(amount[0]) * _seconds_in(unit)
 
 
-def _next_length(tokens: Tokens) -> Fraction | None:
+def _next_length(tokens: TokenStream) -> Fraction | None:
     tokens.take("and", ",")
     length = _length(tokens)
     return None if tokens.peek() in ("past", "after") else length
 
 
-def _numbered(tokens: Tokens, *units: str) -> frozenset[int] | None:
+def _numbered(tokens: TokenStream, *units: str) -> frozenset[int] | None:
     """`minutes 0, 5 to 10 and 30`."""
 
-    def run(each: Tokens) -> range | None:
+    def run(each: TokenStream) -> range | None:
         first = each.number()
         last = each.number() if each.take("to") else first
         return None if first is None or last is None or last < first else range(_mark(first), _mark(last) + 1)
@@ -302,7 +302,7 @@ def _numbered(tokens: Tokens, *units: str) -> frozenset[int] | None:
     return frozenset().union(*runs) if runs else None
 
 
-def _past_the_hour(tokens: Tokens) -> set[int] | None:
+def _past_the_hour(tokens: TokenStream) -> set[int] | None:
     if match := tokens.match(":([0-9]{2})"):
         tokens.take("past the hour", "past every hour", "past")
         return {_mark(int(match[1]))}
@@ -313,7 +313,7 @@ def _past_the_hour(tokens: Tokens) -> set[int] | None:
     if tokens.take("the half hour", "half hour"):
         return {30}
 
-    def amount(each: Tokens) -> int | None:
+    def amount(each: TokenStream) -> int | None:
         word = each.take(*_FRACTIONS)
         return _FRACTIONS[word] if word else each.number()
 

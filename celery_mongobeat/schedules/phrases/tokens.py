@@ -99,7 +99,7 @@ class Token(NamedTuple):
     typed: str
 
 
-class Tokens:
+class TokenStream:
     def __init__(self, text: str) -> None:
         self._tokens = list(_tokenize(text))
         self.position = 0
@@ -143,17 +143,17 @@ class Tokens:
         match = self.match("[0-9]{1,9}")
         return int(match[0]) if match else None
 
-    def attempt(self, read: Callable[["Tokens"], T | None]) -> T | None:
+    def attempt(self, read: Callable[["TokenStream"], T | None]) -> T | None:
         """What `read` finds. If that is nothing, the cursor stays where it was."""
         start = self.position
         if (found := read(self)) is None:
             self.furthest, self.position = max(self.furthest, self.position), start
         return found
 
-    def listed(self, read: Callable[["Tokens"], T | None], *fillers: str) -> list[T]:
+    def listed(self, read: Callable[["TokenStream"], T | None], *fillers: str) -> list[T]:
         """`a, b and c`. One of the `fillers` may come again before each item, as in `at 9am and at 5pm`."""
 
-        def another(tokens: "Tokens") -> T | None:
+        def another(tokens: "TokenStream") -> T | None:
             if not tokens.take(", and", ",", "and", "/"):
                 return None
             tokens.take(*fillers)

@@ -3,7 +3,7 @@
 import re
 from difflib import get_close_matches
 
-from .tokens import MONTHS, WEEKDAYS, Misread, Tokens
+from .tokens import MONTHS, WEEKDAYS, Misread, TokenStream
 
 _EXAMPLE = "weekdays at 9am"
 _FORTNIGHTLY = "DTSTART:20300107T090000 RRULE:FREQ=WEEKLY;INTERVAL=2"
@@ -38,7 +38,7 @@ _COMMON = (
 )
 
 
-def unknown_word(tokens: Tokens) -> Misread:
+def unknown_word(tokens: TokenStream) -> Misread:
     """The cursor is where a part should start."""
     start, words = tokens.position, tokens.words
     for index in range(start, len(words)):
