@@ -542,7 +542,8 @@ def test_a_lease_outlives_an_election(replica_set):
 
 
 def test_the_examples_in_the_manual_work(app, rows, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "leases.md").read_text(encoding="utf-8")
+    docs = Path(__file__).parents[2] / "docs"
+    page = "".join((docs / name).read_text(encoding="utf-8") for name in ("leases.md", "signals.md"))
     scope = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), scope)
     try:
@@ -558,5 +559,7 @@ def test_the_examples_in_the_manual_work(app, rows, capsys):
             2,
             "job failed for None: KeyError('k')\n",
         )
+        scope["reindex"](["home"])
+        assert capsys.readouterr().out == "Indexing home\n"
     finally:
         signals.run_failed.disconnect(scope["alert"])

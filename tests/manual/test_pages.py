@@ -41,11 +41,11 @@ def test_the_readme_links_to_every_page():
     ("pages", "names"),
     [
         ("settings web", settings.NAMES),
-        ("schedules", JobOptions.__annotations__),
+        ("job-options", JobOptions.__annotations__),
         ("commands", mongobeat.list_commands(None)),
         ("client", [name for name in dir(Client) if not name.startswith("_")]),
         ("client", [name for name in vars(celery_mongobeat.errors) if name in celery_mongobeat.__all__]),
-        ("leases", signals.__all__),
+        ("signals", signals.__all__),
         ("status", [_camel(name) for name in (*_SUMMARY, *_NODE, *HistoryEntry.__annotations__)]),
     ],
     ids=["settings", "job options", "commands", "calls", "errors", "signals", "JSON"],
