@@ -179,4 +179,4 @@ def test_an_export_is_imported_into_another_namespace(open_page, cluster, client
 
 
 def test_the_example_of_a_command_prints_what_it_shows(open_page):
-    open_page("docs/commands.md").follow("An example")
+    open_page("docs/commands.md").follow("Preview a schedule")
