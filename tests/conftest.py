@@ -106,3 +106,9 @@ def own_redis():
 def cluster():
     with Cluster() as processes:
         yield processes
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no core is idle while one of them ends the run."""
+    longest = ("test_simulator.py", "test_chaos_run.py", "test_side_by_side.py")
+    items.sort(key=lambda item: item.path.name not in longest)

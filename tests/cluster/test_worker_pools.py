@@ -363,7 +363,7 @@ def test_links_and_chains_follow_once(pool):
     assert pool.handled(message, 2) == ["IGNORED", "SUCCESS"]
     for each in (link, step):
         assert pool.app.AsyncResult(each["task_id"]).get(60) == 13
-        assert pool.events("start", each, "job") == [None]
+        assert pool.events("start", each, "job") == ["linked"]
 
 
 @pytest.mark.parametrize(

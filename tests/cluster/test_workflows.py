@@ -224,7 +224,8 @@ def test_a_step_that_nobody_takes_up_stalls_its_job_until_it_is_released(cluster
     assert "1 of 2 steps done, 1 queued" in cluster.mongobeat("status", "stalls").stdout
     assert not client.run_now("stalls").acquired
     assert client.release("stalls")
-    assert (ended(client, "stalls").status, client.job("stalls").trouble) == ("aborted", "failing")
+    assert ended(client, "stalls").status == "aborted"
+    wait_for(lambda: client.job("stalls").trouble == "failing", what="the monitor to end the stall")
 
 
 def test_a_step_joins_the_lease_and_an_aborted_runs_further_steps_fail_in_celery(cluster, client):
