@@ -44,7 +44,7 @@ if _TYPE_CHECKING:
     from .worker.context import current_tick
     from .worker.install import install
     from .worker.lease import lease
-    from .worker.run import Run
+    from .worker.lease_handle import Run
 
 _hide_secret_settings()
 
@@ -62,7 +62,7 @@ _HOMES = {
     "current_tick": "worker.context",
     "install": "worker.install",
     "lease": "worker.lease",
-    "Run": "worker.run",
+    "Run": "worker.lease_handle",
 }
 
 __all__ = [

@@ -25,7 +25,7 @@ from .ticks.headers import Tick, write_tick_headers
 from .ticks.rows import Row
 from .ticks.sends import Send, run_id, send_id
 from .worker import context
-from .worker.run import Run
+from .worker.lease_handle import Run
 
 __all__ = ["FakeRun", "fake_run", "tick_once", "ticks"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..db.connection import Connection
-from ..ticks.handovers import Handovers
+from ..ticks.mongodb_sessions import Handovers
 from ..ticks.receipts import IN_MONGODB, Receipts, session_of
 from ..ticks.rows import Row
 from ..ticks.takeover import PlanContext, has_lapsed, has_outlived_receipts

@@ -29,7 +29,7 @@ class _Outage:
         if self.cause is None:
             self._since, self.cause = self._runtime.uptime(), cause
             logger.error(
-                "%s. No tick is claimed until %s.",
+                "%s. No tick is sent until %s.",
                 printable(cause).removesuffix("."),
                 until,
                 extra=self._extra,
@@ -54,7 +54,7 @@ class _Refusal:
         if self._known.is_news(error):
             self.cause = str(error)
             cause = printable(self.cause).removesuffix(".")
-            logger.error("%s. No tick is claimed until that is mended.", cause, extra=self._extra)
+            logger.error("%s. No tick is sent until that is mended.", cause, extra=self._extra)
 
     def end_if_over(self) -> None:
         if self.cause is not None and self._runtime.uptime() - self._last_met > _REFUSAL_OVER_SECONDS:

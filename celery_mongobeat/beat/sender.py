@@ -7,7 +7,7 @@ from ..db.connection import Connection
 from ..errors import StoreUnavailable
 from ..log import fields, logger
 from ..text import printable
-from ..ticks.handovers import Handovers
+from ..ticks.mongodb_sessions import Handovers
 from ..ticks.plan import keeps_order
 from ..ticks.receipts import IN_MONGODB, doubtful_receipt
 from ..ticks.rows import Batch, ClaimedSend

@@ -11,7 +11,7 @@ from ..jobs.definition import Definition, define
 from ..jobs.types import JobOptions, ScheduleLike, Time
 from ..schedules import from_ms, to_ms
 from ..states import Source
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.rows import Row
 from .inputs import MAX_NEXT_RUNS
 

@@ -16,7 +16,7 @@ from ..schedules.simple import Interval
 from ..schedules.starts import tick_at_creation
 from ..schedules.triggered import Delay
 from ..states import SendStatus, Source, Trigger
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.plan import next_due
 from ..ticks.rows import MAX_BACKLOG, Row, Upstream
 from ..ticks.sends import Send, TickRange

@@ -7,7 +7,7 @@ from ..jobs.arguments import same_call
 from ..jobs.checks import invalid
 from ..jobs.definition import Definition
 from ..schedules import iso
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.rows import Pause, Row
 from . import definitions
 from .definitions import with_times

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from ..errors import InvalidJob
 from ..jobs.checks import invalid
 from ..states import FAILURE_PAUSE, Catchup, SendStatus, Source, Trigger
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.rows import MAX_BACKFILL, MAX_BACKLOG, MAX_PAUSES, Pause, Row
 from ..ticks.sends import CATCHUP
 from ..ticks.spans import FOREVER, Span

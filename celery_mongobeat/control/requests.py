@@ -7,7 +7,7 @@ from ..jobs.checks import invalid
 from ..jobs.definition import Definition
 from ..schedules import iso
 from ..states import Catchup, SendStatus, Source, Trigger
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.plan import MAX_CATCHUP
 from ..ticks.queued import RunProgress, settled, with_runs_given_back
 from ..ticks.rows import MAX_BACKFILL, MAX_REQUEST_SPANS, MAX_REQUESTS, Row

@@ -8,7 +8,7 @@ from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
 from . import queued, triggered
 from .misses import with_miss_noted
-from .owed import Owed
+from .owed_ticks import Owed
 from .rows import (
     MAX_BACKLOG,
     MAX_PENDING,

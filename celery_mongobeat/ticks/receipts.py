@@ -19,7 +19,7 @@ from functools import lru_cache
 
 from .sends import Repeat, Send
 
-#: The session of a claim whose receipts are in MongoDB. `handovers.py` keeps them.
+#: The session of a claim whose receipts are in MongoDB. `mongodb_sessions.py` keeps them.
 IN_MONGODB = "mongodb"
 _MAYBE = "?"
 

@@ -10,7 +10,7 @@ from ..schedules.cron import Cron
 from ..schedules.pattern import LAST_ONE, Pattern
 from ..schedules.simple import Once
 from ..states import Source
-from ..ticks.owed import Owed
+from ..ticks.owed_ticks import Owed
 from ..ticks.rows import Row
 from .coming import in_zone
 from .inputs import Json

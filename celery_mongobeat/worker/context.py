@@ -11,7 +11,7 @@ from types import MappingProxyType
 from ..celery_compat.tasks import worker_request, worker_task
 from ..ticks.headers import Tick, read_tick_headers
 from .execution import Execution
-from .run import Run
+from .lease_handle import Run
 
 #: The leases that this task holds, by name.
 held: ContextVar[Mapping[str, Run]] = ContextVar("mongobeat_held", default=MappingProxyType({}))

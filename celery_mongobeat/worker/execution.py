@@ -24,9 +24,9 @@ from ..timing import HEARTBEAT_RETRY_MS, LATE_OUTCOME_MS
 from .broadcast import own_run
 from .endings import outcome_of
 from .heartbeats import keep_lease, keep_mark, own_deadline
+from .lease_handle import Run
 from .pool_slot import hold_slot
 from .received import ReceivedMessage
-from .run import Run
 from .worker import Worker
 
 _TIME_TO_COME_BACK_MS = 5000  # For a message that was put off, after its countdown.

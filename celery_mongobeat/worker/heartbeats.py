@@ -6,7 +6,7 @@ from ..errors import StoreUnavailable
 from ..runs.workflows.state import LEASE_GONE
 from ..runtime import Event, Runtime
 from ..timing import HEARTBEAT_RETRY_MS, LEASE_WATCH_MS
-from .run import Run
+from .lease_handle import Run
 
 
 def own_deadline(asked: float, length_ms: int) -> float:

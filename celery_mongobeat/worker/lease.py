@@ -20,8 +20,8 @@ from ..ticks.headers import read_tick_headers
 from . import context
 from .apps import received_message, sending_worker, worker_for
 from .execution import Execution
-from .holder import hold
-from .run import Run
+from .lease_block import hold
+from .lease_handle import Run
 
 Duration = float | timedelta | str
 

@@ -11,7 +11,7 @@ from ..runs.workflows.state import WAITING
 from ..runtime import Event
 from ..timing import HEARTBEAT_RETRY_MS
 from .heartbeats import own_deadline
-from .run import Run
+from .lease_handle import Run
 
 
 def hold_slot(db: Connection, attempt: Attempt, length_ms: int, waits_for_ms: int, done: Event) -> Run | None:

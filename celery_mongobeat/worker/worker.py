@@ -2,7 +2,7 @@
 
 from ..db.connection import Connection
 from ..runs.outcomes import Outcomes
-from .late import LateWrites
+from .late_writes import LateWrites
 from .outage import Outage
 from .steps.directory import WorkerDirectory
 

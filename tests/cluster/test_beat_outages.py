@@ -66,7 +66,7 @@ def outage(cluster, beat, server, fault):
     publishes(cluster, timeout=5 + SLACK, job="latest")
     beat.wait_until(lambda: f"{server} is back" in beat.log()[start:], 60, "the recovery in the log")
     log = beat.log()[start:]
-    assert log[: log.index(f"{server} is back")].count("No tick is claimed until") == 1
+    assert log[: log.index(f"{server} is back")].count("No tick is sent until") == 1
     assert 1 <= log.count(f"{server} is back") <= log.count(f"{server} is unavailable")
     publishes(cluster, 3, job="latest")
 

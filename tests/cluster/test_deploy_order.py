@@ -6,7 +6,7 @@ from kombu import Exchange, Queue
 
 from celery_mongobeat import Client
 from celery_mongobeat.worker.apps import worker_for
-from celery_mongobeat.worker.holder import hold
+from celery_mongobeat.worker.lease_block import hold
 from harness import wait_for
 from tests.runs import stamped, wait_for_survey
 

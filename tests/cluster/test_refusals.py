@@ -170,6 +170,6 @@ def test_a_refusal_is_named_after_an_outage_and_outlasts_turns_that_work(caplog)
     outages.mongo_worked()
     assert peers.problem is None
     assert caplog.messages[2:] == [
-        "It lacks x. No tick is claimed until that is mended.",
+        "It lacks x. No tick is sent until that is mended.",
         "MongoDB no longer refuses this node's requests.",
     ]

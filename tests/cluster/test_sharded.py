@@ -14,7 +14,7 @@ from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.runs.leases import Leases
 from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.settings import load_settings
-from celery_mongobeat.worker.holder import hold
+from celery_mongobeat.worker.lease_block import hold
 from celery_mongobeat.worker.worker import Worker
 from harness import wait_for
 from harness.beats import account, milliseconds, write_app

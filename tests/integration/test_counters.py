@@ -17,7 +17,7 @@ from celery_mongobeat.runs.start_marks import StartMarks
 from celery_mongobeat.settings import load_settings
 from celery_mongobeat.states import RunStatus
 from celery_mongobeat.ticks.schema import RESULTS
-from celery_mongobeat.worker.holder import hold
+from celery_mongobeat.worker.lease_block import hold
 from celery_mongobeat.worker.worker import Worker
 from harness import wait_for
 

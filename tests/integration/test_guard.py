@@ -25,7 +25,7 @@ from celery_mongobeat.runs.records import Attempt
 from celery_mongobeat.ticks.headers import EARLIER
 from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.worker.apps import worker_for
-from celery_mongobeat.worker.holder import hold
+from celery_mongobeat.worker.lease_block import hold
 from harness import Mongo, drain, wait_for
 from tests.runs import AT, TICK, Commands, history, stamped, statuses
 

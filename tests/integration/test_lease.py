@@ -20,7 +20,7 @@ from celery_mongobeat.runs.leases import Leases
 from celery_mongobeat.runs.outcomes import Outcomes
 from celery_mongobeat.runs.records import Attempt, Outcome
 from celery_mongobeat.runs.start_marks import StartMarks
-from celery_mongobeat.worker import late
+from celery_mongobeat.worker import late_writes
 from celery_mongobeat.worker.apps import worker_for
 from harness import Mongo, wait_for
 from tests.runs import AT, Commands, history, stamped, statuses
@@ -468,7 +468,7 @@ def test_an_end_that_mongodb_missed_is_written_later_with_its_true_time(app, ser
 
 
 def test_one_thread_and_a_bounded_queue_hold_the_ends_of_an_outage(app, server, client, monkeypatch, caplog):
-    monkeypatch.setattr(late, "MAX_WRITES", 10)
+    monkeypatch.setattr(late_writes, "MAX_WRITES", 10)
     wait_for(lambda: not late_writers())
     names = list(map(str, range(15)))
     with server.fail_point(failCommands=ENDS, appName="holder", errorCode=13):

@@ -26,8 +26,8 @@ from celery_mongobeat.ticks.reading import Rows
 from celery_mongobeat.ticks.rows import ClaimedSend, PoolWait, UpstreamRun
 from celery_mongobeat.ticks.sends import run_id
 from celery_mongobeat.ticks.takeover import PlanContext
+from celery_mongobeat.worker.lease_handle import Run
 from celery_mongobeat.worker.pool_slot import _keep
-from celery_mongobeat.worker.run import Run
 from harness import wait_for
 from tests.stage import HOUR, MINUTE, Stage
 

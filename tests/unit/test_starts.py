@@ -7,7 +7,7 @@ import pytest
 from celery_mongobeat.control import definitions
 from celery_mongobeat.jobs.declared import read_schedule
 from celery_mongobeat.schedules import iso
-from celery_mongobeat.ticks.owed import Owed
+from celery_mongobeat.ticks.owed_ticks import Owed
 from celery_mongobeat.ticks.rows import Row
 
 NOW = 1_800_000_012_345

@@ -94,9 +94,7 @@ def publishes(cluster: Cluster, count: int = 1, timeout: float = 60, **wanted: o
 
 def tells_of_outage(log: str, server: str) -> bool:
     """The warning for a failed publish has the same cause, and comes while a batch may still be under way."""
-    return any(
-        f"{server} is unavailable" in line and "No tick is claimed" in line for line in log.splitlines()
-    )
+    return any(f"{server} is unavailable" in line and "No tick is sent" in line for line in log.splitlines())
 
 
 def milliseconds(tick: str | datetime) -> int:

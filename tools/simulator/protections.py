@@ -15,7 +15,7 @@ from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.receipts import Receipts
 from celery_mongobeat.ticks.rows import Batch
 from celery_mongobeat.worker.execution import Execution
-from celery_mongobeat.worker.run import Run
+from celery_mongobeat.worker.lease_handle import Run
 from simulator.rounds import Mode
 
 

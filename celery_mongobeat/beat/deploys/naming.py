@@ -10,7 +10,7 @@ from ...nodes.namespace import NamespaceRecord
 from ...nodes.namespace_records import NamespaceRecords
 from ...states import Source
 from ...ticks.reading import Rows
-from ..held_jobs import settled_jobs
+from ..held_schedules import settled_jobs
 from .own_jobs import OwnJobs, identity_of
 from .queries import DeployQueries
 from .ranking import digest_of_definition

@@ -5,7 +5,7 @@ from collections.abc import Container
 from ...control.definitions import with_times, with_unsent
 from ...states import Catchup, SendStatus, Source
 from ...ticks.misses import UNDECLARED
-from ...ticks.owed import Owed
+from ...ticks.owed_ticks import Owed
 from ...ticks.rows import Row
 
 

@@ -7,7 +7,7 @@ A custom schedule has no ticks but those that its `is_due` gives. Any other sche
 from typing import NamedTuple
 
 from ...states import Trigger
-from ...ticks.owed import Owed
+from ...ticks.owed_ticks import Owed
 from ...ticks.rows import Row
 from ...ticks.spans import Span
 from ...timing import MINUTE_MS

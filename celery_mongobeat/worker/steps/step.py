@@ -20,8 +20,8 @@ from ...ticks.headers import TickHeaders
 from ...timing import LATE_OUTCOME_MS, STEP_KEPT_MS
 from ..execution import Execution
 from ..heartbeats import keep_lease, own_deadline
+from ..lease_handle import Run
 from ..received import ReceivedMessage
-from ..run import Run
 from ..worker import Worker
 from .first_task import as_step_outcome
 from .sending import SentTasks

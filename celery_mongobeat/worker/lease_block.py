@@ -13,8 +13,8 @@ from ..ticks.headers import MARK_ONLY
 from . import context
 from .endings import PutOff
 from .execution import Execution
+from .lease_handle import Run
 from .received import ReceivedMessage, derived_run_id
-from .run import Run
 from .worker import Worker
 
 T = TypeVar("T")
