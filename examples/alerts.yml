@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "The runs of {{ $value }} jobs do not start. Check the workers."
 
+      - alert: MongobeatPoolInTrouble
+        # A job that waits for a slot is never overdue, stalled or late, so no other rule covers it.
+        expr: mongobeat_pool_trouble == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Ticks wait for the pool {{ $labels.pool }}, whose runs are slow or do not start."
+
       - alert: MongobeatJobsInvalid
         expr: mongobeat_jobs{state="invalid"} > 0
         for: 5m

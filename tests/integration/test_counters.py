@@ -95,7 +95,7 @@ def test_a_backfill_is_counted_and_never_becomes_the_last_run(runs):
     assert runs.results() == before._replace(fail_count=3)
 
 
-@pytest.mark.parametrize("keeps_the_list", [False, True], ids=["this release", "the first release"])
+@pytest.mark.parametrize("keeps_the_list", [False, True], ids=["this release", "format 1"])
 def test_a_lost_run_that_ends_well_after_its_job_was_registered_again_takes_nothing_back(
     runs, client, keeps_the_list
 ):

@@ -157,7 +157,7 @@ def test_a_run_that_ends_leaves_the_watch_nothing_to_check(stage):
 
 
 def test_the_watch_reads_history_before_it_accuses(stage):
-    """A worker of the first release leaves `check` on the row."""
+    """A worker that knows only format 1 leaves `check` on the row."""
     stage.store_job("job")
     stage.run("job")
     stage.db.cron_lock.update_many({}, {"$set": {"check": 1}})

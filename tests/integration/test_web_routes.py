@@ -435,7 +435,7 @@ def test_metrics_tell_what_happened(mongo_url, client, run):
 
     names = {key[0] for key in found}
     rules = " ".join(re.findall(r"expr: (.*)", (ROOT / "examples" / "alerts.yml").read_text()))
-    assert set() < set(re.findall(r"mongobeat_\w+", rules)) <= names
+    assert {"mongobeat_pool_trouble"} < set(re.findall(r"mongobeat_\w+", rules)) <= names
     assert (
         set(re.findall(r"^\| `(mongobeat_\w+)`", (ROOT / "docs" / "metrics.md").read_text(), re.M)) == names
     )

@@ -164,7 +164,7 @@ def test_a_higher_limit_goes_on_from_now_and_another_life_counts_afresh():
     ],
     ids=str,
 )
-def test_format_2_is_for_jobs_that_the_first_release_would_get_wrong(schedule, options, expected):
+def test_format_2_is_for_jobs_that_a_reader_of_format_1_would_get_wrong(schedule, options, expected):
     assert job(schedule, **options).format == expected
 
 
