@@ -12,7 +12,7 @@ from .combined import Combined, merged
 from .exclusions import DIRECTIONS, Exclusions, OptionError
 from .instants import FIRST, LAST
 from .offsets import DAY
-from .weekends import ticks_on_weekends
+from .weekends import anchored_parts, lands_on_weekends, ticks_on_weekends
 
 # The most excluded days in a row. The planner goes through each of those days, and through each moved tick.
 _LONGEST_SKIPPED, _LONGEST_MOVED, _LONGEST_MOVED_IF_FREQUENT = 3660, 92, 21
@@ -26,6 +26,7 @@ _EXACT_DAYS = 366
 
 #: In a spec and an export, the entry for weekends that are not excluded, but that no tick is moved onto.
 #: Releases of format 2 read it as "weekends", and so get the same ticks. They never write it.
+#: With an interval that has no start, it holds only for an anchor that avoids weekends. That is format 3.
 SPARED_WEEKENDS = "weekend"
 
 
@@ -75,11 +76,15 @@ class Excluding(Combined):
 
     @property
     def format(self) -> int:
-        return max(2, self.base.format)
+        return max(3 if self._depends_on_anchor else 2, self.base.format)
 
     @property
     def spares_weekends(self) -> bool:
         return self.days.weekends and not self.listed.weekends
+
+    @property
+    def _depends_on_anchor(self) -> bool:
+        return self.spares_weekends and bool(anchored_parts(self.base))
 
     @property
     def is_cron(self) -> bool:
@@ -167,15 +172,18 @@ class Moving(Excluding):
     @property
     def words(self) -> str:
         side = "before" if self.direction < 0 else "after"
-        day = "weekday" if self.spares_weekends else "day"
-        return f"{self.base.words}; moved from {self.listed.words('and')} to the nearest allowed {day} {side}"
+        day = f"weekday {side}" if self.spares_weekends else f"day {side}"
+        if self._depends_on_anchor:
+            day = f"day {side}, which is a weekday if all its ticks are"
+        return f"{self.base.words}; moved from {self.listed.words('and')} to the nearest allowed {day}"
 
     @property
     def warnings(self) -> tuple[str, ...]:
         if self.days.weekends or ticks_on_weekends(self.base, self.zone_name):
             return self.base.warnings
+        never = "may never tick" if anchored_parts(self.base) else "never ticks"
         warning = (
-            f"{self.text!r} never ticks on a weekend, but an earlier release stored this job, "
+            f"{self.text!r} {never} on a weekend, but an earlier release stored this job, "
             "so a tick can be moved onto one. To stop that, add 'weekends' to exclude."
         )
         return (*self.base.warnings, warning)
@@ -184,6 +192,12 @@ class Moving(Excluding):
         return self.base.rough_count(start, end, anchor)
 
     def walk(self, t: int, anchor: int, step: int) -> Iterator[int]:
+        intervals = anchored_parts(self.base) if self.spares_weekends else ()
+        if any(lands_on_weekends(each, self.zone_name, anchor) for each in intervals):
+            return replace(self, days=self.listed)._walk(t, anchor, step)
+        return self._walk(t, anchor, step)
+
+    def _walk(self, t: int, anchor: int, step: int) -> Iterator[int]:
         ticks = self._base_from(self._group(self._day_of(t))[::step][0], anchor, step)
         tick = next(ticks, None)
         while tick is not None:

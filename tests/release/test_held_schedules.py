@@ -25,7 +25,8 @@ REREAD = {
     "last day": {"schedule": "0 9 * * *", "options": {"end_at": "2090-01-03"}},
     "moved": {"schedule": "0 9 * * mon-fri", "exclude": ["2090-01-06"], "if_excluded": "later"},
 }
-HELD = REFUSED | REREAD
+WEEKLY = {"schedule": "every 7d", "exclude": ["2090-01-02/2090-01-06"], "if_excluded": "later"}
+HELD = REFUSED | REREAD | {"weekly": WEEKLY}
 
 #: Registers the jobs that it is given, and tells what it makes of every job.
 RELEASE = """
@@ -76,11 +77,12 @@ def test_a_registered_job_keeps_its_ticks_and_the_release_serves_all_that_it_get
         client.register("phrase", "t", "every 45 minutes from 9am to 5pm on the 2nd to last friday UTC")
         client.register("seconds", "t", "0 9 * * mon seconds=30")
         too_new = {
-            "working day": "0 9 3B * *",
-            "set": "DTSTART:20300107T090000 RRULE:FREQ=DAILY EXDATE:20900102",
+            "working day": {"schedule": "0 9 3B * *"},
+            "set": {"schedule": "DTSTART:20300107T090000 RRULE:FREQ=DAILY EXDATE:20900102"},
+            "new weekly": WEEKLY,
         }
-        for name, schedule in too_new.items():
-            client.register(name, "t", schedule)
+        for name, job in too_new.items():
+            client.register(name, "t", **job)
 
         everything = {job.name: seen(client, job.name) for job in client.jobs()}
         assert in_release(mongo_url, {}) == everything | dict.fromkeys(too_new)

@@ -296,3 +296,24 @@ def test_a_schedule_that_never_ticks_on_a_weekend_is_never_moved_onto_one(value,
     schedule = parse_schedule(value, "UTC", exclude="2030-01-04", if_excluded="later")  # A Friday.
     assert from_ms(schedule.after(midnight(date(2030, 1, 4), "UTC"), 0)).day == day
     assert (schedule.exclude, schedule.format) == (("2030-01-04",), 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "first_seen", "days", "row_format"),
+    [
+        (timedelta(days=7), "2029-12-28T09:00", [7, 11, 18], 3),
+        (timedelta(days=14), "2029-12-21T09:00", [7, 18, 1], 3),
+        (timedelta(hours=84), "2029-12-28T21:00", [1, 7, 8], 3),  # Tuesdays and Fridays.
+        (timedelta(days=7), "2029-12-29T09:00", [5, 12, 19], 3),  # Its own Saturdays stay.
+        ([timedelta(days=7), "0 9 * * fri"], "2029-12-26T09:00", [28, 2, 7], 3),
+        ([timedelta(days=7), "0 9 * * fri"], "2029-12-30T09:00", [5, 6, 11], 3),
+        (timedelta(days=8), "2029-12-27T09:00", [5, 12, 20], 2),
+    ],
+    ids=str,
+)
+def test_an_interval_without_a_start_spares_weekends_if_its_anchor_does(value, first_seen, days, row_format):
+    spec = parse_schedule(value, "UTC", exclude="2030-01-04", if_excluded="later").spec  # A Friday.
+    schedule, anchor = load_schedule(spec, "UTC"), to_ms(datetime.fromisoformat(first_seen + "Z"))
+    ticks = list(islice(schedule.walk(anchor, anchor, 1), 3))
+    assert ([from_ms(tick).day for tick in ticks], schedule.format) == (days, row_format)
+    assert [schedule.latest(tick - 1, anchor) for tick in ticks[1:]] == ticks[:-1]
