@@ -10,6 +10,14 @@ class Sighting(NamedTuple):
     at: int  # When a node first declared it.
 
 
+class Superseded(NamedTuple):
+    """The digests that a row had until a deploy changed one of them."""
+
+    schedule: str
+    call: str
+    until: int
+
+
 class Declaration(NamedTuple):
     """Digests of an entry in `beat_schedule`. Those that cover its arguments have the namespace's key."""
 
@@ -20,6 +28,7 @@ class Declaration(NamedTuple):
     call: str  # The task, its arguments and Celery's options.
     identity: str  # All but the name.
     sightings: tuple[Sighting, ...]  # The job's last few definitions. The present one is last.
+    superseded: tuple[Superseded, ...] = ()  # The last few, oldest first.
 
 
 class Move(NamedTuple):
@@ -31,6 +40,9 @@ class Move(NamedTuple):
 
 
 SIGHTING = Codec(Sighting, {"def": Key("definition", TEXT), "at": Key("at", TIME)})
+SUPERSEDED = Codec(
+    Superseded, {"schedule": Key("schedule", TEXT), "call": Key("call", TEXT), "until": Key("until", TIME)}
+)
 DECLARATION = Codec(
     Declaration,
     {
@@ -40,6 +52,7 @@ DECLARATION = Codec(
         "call": Key("call", TEXT),
         "identity": Key("identity", TEXT),
         "seen": Key("sightings", list_of(SIGHTING.kind)),
+        "superseded": Key("superseded", list_of(SUPERSEDED.kind), ()),
     },
 )
 MOVE = Codec(

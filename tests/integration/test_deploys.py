@@ -8,6 +8,8 @@ import pytest
 from celery_mongobeat import StoreUnavailable
 from celery_mongobeat.beat.deploys import mover, moves
 from celery_mongobeat.beat.deploys.queries import DeployQueries
+from celery_mongobeat.beat.resending.plan import LostRun, plan
+from celery_mongobeat.states import Trigger
 from tests.nodes import every, stepped_nodes
 
 SECRET = "hunter2-api-key"
@@ -68,6 +70,28 @@ def test_a_tick_never_has_the_arguments_of_a_release_with_another_schedule(nodes
     nodes.until(lambda: nodes.client.job("both").missed_count and nodes.client.job("both").schedule == "1h")
     assert "both" not in [job for job, _, _ in nodes.sent()]
     assert "its schedule and its arguments were changed" in nodes.client.job("both").last_skip_reason
+
+
+def test_a_lost_tick_is_not_sent_again_with_the_arguments_of_another_schedule(nodes):
+    def deploy(*entries):
+        node = nodes.start(dict(zip(names, entries, strict=True)))
+        nodes.run(0)
+        nodes.stop(node)
+        return nodes.client._db.now()
+
+    def go_again(sent_at, trigger=Trigger.SCHEDULE):
+        lost, rows = [LostRun("run", 1, trigger, sent_at=sent_at)], map(nodes.client._reader.row, names)
+        plans = [plan(row, lost, sent_at, has_later_send=False, cron_deadline_ms=None) for row in rows]
+        return [each.row.name for each in plans if each.again]
+
+    names, old, both = ["both", "in turn", "back", "schedule", "args"], every("1h", 1), every("2h", 2)
+    before = deploy(*[old] * 5)
+    between = deploy(both, every("2h", 1), both, every("2h", 1), every("1h", 2))
+    deploy(both, both, old, every("3h", 1), every("1h", 3))
+
+    assert go_again(before) == ["back", "schedule", "args"]
+    assert go_again(between) == ["both", "in turn", "schedule", "args"]
+    assert go_again(before, Trigger.MANUAL) == names
 
 
 def test_a_release_that_cannot_send_yields_a_job_that_only_it_may_send(nodes, own_redis, monkeypatch):

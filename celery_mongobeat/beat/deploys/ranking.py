@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from ...control.definitions import with_times, with_unsent
 from ...jobs.definition import Definition
-from ...nodes.declarations import Declaration, Sighting
+from ...nodes.declarations import Declaration, Sighting, Superseded
 from ...states import SendStatus, Source, Trigger
 from ...ticks.rows import Row
 from ...ticks.sends import TickRange
 from .releases import Releases
 
 _MAX_SIGHTINGS = 8
+_MAX_SUPERSEDED = 4
 _OTHER_ARGUMENTS = "its schedule and its arguments were changed before it was sent"
 
 
@@ -47,9 +48,15 @@ def is_defined_as(row: Row, own: Declaration) -> bool:
 def conflicts(row: Row, own: Declaration) -> bool:
     """Whether a tick of the row's schedule with this node's arguments is a call that no release has meant."""
     held = declaration_of(row)
-    if held is None or not (held.call and own.call):
+    return held is not None and _differ_in_both(held, own)
+
+
+def has_changed_in_both(row: Row, since: int) -> bool:
+    """Whether a tick that was claimed at that time would now get the arguments of another schedule."""
+    if (held := declaration_of(row)) is None:
         return False
-    return held.schedule != own.schedule and held.call != own.call
+    then = next((each for each in held.superseded if since < each.until), None)
+    return then is not None and _differ_in_both(then, held)
 
 
 def outranks(row: Row, own: Declaration, releases: Releases, *, trusts_silence: bool) -> bool:
@@ -88,7 +95,11 @@ def with_declaration(before: Row, row: Row, own: Declaration, now: int) -> Row:
         outgoing = _sighting_of_row(before)
         earlier[outgoing.definition] = outgoing
     present = earlier.pop(own.sightings[-1].definition, own.sightings[-1])
-    return row._replace(declaration=own._replace(sightings=(*earlier.values(), present)[-_MAX_SIGHTINGS:]))
+    sightings = (*earlier.values(), present)[-_MAX_SIGHTINGS:]
+    superseded = before.declaration.superseded if before.declaration else ()
+    if held and (held.schedule, held.call) != (own.schedule, own.call):
+        superseded = (*superseded, Superseded(held.schedule, held.call, now))[-_MAX_SUPERSEDED:]
+    return row._replace(declaration=own._replace(sightings=sightings, superseded=superseded))
 
 
 def with_sighting(row: Row, own: Declaration) -> Row:
@@ -97,6 +108,10 @@ def with_sighting(row: Row, own: Declaration) -> Row:
     if held is None or sighting in held.sightings or len(held.sightings) >= _MAX_SIGHTINGS:
         return row
     return row._replace(declaration=held._replace(sightings=(sighting, *held.sightings)))
+
+
+def _differ_in_both(one: Declaration | Superseded, other: Declaration) -> bool:
+    return bool(one.call and other.call) and one.schedule != other.schedule and one.call != other.call
 
 
 def _sightings(row: Row) -> tuple[Sighting, ...]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...states import Catchup, Overlap, SendStatus, Trigger
 from ...ticks.rows import MAX_PENDING, Row
 from ...ticks.sends import Send, send_id
+from ..deploys.ranking import has_changed_in_both
 
 
 class Loss(NamedTuple):
@@ -63,6 +64,8 @@ def plan(
             return None
         if row.paused:
             return SendStatus.SKIPPED, "the job was paused"
+        if has_changed_in_both(row, run.sent_at):
+            return SendStatus.MISSED, "its schedule and its arguments had been changed"
         # The tick of a job with `@after` is that of another job's run, and may be long past.
         due_at = run.sent_at if run.request else run.tick
         if deadline_ms is not None and now > due_at + definition.jitter_delay_ms(row.name) + deadline_ms:
