@@ -164,6 +164,7 @@ class Claimer:
             unanswered_claims=self._unanswered,
             has_sender=membership.has_sender,
             pool_turns=self._pools.turns,
+            outages=membership.outage_log.outages(now),
         )
 
     def _delivered_runs(self, rows: Sequence[Row], context: PlanContext) -> set[str]:

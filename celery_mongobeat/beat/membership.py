@@ -31,6 +31,7 @@ from .deploys.naming import name_jobs
 from .deploys.own_jobs import OwnJobs, spell_calls
 from .deploys.releases import Releases
 from .guarded_workers import GuardedWorkers
+from .outage_log import OutageLog
 from .publish import Publisher
 from .user_code.calls import UserCode
 
@@ -58,6 +59,7 @@ class Membership:
         self.unfinished_moves: set[str] = set()  # Housekeeping takes them from here.
         self.definitions_written = 0
         self.problem: str | None = None  # Why this node can claim or send nothing.
+        self.outage_log = OutageLog(db.runtime)
         self.delivery: str | None = None  # What a tick gets on its broker without the guard.
         self.live: list[NodeHeartbeat] = []  # Without the other nodes that stand by.
         self.workers = GuardedWorkers(db, user_code)

@@ -92,6 +92,9 @@ class Outages:
             self._of_app.begin(f"The app's code hangs in {MAX_ABANDONED_CALLS} jobs", "some of it returns")
         else:
             self._of_app.end()
+        log = self._membership.outage_log
+        log.note("the broker", self._of_broker.cause and "was unavailable")
+        log.note("the app's code", self._of_app.cause and "hung")
         self._show()
         return is_ready and self._of_app.cause is None
 
@@ -101,12 +104,15 @@ class Outages:
             self._refusal.note(error)
         else:
             self._of_mongo.begin(str(error))
+        failure = "was unavailable" if self.is_mongo_away else "refused the node's requests"
+        self._membership.outage_log.note("MongoDB", failure)
         self._membership.lost_touch()
         self._show()
 
     def mongo_worked(self) -> None:
         self._of_mongo.end()
         self._refusal.end_if_over()
+        self._membership.outage_log.note("MongoDB", None)
         self._show()
 
     def _show(self) -> None:

@@ -7,6 +7,7 @@ from ..schedules.triggered import Delay
 from ..states import Catchup, Overlap, SendStatus, Source, Trigger
 from ..timing import POLL_MS, SECOND_MS
 from . import queued, triggered
+from .causes import with_cause
 from .misses import with_miss_noted
 from .owed_ticks import Owed
 from .rows import (
@@ -214,7 +215,7 @@ class _Planner:
         """One run for each upstream run. As in a backlog, only a run that comes alone may skip or replace."""
         row, upstream = self.row, self.row.upstream
         assert upstream is not None
-        runs, records = triggered.sort_out_upstream_runs(row, upstream, self.definition, self.now)
+        runs, records = triggered.sort_out_upstream_runs(row, upstream, self.definition, self.context)
         if len(self.pending) + len(records) >= MAX_PENDING:
             self.blocked_until = self.now + POLL_MS // 2
             return
@@ -350,6 +351,8 @@ class _Planner:
 
     def _record(self, status: SendStatus, ticks: TickRange | None, reason: str) -> None:
         if ticks is not None:
+            if status is SendStatus.MISSED:
+                reason = with_cause(reason, self.row, ticks.last + self.delay_ms, self.context.outages)
             record = Send.of_unsent(status, ticks, reason, self.now)
             self.pending.append(record.owned_by(self.context.claim, self.context.owned_until))
 

@@ -1,10 +1,11 @@
 """What a node does about a send that its owner did not finish. No I/O."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from ..states import Trigger
 from ..timing import ABANDONED_MS, RECEIPTS_KEPT_MS, REPEAT_WINDOW_MS
+from .causes import Outage
 from .queued import RunProgress
 from .receipts import Receipts, session_of
 from .rows import Row
@@ -41,6 +42,8 @@ class PlanContext(NamedTuple):
     unreported_jobs: Container[str] = ()
     #: The jobs that are next in line for a free slot of their pool.
     pool_turns: Container[str] = ()
+    #: This node's last outages, for the records of the ticks that they have cost.
+    outages: Sequence[Outage] = ()
 
     def drops_copies(self, row: Row) -> bool:
         """Whether the job's workers do, which makes it safe to repeat a send that is in doubt."""

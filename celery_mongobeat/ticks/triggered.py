@@ -3,9 +3,11 @@
 from ..jobs.definition import Definition
 from ..schedules.triggered import Delay, Manual
 from ..states import Catchup, SendStatus, Trigger
+from .causes import with_cause
 from .rows import Row, Upstream, UpstreamRun, too_late_reason
 from .sends import Send, send_id
 from .spans import FOREVER, Span
+from .takeover import PlanContext
 
 #: The `due_at` of a job whose next tick depends on a run. Without one, the job would count as finished.
 WHEN_TRIGGERED = FOREVER
@@ -53,16 +55,19 @@ def _delayed_tick(row: Row, definition: Definition) -> int | None:
 
 
 def sort_out_upstream_runs(
-    row: Row, upstream: Upstream, definition: Definition, now: int
+    row: Row, upstream: Upstream, definition: Definition, context: PlanContext
 ) -> tuple[list[UpstreamRun], list[Send]]:
     """The upstream runs for which a run is still to be sent, and the records of those that get none."""
-    horizon = now - definition.jitter_delay_ms(row.name)
+    now, delay_ms = context.now, definition.jitter_delay_ms(row.name)
     wanted, records = [], []
     for run in upstream.runs:
-        if (refusal := _refusal(row, upstream, definition, run, horizon)) is None:
+        if (refusal := _refusal(row, upstream, definition, run, now - delay_ms)) is None:
             wanted.append(run)
-        else:
-            records.append(unsent(run, *refusal, now))
+            continue
+        status, reason = refusal
+        if status is SendStatus.MISSED:
+            reason = with_cause(reason, row, run.ended + delay_ms, context.outages)
+        records.append(unsent(run, status, reason, now))
     return wanted, records
 
 

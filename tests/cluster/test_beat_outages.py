@@ -123,8 +123,8 @@ def test_mongodb_down_at_the_start_then_frozen_then_killed(cluster, own_mongo, r
     fates = {job: set(account(client, queued, job, 200).values()) for job in JOBS}
     assert fates == {"latest": {"sent", "missed"}, "all": {"sent"}, "deadline": {"sent", "missed"}}
     reasons = {job: {entry.reason for entry in client.history(job, limit=1000)} for job in JOBS}
-    assert "a later tick was already due" in reasons["latest"]
-    assert "it was not sent within its deadline" in reasons["deadline"]
+    assert "MongoDB was unavailable, and a later tick was already due" in reasons["latest"]
+    assert "MongoDB was unavailable, and it was not sent within its deadline" in reasons["deadline"]
     assert "Could not create the indexes" not in beat.log()
 
 

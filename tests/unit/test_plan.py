@@ -8,6 +8,7 @@ from celery_mongobeat.control.release import release
 from celery_mongobeat.control.removal import unregistered
 from celery_mongobeat.control.requests import backfill, requested_runs, rerun, run_now
 from celery_mongobeat.schedules import iso
+from celery_mongobeat.ticks.causes import Outage
 from celery_mongobeat.ticks.plan import MAX_CATCHUP, decide
 from celery_mongobeat.ticks.rows import MAX_BACKLOG, MAX_PENDING, Row
 from celery_mongobeat.ticks.sends import MAX_TRIES, run_id
@@ -375,3 +376,14 @@ class TestEdits:
             row = run_now(row, str(n), T)
         with pytest.raises(InvalidJob, match="requests waiting"):
             run_now(row, "one more", T)
+
+
+def test_a_missed_tick_names_what_held_it_up_and_no_outage_of_another_time():
+    def reason(row, since):
+        outages = [Outage("the broker was unavailable", T + since, T + 5400)]
+        return look(row, T + 5500, outages=outages).pending[0].reason
+
+    assert reason(job(), 500) == "the broker was unavailable, and a later tick was already due"
+    assert reason(job(), 5200) == "a later tick was already due"
+    waiting = look(running(job(overlap="wait"), T + MINUTE), T + SECOND)
+    assert reason(waiting, 500) == "it waited for the last run to end, and a later tick was already due"
