@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..control import definitions, overrides
+from ..control.followed_jobs import no_longer_followed, unmark_if_unfollowed
 from ..db.connection import Connection
 from ..errors import InvalidJob, StoreUnavailable
 from ..jobs.celery_options import check_stored_options
@@ -54,6 +55,7 @@ class Eligibility:
         self._failures_on_record: set[str] = set()  # Jobs whose code fails, and whose history says so.
         self._changes: list[tuple[str, str, str | None]] = []
         self._pauses: list[tuple[str, str, str | None]] = []
+        self._unfollowed: set[str] = set()
 
     def prepare(self, rows: Sequence[Row]) -> list[Prepared]:
         """Define the rows that this node declares, and put the app's own `is_due` its questions."""
@@ -95,6 +97,8 @@ class Eligibility:
             self._changes.append(
                 (new.name, "changed", definitions.difference(old.definition, new.definition))
             )
+        if old.upstream:
+            self._unfollowed |= no_longer_followed([(old, new)])
         if new.is_paused_by_failures and not old.paused:
             self._pauses.append((new.name, "paused", FAILURE_PAUSE))
         if new.pending and any(send.is_app_failure for send in new.pending):
@@ -102,6 +106,9 @@ class Eligibility:
 
     def record_changes(self, now: int) -> None:
         changes, self._changes, pauses, self._pauses = self._changes, [], self._pauses, []
+        if self._unfollowed:
+            unmark_if_unfollowed(self._db, self._unfollowed, now)
+            self._unfollowed = set()
         if pauses:
             with suppress(StoreUnavailable):
                 History(self._db).record_changes(pauses, now, ACTOR)

@@ -12,6 +12,7 @@ from ..ticks.claims import Claims, Refused, Swap
 from ..ticks.reading import Rows
 from ..ticks.rows import Row
 from .change import Change, Edit
+from .followed_jobs import no_longer_followed, unmark_if_unfollowed
 from .queries import ControlQueries
 
 T = TypeVar("T")
@@ -222,6 +223,9 @@ class _Edits:
         ]
         if events and not self._dry_run:
             self._editor.record(events, now)
+        unfollowed = no_longer_followed((each.old, each.new) for each in results if isinstance(each, Edited))
+        if unfollowed and not self._dry_run:
+            unmark_if_unfollowed(self._db, unfollowed, now)
 
 
 def changed(results: Iterable[Edited | MongobeatError]) -> list[Edited]:

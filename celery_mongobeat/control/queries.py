@@ -42,6 +42,16 @@ class ControlQueries:
         found = self._read({"_id": {"$in": list(map(self._db.key, names))}}, len(names)) if names else []
         return {name: Row(name) for name in names} | {row.name: row for row in found}
 
+    def with_other_names(self, names: Sequence[str]) -> list[Row]:
+        where = {"ns": self._db.namespace, "otherNames": {"$in": list(names), "$exists": True}}
+        return self._read(where, len(names) + _WINDOW) if names else []
+
+    def has_follower(self, names: Sequence[str]) -> bool:
+        """Whether a job that is no orphan runs after one of these names."""
+        where = {"ns": self._db.namespace, "upstream.name": {"$in": list(names)}, "orphanedAt": None}
+        with self._db.call():
+            return self._db.locks.find_one(where, {"_id": 1}) is not None
+
     def purged_among(self, names: Sequence[str]) -> list[str]:
         db = self._db
         with db.call():

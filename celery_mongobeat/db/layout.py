@@ -82,6 +82,9 @@ INDEXES = {
             name="identity",
             partialFilterExpression={"declaration.identity": {"$exists": True}},
         ),
+        IndexModel(
+            ["ns", "otherNames"], name="otherNames", partialFilterExpression={"otherNames": {"$exists": True}}
+        ),
         IndexModel("expiresAt", name="ttl", expireAfterSeconds=0, sparse=True),
         IndexModel(
             ["ns", "poolWait.pool", "poolWait.since", "_id"],

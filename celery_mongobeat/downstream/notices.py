@@ -26,6 +26,16 @@ _RECENT_RUNS = 100
 class DownstreamJob(NamedTuple):
     name: str
     since: int  # When it got its schedule. It runs after the runs that end from then on.
+    inbox: str
+
+
+def inbox_of(row: Row) -> str:
+    return _inbox(row.upstream.inbox if row.upstream and row.upstream.inbox else row.name, row.anchor)
+
+
+def _inbox(first_name: str, since: int) -> str:
+    """What a job's notices are left for. A move keeps it, and the time tells it from the name's next job."""
+    return f"{first_name} {since}"
 
 
 class Notices:
@@ -68,6 +78,18 @@ class Notices:
             ]
             if runs:
                 db.runs.update_many({"_id": {"$in": runs}}, {"$max": {"passOn": TO_PASS_ON}})
+            # A downstream job that has been an orphan may have many more to catch up on.
+            since_then = {"job": db.key(job), "at": {"$gte": since}, "tick": {"$type": "number"}}
+            db.runs.update_many(since_then | {"passOn": None}, {"$set": {"passOn": TO_PASS_ON}})
+
+    def take_from_renamed_jobs(self, names: Sequence[str]) -> None:
+        """Jobs have these names now, so they no longer stand for the renamed jobs that once had them."""
+        db = self._db
+        where = {"ns": db.namespace, "otherNames": {"$in": list(names), "$exists": True}, "v": READABLE}
+        with db.call():
+            db.locks.update_many(
+                where, {"$pullAll": {"otherNames": list(names)}, "$set": {"rev": db.new_rev()}}
+            )
 
     def unmark(self, run_ids: Sequence[str]) -> None:
         with self._db.call():
@@ -79,25 +101,26 @@ class Notices:
         while True:
             where = {"ns": db.namespace, "upstream.name": job, "_id": {"$gt": after}, "v": READABLE}
             with db.call():
-                docs = list(db.locks.find(where, {"anchor": 1}, sort=[("_id", 1)], limit=_JOBS_AT_A_TIME))
+                fields = {"anchor": 1, "upstream.inbox": 1}
+                docs = list(db.locks.find(where, fields, sort=[("_id", 1)], limit=_JOBS_AT_A_TIME))
             if docs:
-                yield [DownstreamJob(db.name(doc["_id"]), _time(doc.get("anchor"))) for doc in docs]
+                yield [_downstream_job(db.name(doc["_id"]), doc) for doc in docs]
             if len(docs) < _JOBS_AT_A_TIME:
                 return
             after = docs[-1]["_id"]
 
     def leave(self, notices: Sequence[tuple[str, UpstreamRun]]) -> None:
-        """Leave each run for the job of that name, unless it has been left before."""
+        """Leave each run in that inbox, unless it has been left before."""
         db = self._db
         docs = [
             {
-                "_id": self._key(name, run.run_id),
+                "_id": self._key(inbox, run.run_id),
                 "v": FORMAT,
-                "waitsFor": db.key(name),
+                "waitsFor": db.key(inbox),
                 **UPSTREAM_RUN.write(run),
                 "expiresAt": DatetimeMS(run.ended + max(db.settings.history_ms, DAY_MS)),
             }
-            for name, run in notices
+            for inbox, run in notices
         ]
         if docs:
             with db.call():
@@ -109,8 +132,9 @@ class Notices:
     def ask_for_a_look(self, names: Sequence[str], now: int) -> None:
         """The new revision defeats a node that has read a job's notices before the last was left."""
         db = self._db
+        has_moved = {"ns": db.namespace, "otherNames": {"$in": list(names), "$exists": True}}
         where = {
-            "_id": {"$in": list(map(db.key, names))},
+            "$or": [{"_id": {"$in": list(map(db.key, names))}}, has_moved],
             "upstream.name": {"$type": "string"},
             "v": READABLE,
         }
@@ -129,28 +153,31 @@ class Notices:
         where = {"ns": self._db.namespace, "upstream.name": {"$exists": True}, "v": READABLE}
         return {**where, "upstream.lookAt": {"$lte": time}}
 
-    def waiting_for(self, name: str, limit: int) -> list[UpstreamRun]:
+    def waiting_in(self, inbox: str, limit: int) -> list[UpstreamRun]:
         """Oldest first."""
         db, runs = self._db, []
         with db.call():
             for doc in db.nodes.find(
-                {"waitsFor": db.key(name)}, sort=[("ended", 1), ("_id", 1)], limit=limit
+                {"waitsFor": db.key(inbox)}, sort=[("ended", 1), ("_id", 1)], limit=limit
             ):
                 with suppress(Damaged):
                     runs.append(UPSTREAM_RUN.read(doc))
         return runs
 
     def cross_off(self, fetched: Mapping[str, Sequence[str]], now: int) -> None:
-        """By job, the runs that are on its row. Their notices stay for a day, to stop a repeat."""
-        keys = [self._key(name, run) for name, run_ids in fetched.items() for run in run_ids]
+        """By inbox, the runs that are on its job's row. Their notices stay for a day, to stop a repeat."""
+        keys = [self._key(inbox, run) for inbox, run_ids in fetched.items() for run in run_ids]
         update: Doc = {"$unset": {"waitsFor": 1}, "$set": {"expiresAt": DatetimeMS(now + DAY_MS)}}
         if keys:
             with self._db.call():
                 self._db.nodes.update_many({"_id": {"$in": keys}}, update)
 
-    def _key(self, name: str, run: str) -> str:
-        return f"after:{run}:{self._db.key(name)}"
+    def _key(self, inbox: str, run: str) -> str:
+        return f"after:{run}:{self._db.key(inbox)}"
 
 
-def _time(value: object) -> int:
-    return value if isinstance(value, int) else 0
+def _downstream_job(name: str, doc: Doc) -> DownstreamJob:
+    """A damaged row must not hold up the others."""
+    since = anchor if isinstance(anchor := doc.get("anchor"), int) else 0
+    first_name = doc["upstream"].get("inbox") if isinstance(doc["upstream"], dict) else None
+    return DownstreamJob(name, since, _inbox(first_name or name, since))

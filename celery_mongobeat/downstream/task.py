@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..control.change import Change
 from ..control.circles import stored_circle
 from ..control.editor import Edited, Editor
+from ..control.followed_jobs import jobs_called, names_of, unmark_if_unfollowed
 from ..control.queries import ControlQueries
 from ..db.connection import Connection
 from ..db.layout import LOCKS, RUNS, Doc
@@ -13,7 +14,7 @@ from ..nodes.registry import Nodes
 from ..states import Source
 from ..ticks.rows import Row, UpstreamRun
 from .fetching import MAX_RUNS_ON_ROW, after_look
-from .notices import Notices
+from .notices import Notices, inbox_of
 
 _RUNS_PER_STEP = 100
 _JOBS_PER_STEP = 200
@@ -41,20 +42,16 @@ def pass_runs_on(db: Connection, node: str, now: int) -> bool:
 
 
 def _leave_notices(db: Connection, job: str, runs: Sequence[UpstreamRun], now: int) -> None:
-    notices, queries = Notices(db), ControlQueries(db)
-    # The row first. If a downstream job comes after the search below, its node changes this row's revision.
-    row, has_downstream = queries.without_arguments([job]), False
-    for jobs in notices.downstream_jobs(job):
-        has_downstream = True
-        notices.leave([(each.name, run) for each in jobs for run in runs if run.ended >= each.since])
-        notices.ask_for_a_look([each.name for each in jobs], now)
+    notices, has_downstream = Notices(db), False
+    # A deploy may change the name in a job's `@after` between two searches, so each is made twice.
+    names = names_of(db, jobs_called(db, [job])[job])
+    for name in (*names, *names[:-1]):
+        for jobs in notices.downstream_jobs(name):
+            has_downstream = True
+            notices.leave([(each.inbox, run) for each in jobs for run in runs if run.ended >= each.since])
+            notices.ask_for_a_look([each.name for each in jobs], now)
     if not has_downstream:
-        Editor(db, clock=lambda: now).edit(
-            [job],
-            lambda row, now: Change(row._replace(downstream_seen_at=None)),
-            retry=False,
-            read=lambda _: row,
-        )
+        unmark_if_unfollowed(db, [job], now)
 
 
 def _look_at(db: Connection, names: Sequence[str], now: int) -> bool:
@@ -62,7 +59,7 @@ def _look_at(db: Connection, names: Sequence[str], now: int) -> bool:
     notices, queries = Notices(db), ControlQueries(db)
     # Rows before notices. Then a row that is still at its revision knows of every notice that it has had.
     found = queries.without_arguments(names).values()
-    _tell_of_removals(db, [row for row in found if not row.is_job], now)
+    _tell_of_removals(db, [row for row in found if not (row.is_job or row.is_moving)], now)
     rows = {row.name: row for row in found if row.upstream and row.is_job}
     upstream_rows = _mark_upstream_jobs(db, list(rows.values()), now)
     declared = {node.schedule_hash for node in Nodes(db).live(now)}
@@ -70,13 +67,15 @@ def _look_at(db: Connection, names: Sequence[str], now: int) -> bool:
     def look(row: Row, now: int) -> Change:
         assert row.upstream is not None
         upstream_row = upstream_rows[row.upstream.name]
+        if upstream_row.is_moving:  # It has its new row in a moment, and this one still wants its look.
+            return Change(row)
         problem = _problem(db, row, upstream_row, declared)
-        waiting = notices.waiting_for(row.name, 2 * MAX_RUNS_ON_ROW + 1)
+        waiting = notices.waiting_in(inbox_of(row), 2 * MAX_RUNS_ON_ROW + 1)
         return Change(after_look(row, problem, waiting, now))
 
     results = Editor(db, clock=lambda: now).edit(list(rows), look, retry=False, read=lambda _: dict(rows))
     written = [each.new for each in results if isinstance(each, Edited) and each.has_changed]
-    notices.cross_off({row.name: row.upstream.fetched for row in written if row.upstream}, now)
+    notices.cross_off({inbox_of(row): row.upstream.fetched for row in written if row.upstream}, now)
     return bool(written)
 
 
@@ -93,27 +92,34 @@ def _tell_of_removals(db: Connection, tombstones: Sequence[Row], now: int) -> No
 
 
 def _mark_upstream_jobs(db: Connection, rows: Sequence[Row], now: int) -> dict[str, Row]:
-    """Have the nodes mark the runs of these jobs' upstream jobs from now on. Returns the rows of those."""
-    queries = ControlQueries(db)
+    """Have the nodes mark the runs of these jobs' upstream jobs from now on.
+
+    Returns the rows of those, by the names in the `@after`.
+    """
+    queries, notices = ControlQueries(db), Notices(db)
+    found = jobs_called(db, {row.upstream.name for row in rows if row.upstream})
     since: dict[str, int] = {}
+    unsure = set()  # Until a job has had a good look, a node may have died between the two steps below.
+    unmarked = set()
     for row in rows:
-        assert row.upstream is not None
-        since[row.upstream.name] = min(row.anchor, since.get(row.upstream.name, row.anchor))
-    found = queries.without_arguments(list(since))
-    # A mark from before the downstream job's time may be about to go, so it is written again.
-    unmarked = [
-        name for name, row in found.items() if row.is_job and (row.downstream_seen_at or 0) < since[name]
-    ]
+        if row.upstream and row.followed_name and (followed := found[row.followed_name]).is_job:
+            since[followed.name] = min(row.anchor, since.get(followed.name, row.anchor))
+            if row.upstream.look_at == 0 or row.upstream.has_problem:
+                unsure.add(followed.name)
+            # A mark from before the downstream job's time may be about to go, so it is written again.
+            if (followed.downstream_seen_at or 0) < since[followed.name]:
+                unmarked.add(followed.name)
 
     def mark(row: Row, now: int) -> Change:
         return Change(row._replace(downstream_seen_at=max(now, since[row.name])) if row.is_job else row)
 
-    Editor(db).edit(unmarked, mark, read=queries.without_arguments)
-    # Until a job has had a good look, a node may have died between these two steps.
-    unsure = {up.name for row in rows if (up := row.upstream) and (up.look_at == 0 or up.has_problem)}
-    if names := sorted(name for name in unsure.union(unmarked) if found[name].is_job):
+    Editor(db).edit(sorted(unmarked), mark, read=queries.without_arguments)
+    if names := sorted(unsure | unmarked):
+        notices.take_from_renamed_jobs(names)
         for name, marked in queries.without_arguments(names).items():
-            Notices(db).mark_recent_runs(marked, since[name])
+            notices.mark_recent_runs(marked, since[name])
+    if of_orphans := {row.upstream.name for row in rows if row.upstream and row.orphaned_at}:
+        unmark_if_unfollowed(db, of_orphans, now)
     return found
 
 

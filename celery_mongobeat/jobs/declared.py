@@ -138,14 +138,15 @@ def read_schedule(
 def _in_circles(jobs: Mapping[str, Declared]) -> dict[str, Declared]:
     """The entries whose `@after` leads back to themselves, as invalid ones."""
 
-    def definition_of(name: str) -> Definition | None:
-        return jobs[name].definition if name in jobs else None
+    def upstream_of(name: str) -> str | None:
+        definition = jobs[name].definition if name in jobs else None
+        return definition.upstream if definition else None
 
     return {
         name: Declared(None, bounded(str(invalid(name, "schedule", problem))), {})
         for name, job in jobs.items()
         if (upstream := job.definition and job.definition.upstream)
-        and (problem := circle_problem(name, upstream, definition_of))
+        and (problem := circle_problem(name, upstream, upstream_of))
     }
 
 

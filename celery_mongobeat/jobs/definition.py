@@ -91,6 +91,10 @@ class Definition(NamedTuple):
         """The oldest format whose readers would send this job's ticks as they should."""
         return _format_of(self)
 
+    def following(self, upstream: str) -> "Definition":
+        """The same job, with `@after` that name."""
+        return self._replace(schedule=parse_schedule(f"@after {upstream}", self.timezone).spec)
+
     def options_set(self) -> list[tuple[Option, Any]]:
         """The options that are not at their default, each with its field's value, in the fields' order."""
         fields = zip(self._fields, self, strict=True)

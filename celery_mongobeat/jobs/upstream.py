@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from .definition import Definition
-
 MAX_CHAIN = 100
 
 
-def circle_problem(name: str, upstream: str, definition_of: Callable[[str], Definition | None]) -> str | None:
+def circle_problem(name: str, upstream: str, upstream_of: Callable[[str], str | None]) -> str | None:
     """Why a job of this name cannot run after that one, if it cannot."""
     chain = [name]
     job: str | None = upstream
@@ -15,8 +13,7 @@ def circle_problem(name: str, upstream: str, definition_of: Callable[[str], Defi
         if len(chain) > MAX_CHAIN:
             return f"it would end a chain of over {MAX_CHAIN} jobs that each run after another: shorten that"
         chain.append(job)
-        definition = definition_of(job)
-        job = definition.upstream if definition else None
+        job = upstream_of(job)
     if job != name:  # A circle further up is its own jobs' fault.
         return None
     circle = " after ".join(repr(each[:100]) for each in [*chain[:6], name])

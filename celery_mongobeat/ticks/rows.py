@@ -13,6 +13,7 @@ MAX_PENDING = 32
 MAX_BACKLOG = 32
 MAX_REQUESTS = MAX_BACKLOG // 2
 MAX_PAUSES = 16
+MAX_OTHER_NAMES = 4
 #: A backfill has a span for each stretch between good runs. History keeps too few runs to make more.
 MAX_REQUEST_SPANS = 2000
 #: The most runs that one request asks for.
@@ -114,6 +115,7 @@ class Upstream(NamedTuple):
     has_more: bool = False  # More runs wait than the row has room for.
     has_problem: bool = False  # The row's `error` says that the other job is missing, or closes a circle.
     catchup: Catchup | None = None  # As the last resume asked, for the runs that ended before it.
+    inbox: str | None = None  # Of a job that has moved: the name for which its notices are still left.
 
 
 class Damage(NamedTuple):
@@ -149,6 +151,7 @@ class Row(NamedTuple):
     orphaned_at: int = 0  # When a node was found to be live without the job.
     moving_to: Move | None = None
     moved_from: Move | None = None
+    other_names: tuple[str, ...] = ()  # Those that other releases have given it. `@after` knows it by them.
 
     # Which ticks are dealt with.
     anchor: int = 0  # Where the grid of a Celery interval starts.
@@ -185,6 +188,16 @@ class Row(NamedTuple):
     @property
     def is_job(self) -> bool:
         return self.source in (Source.DECLARED, Source.STORED)
+
+    @property
+    def is_moving(self) -> bool:
+        """It has left for another name. A node of 0.1.0 may have revived or removed the row since."""
+        return self.moving_to is not None and self.source == Source.REMOVED and self.schedule_hash is not None
+
+    @property
+    def followed_name(self) -> str | None:
+        """The job whose runs this one needs to hear of. An orphan catches up when it is declared again."""
+        return self.upstream.name if self.upstream and self.is_job and not self.orphaned_at else None
 
     @property
     def format(self) -> int:

@@ -94,6 +94,7 @@ UPSTREAM = Codec(
         "more": Key("has_more", FLAG, False),
         "problem": Key("has_problem", FLAG, False),
         "catchup": Key("catchup", one_of(Catchup), None),
+        "inbox": Key("inbox", TEXT, None),
     },
 )
 RESERVATION = Codec(Reservation, {"run": Key("run_id", TEXT), "until": Key("until", TIME)})
@@ -154,6 +155,7 @@ ROW = Codec(
         "orphanedAt": Key("orphaned_at", TIME, 0),
         "movingTo": Key("moving_to", MOVE.kind, None),
         "movedFrom": Key("moved_from", MOVE.kind, None),
+        "otherNames": Key("other_names", list_of(TEXT), ()),
         "anchor": Key("anchor", TIME, 0, always_written=True, nullable=False),
         "mark": Key("watermark", TIME, 0, always_written=True, nullable=False),
         "claimed": Key("ever_claimed", FLAG, False),

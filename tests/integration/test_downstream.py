@@ -101,15 +101,18 @@ def test_a_job_is_in_trouble_while_no_job_has_the_name_that_it_runs_after(stage)
     assert stage.client.job("report").trouble == "invalid"
 
 
-def test_an_upstream_job_is_of_format_3_only_while_a_job_runs_after_it(stage):
+@pytest.mark.parametrize("is_removed", [False, True], ids=["a job", "its tombstone"])
+def test_an_upstream_job_is_of_format_3_only_while_a_job_runs_after_it(stage, is_removed):
     stage.store_job("etl")
-    stage.store_job("report", "@after etl")
+    for name in ("report", "mail"):
+        stage.store_job(name, "@after etl")
     work(stage)
+    if is_removed:
+        stage.client.unregister("etl")
+    stage.client.update("mail", schedule="1h")
     assert stage.db.cron_lock.find_one({"_id": "default:etl"})["v"] == 3
     stage.client.unregister("report")
-    stage.run("etl")
-    work(stage)
-    assert stage.db.cron_lock.find_one({"_id": "default:etl"})["v"] == 1
+    assert stage.db.cron_lock.distinct("v") == [1]
 
 
 def test_a_circle_is_refused_and_one_that_slips_in_is_invalid(stage):

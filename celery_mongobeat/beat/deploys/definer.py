@@ -49,10 +49,13 @@ class Definer:
             elif self._awaits_last_send(row, own, now):
                 times.append(now + _AFTER_THE_SEND_MS)
             else:
+                new = self._with_upstream_renamed(row, job)
                 new = definitions.declare(
-                    row, job.definition, job.error, own.schedule_hash, now, job.last_run
+                    new, job.definition, job.error, own.schedule_hash, now, job.last_run
                 )
                 row = ranking.with_declaration(row, new, own, now)
+        if row.orphaned_at and row.upstream:  # The runs of its upstream job may have had no marks meanwhile.
+            row = row._replace(upstream=row.upstream._replace(look_at=0))
         if was_orphaned:
             row = orphans.declared_again(row, membership.back_at, now)
         elif row.orphaned_at:
@@ -64,6 +67,13 @@ class Definer:
         if row.paused or self._warned:
             self._warn_of_carried_pause(row)
         return Followed(row, not ranking.conflicts(row, own), min(times, default=None))
+
+    def _with_upstream_renamed(self, row: Row, job: Declared) -> Row:
+        old, new = (each.upstream if each else None for each in (row.declared_definition, job.definition))
+        is_overridden = row.upstream is None or row.upstream.name != old
+        if new is None or is_overridden or old not in self._membership.own.upstream_names.get(new, ()):
+            return row
+        return moves.with_upstream_renamed(row, new)
 
     def _declaration_for(self, row: Row) -> Declaration:
         own = self._membership.own

@@ -17,7 +17,7 @@ from ...control.removal import unregistered
 from ...nodes.declarations import Move
 from ...runs.records import Record
 from ...states import RunStatus, Source
-from ...ticks.rows import MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row
+from ...ticks.rows import MAX_OTHER_NAMES, MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row
 from ...ticks.spans import FOREVER
 
 
@@ -35,8 +35,8 @@ def has_open_run(row: Row, newest_runs: Sequence[Record]) -> bool:
 
 
 def destination(row: Row) -> Move | None:
-    """Of a row between the first step and the last. A node of 0.1.0 may have revived or removed it since."""
-    return row.moving_to if row.source == Source.REMOVED and row.schedule_hash is not None else None
+    """Of a row between the first step and the last."""
+    return row.moving_to if row.is_moving else None
 
 
 def left(row: Row, move: Move) -> Row:
@@ -64,6 +64,9 @@ def arrived(target: Row, source: Row, move: Move, now: int) -> Row:
     definer = target if is_merge and target.definition == base.definition else base
     pauses = _merged(pauses_of(source) + pauses_of(target))
     scheduled = tuple(span for span in base.backlog if span not in base.requests)
+    # The name that 0.1.0 gave an unnamed entry has its arguments in it.
+    last_name = "" if move.is_of_unnamed else source.name
+    names = dict.fromkeys((*target.other_names, *source.other_names, last_name))
     row = base._replace(
         name=target.name,
         rev=target.rev,
@@ -81,8 +84,10 @@ def arrived(target: Row, source: Row, move: Move, now: int) -> Row:
         revoked_holder=target.revoked_holder,
         edit_priority_until=0,
         moving_to=None,
-        # The name that 0.1.0 gave an unnamed entry has its arguments in it.
-        moved_from=move._replace(name="" if move.is_of_unnamed else source.name),
+        moved_from=move._replace(name=last_name),
+        other_names=tuple(name for name in names if name not in ("", target.name))[-MAX_OTHER_NAMES:],
+        upstream=base.upstream and base.upstream._replace(inbox=base.upstream.inbox or base.name),
+        downstream_seen_at=source.downstream_seen_at or target.downstream_seen_at,
     )
     return with_times(row, now)._replace(wake_at=now)
 
@@ -94,11 +99,19 @@ def returned(source: Row, now: int) -> Row:
 
 def cleared(source: Row, now: int) -> Row:
     """A tombstone as `unregister` leaves one. It skips no ticks, since those have gone with the job."""
-    return unregistered(source._replace(definition=None, paused=False, pauses=()), now)._replace(
+    emptied = source._replace(definition=None, paused=False, pauses=(), downstream_seen_at=None)
+    return unregistered(emptied, now)._replace(
         watermark=source.watermark,
         pending=source.pending,
         moved_from=source.moved_from and source.moved_from._replace(name=""),
     )
+
+
+def with_upstream_renamed(row: Row, name: str) -> Row:
+    """It follows the same job under another name, so it keeps its anchor and the runs that it owes."""
+    if row.definition is None or row.upstream is None:
+        return row
+    return row._replace(definition=row.definition.following(name), upstream=row.upstream._replace(name=name))
 
 
 def name_of_carried_pause(row: Row) -> str | None:

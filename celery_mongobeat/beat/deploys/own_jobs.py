@@ -46,7 +46,21 @@ class OwnJobs:
         #: Each entry under its name and every alias that it has had, since a send under one may be in flight.
         self.served = dict(self.jobs)
         self.to_look_at: set[str] = set()  # The poller takes them from here.
+        #: For the name in an `@after`, all the names of that job, as far as a deploy has needed them.
+        self.upstream_names: dict[str, tuple[str, ...]] = {}
         self._alias_of: dict[str, str] = {}
+        self._record = record
+
+    def identities(self, name: str) -> list[str]:
+        """Those that the entry has in any release. One that has renamed its upstream job gives it another."""
+        declaration, definition = self.declarations[name], self.jobs[name].definition
+        if definition is None or not self.upstream_names:
+            return [declaration.identity]
+        others = map(definition.following, self.upstream_names.get(definition.upstream or "", ()))
+        found = (
+            identity_of(digest_of_definition(each, None), declaration.call, self._record) for each in others
+        )
+        return list(dict.fromkeys((declaration.identity, *found)))
 
     def entry_name(self, row_name: str) -> str | None:
         """The entry that this node serves on a row, if any."""

@@ -9,6 +9,7 @@ from ...db.codec import Damaged
 from ...db.connection import Connection
 from ...db.layout import READABLE, Doc, successor
 from ...states import Source
+from ...ticks.rows import MAX_OTHER_NAMES
 from ...ticks.schema import RESULTS
 
 _SCAN_SECONDS = 60  # For work that grows with the declared jobs, on a thread of its own.
@@ -33,6 +34,22 @@ class DeployQueries:
         where = {"ns": self._db.namespace, "source": Source.DECLARED, "v": READABLE}
         unmarked = {"roster": {"$nin": list(live_schedule_hashes)}, "orphanedAt": {"$exists": False}}
         return self._names(where | unmarked, _SCAN_SECONDS)
+
+    def note_other_names(self, names: Mapping[str, str]) -> None:
+        """By the name of a row, the name that this release has for its job."""
+        db, rev = self._db, self._db.new_rev()
+        writes = [
+            UpdateOne(
+                {"_id": db.key(name), "source": Source.DECLARED, "otherNames": {"$ne": other}},
+                {
+                    "$push": {"otherNames": {"$each": [other], "$slice": -MAX_OTHER_NAMES}},
+                    "$set": {"rev": rev},
+                },
+            )
+            for name, other in names.items()
+        ]
+        with db.call():
+            db.locks.bulk_write(writes, ordered=False)
 
     def copy_results(self, new_names: Mapping[str, str]) -> None:
         """Give each new row the old one's counters and last outcomes. A repeat changes nothing."""

@@ -6,6 +6,7 @@ the nodes of both releases claim on one row, and those with the old name need to
 
 from collections.abc import Sequence
 
+from ...control.followed_jobs import jobs_called
 from ...db.connection import Connection
 from ...nodes.declarations import Move
 from ...runs.history import History
@@ -27,7 +28,7 @@ _RUNS_READ = 20
 class Renames:
     def __init__(self, db: Connection, membership: Membership) -> None:
         self._rows, self._queries, self._mover = Rows(db), DeployQueries(db), Mover(db)
-        self._membership, self._history = membership, History(db)
+        self._db, self._membership, self._history = db, membership, History(db)
         #: The rows that would move but for an open run, and since when.
         self._waiting_since: dict[str, int] = {}
         #: The unnamed entries that have had no row under their former name since a node of 0.1.0 was live.
@@ -43,7 +44,10 @@ class Renames:
     def review(self, rows: Sequence[Row], now: int) -> dict[str, int | None]:
         """Returns the rows that this node must neither define nor send, each with when to look again."""
         own, soon = self._own, now + OUTAGE_RETRY_MS
+        self._review_upstream_jobs(rows, now)
         others = self._find_other_rows([row for row in rows if row.name in own.jobs], now)
+        if news := {other.name: name for name, other in others.items() if _lacks_name(other, name)}:
+            self._queries.note_other_names(news)
         withheld: dict[str, int | None] = {}
         departures: dict[str, tuple[Row, Move]] = {}
         under_way = []
@@ -83,6 +87,22 @@ class Renames:
         name = self._own.aliases.get(row.name)
         return name is not None and (self._may_move(row, name) or not self._membership.trusts_silence)
 
+    def _review_upstream_jobs(self, rows: Sequence[Row], now: int) -> None:
+        """Before a row gets a new name in its `@after`, find out whether that job has been renamed."""
+        own, names = self._own, set()
+        for row in rows:
+            held = row.declared_definition
+            entry = own.served.get(row.name)
+            if entry is None or entry.definition is None or (row.is_job and row.upstream is None):
+                continue
+            name = entry.definition.upstream
+            if name is not None and (held is None or held.upstream != name or orphans.is_marked(row)):
+                names.add(name)
+        if declared := sorted(names & own.jobs.keys()):  # Entries make no circle, so this ends.
+            self.review(list(self._rows.read(declared).values()), now)
+        for name, row in jobs_called(self._db, sorted(names)).items():
+            own.upstream_names[name] = (row.name, *row.other_names)
+
     def _join(self, row: Row, other: Row, now: int) -> tuple[Row, Move] | None:
         """Serve an entry on the other row. If both rows are jobs, returns the one that must go, and where."""
         own, is_former = self._own, self._is_former(other, row.name)
@@ -121,7 +141,7 @@ class Renames:
     def _is_twin(self, row: Row, name: str) -> bool:
         """Whether the row's job and the entry differ in their names alone."""
         own, held = self._own, row.declaration
-        if held is None or held.identity != own.declarations[name].identity:
+        if held is None or held.identity not in own.identities(name):
             return False
         return ranking.declaration_of(row) is not None or row.declared_definition == own.jobs[name].definition
 
@@ -182,7 +202,7 @@ class Renames:
         if not wanted:
             return {}
         names = self._queries.with_identities(
-            {own.declarations[row.name].identity for row in wanted}, own.release
+            {identity for row in wanted for identity in own.identities(row.name)}, own.release
         )
         twins: dict[str, list[Row]] = {}
         for other in self._rows.read(name for name in names if name not in own.jobs).values():
@@ -190,7 +210,7 @@ class Renames:
                 twins.setdefault(other.declaration.identity, []).append(other)
         found = {}
         for row in wanted:
-            alike = twins.get(own.declarations[row.name].identity, [])
+            alike = next(filter(None, map(twins.get, own.identities(row.name))), [])
             fitting = (other for other in alike if self._takes_twin(row, other))
             if (
                 twin := min(fitting, key=lambda other: other.name not in own.aliases, default=None)
@@ -214,6 +234,10 @@ class Renames:
         # Of two rows that were made at one moment, the nodes of both releases keep the same one.
         is_younger = (ranking.first_seen(row), row.name) > (ranking.first_seen(other), other.name)
         return orphans.is_marked(row) or is_younger
+
+
+def _lacks_name(row: Row, name: str) -> bool:
+    return row.is_job and name not in row.other_names
 
 
 def _holds_job_for(other: Row, row: Row) -> bool:
