@@ -204,7 +204,9 @@ def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def _finished(alert: Alert, summary: Summary) -> Alert:
     job = summary.row.definition
-    return alert._replace(message=_fitted(alert.message), labels=job.labels if job else ())
+    return alert._replace(
+        message=_fitted(alert.message), labels=job.labels if job else (), told_as=summary.alert_state.told_as
+    )
 
 
 def _fitted(message: str) -> str:

@@ -33,6 +33,7 @@ _ALERT_STATE = Codec(
         "pauseAfter": Key("pause_after_failures", NUMBER, None),
         "lookAt": Key("look_at", TIME, None),
         "lookAtFailures": Key("look_at_failures", NUMBER, None),
+        "toldAs": Key("told_as", list_of(TEXT), ()),
     },
 )
 _ALERT = Codec(
@@ -47,6 +48,7 @@ _ALERT = Codec(
         "labels": Key("labels", list_of(TEXT), ()),
         "pool": Key("is_of_pool", FLAG, False),
         "backfillTick": Key("backfill_tick", TIME, None),
+        "toldAs": Key("told_as", list_of(TEXT), ()),
     },
 )
 

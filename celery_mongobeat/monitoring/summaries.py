@@ -38,6 +38,7 @@ class AlertState(NamedTuple):
     look_at: int | None = None  # Look again at this time, even if nothing changes.
     look_at_failures: int | None = None  # The `fail_count` from which there is something new to decide.
     review: Review | None = None  # None if a node of 0.1.0 has written the state.
+    told_as: tuple[str, ...] = ()  # The `job_digest` of each earlier name under which `told` has gone out.
 
 
 class Summary(NamedTuple):

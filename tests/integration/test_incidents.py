@@ -8,13 +8,18 @@ import pytest
 from apprise.plugins.opsgenie import OPSGENIE_API_LOOKUP
 from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
 
+from celery_mongobeat.beat.deploys import moves
+from celery_mongobeat.beat.deploys.mover import Mover
 from celery_mongobeat.monitoring.alerts.notifier import Notifier
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.monitoring.alerts.receivers import url_receivers
 from celery_mongobeat.monitoring.alerts.rules import Alert, AlertKind
+from celery_mongobeat.monitoring.monitor import Monitor
+from celery_mongobeat.nodes.declarations import Move
 from celery_mongobeat.states import Trouble
 from tests.receivers import TOKEN, Webhook
-from tests.stage import Stage
+from tests.stage import MINUTE, Stage
+from tests.watching import look
 
 NO_WAITING = threading.Event()
 NO_WAITING.set()
@@ -66,3 +71,33 @@ def test_an_incident_is_resolved_when_its_last_job_is_well_whichever_node_opened
         assert tell(("a", "trouble"), backfill_tick=1) == tell(("a", "recovered")) == 1
         assert len(hook.posts) == 7
         assert all(TOKEN in authorization for _, authorization in hook.addressed)
+
+
+@pytest.mark.parametrize("is_unnamed", [True, False], ids=["unnamed", "renamed"])
+def test_an_open_alert_moves_with_its_job_and_ends_under_the_new_name(mongo_url, monkeypatch, is_unnamed):
+    with closing(Stage(mongo_url)) as stage, closing(Webhook()) as hook:
+        for region in PAGERDUTY_API_LOOKUP:
+            monkeypatch.setitem(PAGERDUTY_API_LOOKUP, region, f"http://{hook.address}/alerts")
+        (receiver,) = url_receivers([URLS["pagerduty"]], "default")
+
+        def told(later=0):
+            alerts = look(stage, later, Monitor(stage.connection, "web-1", lambda: [receiver.id]))
+            Notifier(stage.connection, "web-1", receiver, NO_WAITING).step()
+            return [(alert.job_name, alert.event) for alert in alerts], open_incidents(hook)
+
+        old, mover = "sync('hunter2')", Mover(stage.connection)
+        stage.node()
+        stage.declare(old)
+        stage.run(old, "error")
+        assert told() == ([(old, "trouble")], 1)
+
+        stage.edit(old, lambda row, now: moves.left(row, Move("sync", now, is_unnamed)))
+        assert told() == ([], 1)
+        mover.move([], [old], stage.now())
+        assert told() == ([], 1)
+        mover.finish([old], stage.now())
+        assert told(MINUTE) == ([], 1)
+        assert ("hunter2" in repr([*stage.db.cron_lock.find(), *stage.db.cron_node.find()])) != is_unnamed
+
+        stage.run("sync")
+        assert told() == ([("sync", "recovered")], 0)

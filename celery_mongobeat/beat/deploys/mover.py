@@ -6,6 +6,8 @@ from contextlib import suppress
 from ...db.connection import Connection
 from ...errors import StoreUnavailable
 from ...log import fields, logger
+from ...monitoring.alerts.outbox import Outbox
+from ...monitoring.moved_alerts import carry_alerts
 from ...nodes.declarations import Move
 from ...runs.history import History
 from ...states import Source
@@ -36,7 +38,9 @@ class Mover:
                 writes[target.name] = target, moves.arrived(target, source, move, now)
                 arrivals[target.name] = source, move
         if won := [arrivals[name] for name in self._swap(list(writes.values()), now) if name in arrivals]:
-            self._queries.copy_results({source.name: move.name for source, move in won})
+            new_names = {source.name: move.name for source, move in won}
+            carry_alerts(self._db, new_names, now)
+            self._queries.copy_results(new_names)
             self._tell([(move.name, source.name) for source, move in won if not move.is_of_unnamed], now)
 
     def finish(self, names: Sequence[str], now: int) -> None:
@@ -47,8 +51,10 @@ class Mover:
         if not ends:
             return
         new_names = {source.name: move.name for source, move in ends}
+        busy = carry_alerts(self._db, new_names, now)
         self._queries.copy_results(new_names)
         self._queries.move_history(new_names)
+        ends = [(source, move) for source, move in ends if source.name not in busy]
         self._swap([(source, moves.cleared(source, now)) for source, _ in ends], now)
         self.erase({source.name: move.name for source, move in ends if move.is_of_unnamed}, now)
 
@@ -62,6 +68,7 @@ class Mover:
         if rows:
             self._queries.move_history({row.name: new_names[row.name] for row in rows})
         if left_over := {row.name: row.rev for row in rows if row.rev is not None}:
+            Outbox(self._db).erase_delivered(left_over)
             self._queries.erase(left_over)
 
     def _ends(self, names: Sequence[str]) -> list[tuple[Row, Move, Row]]:

@@ -12,7 +12,7 @@ from bson import DatetimeMS
 from ...db.connection import Connection
 from ...db.layout import FORMAT
 from ...timing import DAY_MS
-from .rules import Alert
+from .rules import Alert, job_digest
 
 #: A job that never runs again never recovers. Someone has long closed its incident by hand.
 _KEPT_MS = 400 * DAY_MS
@@ -41,7 +41,9 @@ class Incidents:
             self._remember(self._key(bad), bad)
             self._pager.open(self._key(bad), bad)
         latest = {alert.job_name: alert for alert in of_jobs}.values()
-        if ended := [self._job(alert) for alert in latest if not alert.is_bad_news]:
+        ended = [self._job(alert) for alert in latest if not alert.is_bad_news]
+        earlier_names = (name for alert in of_jobs if not alert.is_bad_news for name in alert.told_as)
+        if ended := ended + [_digest(self._pager.id, name) for name in earlier_names]:
             self._resolve(ended)
 
     def _remember(self, incident: str, alerts: Sequence[Alert]) -> None:
@@ -72,7 +74,7 @@ class Incidents:
 
     def _job(self, alert: Alert) -> str:
         """Short whatever the name's length, since one incident may be of thousands of jobs."""
-        return _digest(self._pager.id, self._db.namespace, alert.job_name)
+        return _digest(self._pager.id, job_digest(self._db.namespace, alert.job_name))
 
 
 def _digest(*parts: str) -> str:

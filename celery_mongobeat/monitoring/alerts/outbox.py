@@ -1,6 +1,6 @@
 """Alerts on their way to the receivers. They are in `cron_node`, without the `ns` that would make a node."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from bson import DatetimeMS
@@ -59,6 +59,11 @@ class Outbox:
             self._db.nodes.update_many(
                 {"_id": {"$in": list(map(_key, alerts))}}, {"$pull": {"owed": receiver}}
             )
+
+    def erase_delivered(self, job_names: Collection[str]) -> None:
+        where = {"outbox": self._db.namespace, "owed": [], "name": {"$in": list(job_names)}}
+        with self._db.call():
+            self._db.nodes.delete_many(where)
 
     def _find(self, where: Doc, limit: int) -> list[Alert]:
         db, alerts = self._db, []

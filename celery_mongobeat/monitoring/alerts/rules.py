@@ -41,6 +41,7 @@ class Alert(NamedTuple):
     backfill_tick: int | None = None
     labels: Labels = ()
     is_of_pool: bool = False  # Then `job_name` is "pool:" and the pool's name.
+    told_as: tuple[str, ...] = ()  # As in `AlertState`.
 
     @property
     def subject(self) -> str:
@@ -78,6 +79,11 @@ class Judgement(NamedTuple):
     event: AlertKind | None = None
     trouble: Trouble | None = None
     message: str = ""
+
+
+def job_digest(namespace: str, name: str) -> str:
+    """Stands for a job in an incident. The name itself may be long, or have to be erased."""
+    return hashlib.sha256(repr((namespace, name)).encode()).hexdigest()[:24]
 
 
 def streak_of(newest_first: Sequence[Record], summary: Summary) -> Streak:
@@ -127,6 +133,8 @@ def judge(summary: Summary, streak: Streak, now: int) -> Judgement:
     old = summary.alert_state
     if summary.trouble:
         judgement = _judge_trouble(summary, streak, now)
+    elif summary.row.is_moving and old.told:  # The alert stays open, and goes with the job to its new row.
+        judgement = Judgement(old._replace(trouble=None, look_at=None))
     # A node of 0.1.0 tells of the failures that it sees, and leaves their note on the row.
     elif summary.untold and old.told is None and not (old.episodes and old.review is None):
         judgement = _judge_passed_failure(summary, summary.untold, now)
@@ -135,7 +143,8 @@ def judge(summary: Summary, streak: Streak, now: int) -> Judgement:
     if judgement.alert_state is None and summary.facts.isdisjoint(_SIGNS_OF_TROUBLE):
         return judgement
     state = judgement.alert_state or AlertState(old.id)
-    return judgement._replace(alert_state=state._replace(review=_review_of(summary, state)))
+    state = state._replace(review=_review_of(summary, state), told_as=old.told_as if state.told else ())
+    return judgement._replace(alert_state=state)
 
 
 def _review_of(summary: Summary, state: AlertState) -> Review:
