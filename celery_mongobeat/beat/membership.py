@@ -117,6 +117,10 @@ class Membership:
         return self.releases.has_0_1_0 or (is_on_record and not self.trusts_silence)
 
     @property
+    def has_unchecked_jobs(self) -> bool:
+        return self._namespace.record.unchecked_after is not None
+
+    @property
     def is_on_recorded_broker(self) -> bool:
         return self._namespace.match is not BrokerMatch.NONE
 

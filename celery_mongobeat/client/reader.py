@@ -120,7 +120,7 @@ class Reader:
 
 
 def _with_options_checked(summary: Summary) -> Summary:
-    """Nodes find a bad option that an earlier release has stored only when the job's next tick is due."""
+    """Nodes look for the bad options that 0.1.0 has stored only once its last node has gone."""
     try:
         check_stored_options(summary.row.name, summary.row.arguments or "")
     except InvalidJob as refusal:

@@ -24,6 +24,8 @@ class NamespaceRecord(NamedTuple):
     pool_sizes: tuple[PoolSize, ...] = ()  # Those that nodes have had, oldest first.
     is_used: bool = False  # A node or an import has written to the namespace.
     is_adopted: bool = False  # An operator has said to go on without the entries of other schedulers.
+    #: 0.1.0 stored Celery's options unchecked. Those of the jobs after this name are yet to be checked.
+    unchecked_after: str | None = None
 
     def digest(self, text: str) -> str:
         return hmac.digest(self.key.encode(), text.encode(errors="backslashreplace"), "sha256").hex()[:16]
@@ -36,6 +38,8 @@ class NamespaceRecord(NamedTuple):
         """Those nodes record nothing, and the namespace is theirs all the same."""
         former = [node for node in nodes if node.is_of_0_1_0]
         record, brokers = self.with_apps([node.app for node in former]), [node.broker for node in former]
+        if former:
+            record = record._replace(unchecked_after="")
         if record.broker is None and brokers and own_broker not in brokers:
             return record._replace(broker=brokers[0])
         return record
@@ -73,5 +77,6 @@ NAMESPACE_RECORD = Codec(
         "pools": Key("pool_sizes", list_of(POOL_SIZE.kind), (), always_written=True),
         "used": Key("is_used", FLAG, False, always_written=True),
         "adopted": Key("is_adopted", FLAG, False, always_written=True),
+        "uncheckedAfter": Key("unchecked_after", TEXT, None, always_written=True),
     },
 )

@@ -1,4 +1,7 @@
-"""The release names an unnamed entry by its arguments. Its job keeps that name until the release is gone."""
+"""The release names an unnamed entry by its arguments. Its job keeps that name until the release is gone.
+
+So does a job that is renamed in the same deploy.
+"""
 
 from itertools import pairwise
 
@@ -15,6 +18,7 @@ app.add_periodic_task("100ms", app.signature("sync", [{SECRET!r}]), catchup="all
 app.add_periodic_task("100ms", app.signature("report", [{SECRET!r}, ME]), catchup="all")
 for region in ("eu", "us"):
     app.add_periodic_task("1h", app.signature("purge", [{SECRET!r}, region]))
+app.add_periodic_task("100ms", app.signature("charge"), name=f"charge by {{ME}}", catchup="all")
 """
 
 
@@ -47,10 +51,11 @@ def test_an_upgrade_and_a_rollback_keep_each_tick_and_pause_and_erase_the_old_na
 
     assert old.terminate() == 0
     nodes.until(lambda: SECRET not in nodes.dump())
-    assert [name.partition("#")[0] for name in nodes.names()] == ["purge ", "purge ", "report", "sync"]
+    nodes.until(lambda: nodes.names()[0] == "charge by new")
+    assert [name.partition("#")[0] for name in nodes.names()[1:]] == ["purge ", "purge ", "report", "sync"]
     assert pauses() == [("purge ", "audit")]
     sent += nodes.sent() + nodes.until_sent(4)
-    for task in ("sync", "report"):
+    for task in ("sync", "report", "charge"):
         ticks = sorted(tick for job, tick, _ in sent if job.startswith(task))
         assert {later - earlier for earlier, later in pairwise(ticks)} == {100}
 
@@ -61,6 +66,7 @@ def test_an_upgrade_and_a_rollback_keep_each_tick_and_pause_and_erase_the_old_na
 
     old.restart()
     nodes.until(lambda: pauses() == [(paused, "audit")] and "sync" not in nodes.names())
+    nodes.until(lambda: [name for name in nodes.names() if "charge" in name] == ["charge by old"])
     nodes.stop(new)
     sent += nodes.sent() + nodes.until_sent(4)
     ticks = [tick for job, tick, _ in sent if job.startswith("sync")]

@@ -9,6 +9,7 @@ from celery_mongobeat import StoreUnavailable
 from celery_mongobeat.beat.deploys import mover, moves
 from celery_mongobeat.beat.deploys.queries import DeployQueries
 from celery_mongobeat.beat.resending.plan import LostRun, plan
+from celery_mongobeat.client.health import Health
 from celery_mongobeat.states import Trigger
 from tests.nodes import every, stepped_nodes
 
@@ -276,3 +277,38 @@ def test_unnamed_entries_are_named_without_their_arguments(nodes):
     nodes.start(app=unnamed(nodes, calls[0]))
     nodes.until(lambda: "sync" in nodes.names())
     assert nodes.client.job("sync").paused
+
+
+def test_a_bad_option_that_0_1_0_has_stored_fails_health_long_before_its_tick(nodes, monkeypatch):
+    monkeypatch.setattr("celery_mongobeat.beat.deploys.unchecked_jobs._WINDOW", 2)
+    for name in ("a bad", "fine", "finished", "z bad"):
+        nodes.client.register(name, "ping", "@yearly", options={"time_limit": 300})
+    rows, call = nodes.db.cron_lock, '[[],{},{"time_limit":"5m"}]'
+    rows.update_many({"_id": {"$ne": "default:fine"}}, {"$set": {"call": call, "claimed": True}})
+    rows.update_one({"_id": "default:finished"}, {"$unset": {"due": 1, "wake": 1}})
+
+    nodes.start()
+    nodes.until(lambda: nodes.db.cron_node.count_documents({"event": "trouble"}) == 2)
+    assert [job.name for job in nodes.client.jobs(state="invalid")] == ["a bad", "z bad"]
+    assert "'z bad'" in " ".join(Health(nodes.client._db).of_cluster().problems)
+    nodes.until(lambda: not nodes.db.cron_node.find_one({"uncheckedAfter": {"$type": "string"}}))
+
+
+def test_an_upgrade_that_stops_every_node_knows_a_rename_only_where_it_is_plain(nodes):
+    def leave_as_0_1_0(jobs):
+        nodes.stop(nodes.start(jobs))
+        nodes.db.cron_lock.update_many({}, {"$unset": {"declaration": 1, "orphanedAt": 1}})
+
+    kept, by_call = {"kept": every("9h")}, f"ping({SECRET!r}, 1)"
+    leave_as_0_1_0(kept | {"long gone": every("4h")})
+    leave_as_0_1_0(kept | {"old": every("1h"), "eu": every("2h", 1), "us": every("2h", 2), "x": every("3h")})
+    rows = nodes.db.cron_lock
+    rows.insert_one(rows.find_one_and_delete({"_id": "default:x"}) | {"_id": f"default:{by_call}"})
+    for name in ("old", "long gone", "eu", "us", by_call):
+        nodes.client.pause(name)
+
+    new = {"new": every("1h"), "a": every("2h", 1), "b": every("2h", 2), "unrelated": every("4h")}
+    nodes.start(kept | new | {"named": every("3h", SECRET, 1)})
+    nodes.until(lambda: {*new, "named"} <= set(nodes.names()) and SECRET not in nodes.dump())
+    paused = [job.name for job in nodes.client.jobs(state="paused")]
+    assert paused == ["eu", "long gone", "named", "new", "us"]

@@ -16,6 +16,7 @@ from ..pacing import Every
 from . import orphans
 from .mover import Mover
 from .queries import DeployQueries
+from .unchecked_jobs import check_next_jobs
 
 _ERASE_MS = 30 * SECOND_MS
 
@@ -38,12 +39,18 @@ class Housekeeping:
         must_mark = is_settled and live != self._marked_for and membership.is_on_recorded_broker
         may_erase = is_settled and membership.own.former_names and not membership.may_have_0_1_0
         former_names = dict(membership.own.former_names) if may_erase and self._erase_timer.is_due() else {}
-        if moves or must_mark or former_names:
-            work = partial(self._work, moves, live if must_mark else None, former_names)
+        # A node of 0.1.0 would find such a job valid again, and send it.
+        must_check = is_settled and membership.has_unchecked_jobs and not membership.may_have_0_1_0
+        if moves or must_mark or former_names or must_check:
+            work = partial(self._work, moves, live if must_mark else None, former_names, must_check)
             self._running = self._db.runtime.submit("deploys", work)
 
     def _work(
-        self, moves: Collection[str], live: Collection[str | None] | None, former_names: Mapping[str, str]
+        self,
+        moves: Collection[str],
+        live: Collection[str | None] | None,
+        former_names: Mapping[str, str],
+        must_check: bool,
     ) -> None:
         now = self._membership.clock.now
         try:
@@ -54,6 +61,8 @@ class Housekeeping:
                     self._mover.erase(former_names, now())
                 if live is not None:
                     self._mark_orphans(live)
+                if must_check:
+                    check_next_jobs(self._db, now())
         except Exception:
             self._marked_for = live or self._marked_for
             logger.exception("Could not tidy up after a deploy.", extra=fields(node=self._membership.id))

@@ -43,6 +43,8 @@ class NamespaceKeeper:
         nodes, now = Nodes(self._db).on_record(), self._db.now()
 
         def joined(record: NamespaceRecord) -> NamespaceRecord:
+            if record.broker is None and self._records.has_traces_of_0_1_0():  # No newer node has joined yet.
+                record = record._replace(unchecked_after="")
             record = record.with_nodes_of_0_1_0(nodes, self._publisher.identity)
             record.check_app(self._app, self._db.namespace)
             return self._completed(record).with_pools(self._db.settings.pools, now)

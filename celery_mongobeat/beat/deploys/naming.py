@@ -1,6 +1,6 @@
 """Gives a node's entries their names and their readings, both of which depend on what MongoDB holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from ...db.connection import Connection
@@ -14,6 +14,7 @@ from ..held_schedules import settled_jobs
 from .own_jobs import OwnJobs, identity_of
 from .queries import DeployQueries
 from .ranking import digest_of_definition
+from .upgrade_renames import as_0_1_0_read_it, identify_renamed_jobs
 
 
 def name_jobs(
@@ -26,26 +27,28 @@ def name_jobs(
     if jobs.keys() != entries.keys():
         NamespaceRecords(db).copy_key(record)
     call_of = dict(zip(jobs, calls, strict=True))
-    settled = settled_jobs(db, jobs, partial(_held_under_other_names, db, jobs, call_of, record))
+
+    def identity(name: str, definition: Definition) -> str:
+        return identity_of(digest_of_definition(definition, None), record.digest(call_of[name]), record)
+
+    if jobs:
+        identify_renamed_jobs(db, jobs, identity)
+    settled = settled_jobs(db, jobs, partial(_held_under_other_names, db, jobs, identity))
     return OwnJobs(settled, call_of, record, now)
 
 
 def _held_under_other_names(
     db: Connection,
     jobs: Mapping[str, Declared],
-    calls: Mapping[str, str],
-    record: NamespaceRecord,
+    identity: Callable[[str, Definition], str],
     names: Sequence[str],
 ) -> dict[str, Definition]:
     """A job keeps the earlier reading of its schedule when it gets another name."""
     queries, earlier = DeployQueries(db), {}
     for name in names:
-        if (job := jobs[name]).definition and job.earlier:
-            earlier[name] = job.definition._replace(schedule=job.earlier.schedule, end_at=job.earlier.end_at)
-    identities = {
-        name: identity_of(digest_of_definition(definition, None), record.digest(calls[name]), record)
-        for name, definition in earlier.items()
-    }
+        if jobs[name].earlier and (definition := as_0_1_0_read_it(jobs[name])):
+            earlier[name] = definition
+    identities = {name: identity(name, definition) for name, definition in earlier.items()}
     tasks = {name: entry.task for name in names if (entry := jobs[name].unnamed)}
     found = queries.with_identities(identities.values(), None) if identities else []
     found += queries.named_after(set(tasks.values())) if tasks else []

@@ -2,17 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from pymongo import UpdateMany, UpdateOne
 
 from ...db.codec import Damaged
 from ...db.connection import Connection
 from ...db.layout import READABLE, Doc, successor
+from ...nodes.declarations import DECLARATION, Declaration
 from ...states import Source
 from ...ticks.rows import MAX_OTHER_NAMES
 from ...ticks.schema import RESULTS
 
 _SCAN_SECONDS = 60  # For work that grows with the declared jobs, on a thread of its own.
+
+
+class DeclaredRow(NamedTuple):
+    name: str
+    schedule_hash: str
+    watermark: int
+    has_declaration: bool
 
 
 class DeployQueries:
@@ -35,6 +44,35 @@ class DeployQueries:
         unmarked = {"roster": {"$nin": list(live_schedule_hashes)}, "orphanedAt": {"$exists": False}}
         return self._names(where | unmarked, _SCAN_SECONDS)
 
+    def has_declarations(self) -> bool:
+        """Whether a node newer than 0.1.0 has defined a job."""
+        where = {"ns": self._db.namespace, "source": Source.DECLARED, "declaration.release": {"$gt": ""}}
+        with self._db.call():
+            return self._db.locks.find_one(where, {"_id": 1}) is not None
+
+    def declared_rows(self) -> list[DeclaredRow]:
+        db, fields = self._db, {"roster": 1, "mark": 1, "declaration.identity": 1}
+        where = {"ns": db.namespace, "source": Source.DECLARED, "mark": {"$type": "number"}}
+        with db.call(_SCAN_SECONDS):
+            return [
+                DeclaredRow(db.name(doc["_id"]), str(doc.get("roster")), doc["mark"], "declaration" in doc)
+                for doc in db.locks.find(where, fields, batch_size=10_000)
+            ]
+
+    def give_declarations(self, declarations: Mapping[str, Declaration]) -> None:
+        """To those of the rows that still have none."""
+        db = self._db
+        writes = [
+            UpdateOne(
+                {"_id": db.key(name), "source": Source.DECLARED, "declaration": None},
+                {"$set": {"declaration": DECLARATION.write(declaration), "rev": db.new_rev()}},
+            )
+            for name, declaration in declarations.items()
+        ]
+        if writes:
+            with db.call():
+                db.locks.bulk_write(writes, ordered=False)
+
     def note_other_names(self, names: Mapping[str, str]) -> None:
         """By the name of a row, the name that this release has for its job."""
         db, rev = self._db, self._db.new_rev()
@@ -52,11 +90,12 @@ class DeployQueries:
             db.locks.bulk_write(writes, ordered=False)
 
     def copy_results(self, new_names: Mapping[str, str]) -> None:
-        """Give each new row the old one's counters and last outcomes. A repeat changes nothing."""
+        """Give each new row the old one's counters, last outcomes and stall. A repeat does no harm."""
         db, writes = self._db, []
         with db.call():
             docs = db.locks.find(
-                {"_id": {"$in": list(map(db.key, new_names))}}, dict.fromkeys(RESULTS.keys, 1)
+                {"_id": {"$in": list(map(db.key, new_names))}},
+                dict.fromkeys((*RESULTS.keys, "stall", "check"), 1),
             )
             for doc in docs:
                 with suppress(Damaged):

@@ -19,6 +19,7 @@ from . import moves, orphans, ranking
 from .mover import Mover
 from .own_jobs import OwnJobs
 from .queries import DeployQueries
+from .upgrade_renames import find_revived_rows
 
 #: A job whose runs always overlap, or whose message is gone, moves after this all the same.
 _WAIT_FOR_RUNS_MS = HOUR_MS
@@ -70,7 +71,10 @@ class Renames:
                     own.serve_as(name, None)
                     own.to_look_at.add(name)
                 elif self._may_move(row, name) and self._is_quiet(row, now):
-                    departures[row.name] = row, Move(name, now, self._is_former(row, name))
+                    departures[row.name] = (
+                        row,
+                        Move(name, now, self._is_former(row, name) or _is_named_by_call(row)),
+                    )
                     own.to_look_at.add(name)
         if departures or under_way:
             self._mover.move(list(departures.values()), under_way, now)
@@ -150,6 +154,9 @@ class Renames:
         rows = [row for row in rows if row.source != Source.STORED and not row.unreadable]
         found = self._find_former_rows(rows, now) if self._own.former_names else {}
         found |= self._find_twins([row for row in rows if row.name not in found], now)
+        if self._membership.releases.has_0_1_0:
+            moved = [row for row in rows if row.is_job and row.other_names and row.name not in found]
+            found |= find_revived_rows(self._db, moved, self._own.jobs, self._own.declarations)
         return found
 
     def _find_former_rows(self, rows: Sequence[Row], now: int) -> dict[str, Row]:
@@ -234,6 +241,11 @@ class Renames:
         # Of two rows that were made at one moment, the nodes of both releases keep the same one.
         is_younger = (ranking.first_seen(row), row.name) > (ranking.first_seen(other), other.name)
         return orphans.is_marked(row) or is_younger
+
+
+def _is_named_by_call(row: Row) -> bool:
+    """Whether 0.1.0 has put text arguments into the name, as for an entry that has since got a name."""
+    return row.definition is not None and row.name.startswith(f"{row.definition.task}(") and "'" in row.name
 
 
 def _lacks_name(row: Row, name: str) -> bool:
