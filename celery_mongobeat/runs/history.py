@@ -260,6 +260,7 @@ def read_record(db: Connection, doc: Doc) -> Record:
         unfollowed=get("unfollowed", 0),
         has_steps="flow" in doc,
         is_handed_over=bool(get("flow", {}).get("handedOver")),
+        steps_holder=get("flow", {}).get("holder"),
     )
 
 

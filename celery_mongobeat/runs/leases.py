@@ -48,9 +48,8 @@ class Leases:
             tests.append({"$lte": [number("$cutoff"), attempt.tick]})
         length = length_ms or choose(number("$def.lease"), number("$def.lease"), default_ms)
         # A request that was given up on may land after its repeat, and must not shorten the lease.
-        until = {
-            "$max": [{"$add": [now, length]}, choose(equals("$lease.holder", attempt.id), held_until, 0)]
-        }
+        has_it = equals("$lease.holder", attempt.id)
+        until = {"$max": [{"$add": [now, length]}, choose(has_it, held_until, 0)]}
         holder = {"holder": attempt.id, "run": attempt.run_id, "worker": attempt.worker, "tick": attempt.tick}
         holder |= {"turns": True} if waits else {}
         holder |= {} if attempt.is_live else {"backfill": True}
@@ -62,7 +61,7 @@ class Leases:
             "rev": db.new_rev(),
             "lease": {"$mergeObjects": [literal(holder), {"since": now, "until": until}]},
             # The clock keeps tokens growing even if the row, and with it the last token, was lost.
-            "token": {"$max": [counted("$token", 1), now]},
+            "token": choose(has_it, "$token", {"$max": [counted("$token", 1), now]}),
             "place": choose(equals("$place.run", attempt.run_id), REMOVE, "$place"),
             "runCount": choose(is_counted, "$runCount", counted("$runCount", 1)),
             "expiresAt": self._row_expiry(until),
@@ -89,9 +88,17 @@ class Leases:
             doc = self._db.locks.find_one_and_update(self._held_by_run(attempt), update, {"token": 1})
         return None if doc is None else _positive(doc.get("token"))
 
-    def is_held_by_run(self, attempt: Attempt) -> bool:
+    def holder_for_run(self, attempt: Attempt) -> str | None:
+        """The id under which the attempt's run holds the lease, if it does."""
         with self._db.call():
-            return self._db.locks.find_one(self._held_by_run(attempt), {"_id": 1}) is not None
+            doc = self._db.locks.find_one(self._held_by_run(attempt), {"lease.holder": 1})
+        return None if doc is None else doc["lease"].get("holder")
+
+    def pass_on(self, holder: Attempt, to: str) -> None:
+        """Within one run. The token stays, since the run's steps may be using it."""
+        values = {"lease.holder": to, "rev": self._db.new_rev()}
+        with self._db.call():
+            self._db.locks.update_one(self._held_by(holder), {"$set": values})
 
     def still_holds(self, attempt: Attempt) -> bool:
         with self._db.call():

@@ -40,6 +40,7 @@ class Record(NamedTuple):
     unfollowed: int = 0  # Tasks that the run has sent, and does not follow.
     has_steps: bool = False
     is_handed_over: bool = False  # Its first task has ended, and it lasts for as long as its steps do.
+    steps_holder: str | None = None  # The id under which its steps hold the lease. No first task goes by it.
 
     @property
     def is_live(self) -> bool:

@@ -18,6 +18,18 @@ _OUTCOME_KEYS = ("ended", "duration", *_TEXT_KEYS)
 _HAS_LAPSED = {"$and": [{"$lt": ["$aliveUntil", NOW]}, {"$not": ["$flow.handedOver"]}]}
 #: Of a run that is lost. It may have lost a step, and then its first task must not start again.
 _FIRST_TASK_IS_LOST = {"$or": [{"$not": ["$flow"]}, "$flow.firstLost", _HAS_LAPSED]}
+#: The first task's process is known to be dead, or its own deadline for the lease has passed.
+_HAS_LET_GO = {"$and": ["$flow.firstLost", {"$lte": ["$flow.heldUntil", NOW]}]}
+#: When a first task starts again. Its steps stay the run's, and those at work go on renewing its lease.
+_FLOW_AFRESH = {
+    **{key: f"$flow.{key}" for key in ("length", "exclusive", "maxHold", "kept", "pool")},
+    "lookAt": NOW,
+    "holder": choose(
+        {"$or": ["$flow.closed", "$flow.aborted"]},
+        REMOVE,
+        {"$ifNull": ["$flow.holder", choose(_HAS_LET_GO, "$attempt", REMOVE)]},
+    ),
+}
 
 
 class StartMarks:
@@ -50,9 +62,7 @@ class StartMarks:
             "status": RunStatus.RUNNING,
             "retries": attempt.retries,
             "started": NOW,
-            "flow": choose(
-                "$flow", {"lookAt": NOW}, REMOVE
-            ),  # Its steps stay the run's, and it starts afresh.
+            "flow": choose("$flow", _FLOW_AFRESH, REMOVE),
             "aliveUntil": {"$add": [NOW, alive_for_ms]},
         }
         return self._write(attempt, set_if(_may_start(attempt, may_resume) if once else True, values))

@@ -127,14 +127,14 @@ class _Message:
         elif record.is_handed_over:
             return
         elif record.has_steps:  # They go on, and keep the lease.
-            Workflows(db).take_over(record.id, outcome)
+            Workflows(db).take_over(record.as_attempt(), outcome)
         elif record.ended is None or record.status == RunStatus.LOST:
             # Also if it has ended as lost: this may be a repeat, of which only the first half was written.
             started = record.started or 0
             ended = max(db.now() - age_ms, started)
             outcome = outcome._replace(duration_ms=ended - started, traceback=record.traceback)
             attempt = attempt._replace(id=record.attempt or "", sent_at=record.at)
-            self.worker.outcomes.finish(attempt, started, ended, outcome)
+            Workflows(db).end_dead_attempt(attempt, started, ended, outcome)
 
     def _write_step(self, step_id: str, outcome: Outcome) -> None:
         marks = step_marks(self.worker, self._received)

@@ -84,8 +84,10 @@ APP = """
         time.sleep(600)
 
     @app.task(name="dies", acks_late=True, reject_on_worker_lost=True)
-    def dies(again):
+    def dies(again, sends=False):
         note("dies")
+        if sends:
+            work.apply_async(kwargs={"name": "sent"}, task_id=again, countdown=0.5)
         if not os.path.exists(again):
             open(again, "w").close()
             os.kill(os.getpid(), 9)
@@ -268,15 +270,19 @@ def test_stored_workflows_on_a_backend_that_polls_and_a_process_that_dies(mongo,
         )
         dies = signature("dies", [str(tmp_path / "died")], immutable=True)
         client.register("dies", dies | work, NEVER, overlap="skip")
-        request(client, ["stored", "dies", "fails"])
+        sender = signature("dies", [str(tmp_path / "sender died"), True])
+        client.register("sender dies", sender, NEVER, overlap="skip", follow="children")
+        request(client, ["stored", "dies", "sender dies", "fails"])
 
         assert (ended(client, "stored").steps, ended(client, "stored").status) == ({"ok": 3}, "ok")
         assert ended(client, "fails").status == "error"
         wait_for(lambda: cluster.records(event="errback"), what="the errback")
         wait_for(lambda: client.job("dies").last_success, what="the redelivered step")
         run = ended(client, "dies")
-        assert (run.status, run.steps, len(cluster.records(event="dies"))) == ("ok", {"ok": 2}, 2)
+        assert (run.status, run.steps, len(cluster.records(event="dies", job="dies"))) == ("ok", {"ok": 2}, 2)
         assert client.job("dies").fail_count == 0
+        wait_for(lambda: client.job("sender dies").last_success, what="the redelivered first task")
+        assert (ended(client, "sender dies").steps, names(cluster, "sender dies")) == ({"ok": 2}, ["sent"])
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ class Worker:
             inside.set()
             assert leave.wait(60)
 
-        self.body = lambda task: body(task, pause) if body else pause()
+        self.body = lambda task, *args: body(task, pause) if body else pause()
         with ThreadPoolExecutor(1) as pool:
             state = pool.submit(self.receive, message)
             try:

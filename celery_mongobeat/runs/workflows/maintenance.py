@@ -56,7 +56,9 @@ def _look_after(db: Connection, run_id: str, stall_ms: int) -> None:
     workflows, steps = Workflows(db), Steps(db)
     steps.lose_lapsed(run_id)
     if (workflow := workflows.read(run_id)) is not None and workflow.has_lost_its_first_task:
-        workflows.take_over(run_id, _last_word(workflow.record), fell_silent=workflow.record.ended is None)
+        workflows.take_over(
+            workflow.attempt, _last_word(workflow.record), fell_silent=workflow.record.ended is None
+        )
         workflow = workflows.read(run_id)
     if workflow is None:
         return
@@ -65,7 +67,11 @@ def _look_after(db: Connection, run_id: str, stall_ms: int) -> None:
         return
     if workflow.time_left_ms <= 0:
         workflow = workflows.abort(run_id, REACHED_MAX_HOLD)
-    elif workflow.record.is_handed_over and workflows.keep_alive(workflow, WORKFLOW_HELD_MS) is None:
+    elif (
+        workflow.record.is_handed_over
+        and workflows.keep_alive(workflow, WORKFLOW_HELD_MS) is None
+        and not workflow.may_lack_its_lease  # Its next step then takes the lease anew.
+    ):
         workflow = workflows.abort(run_id, LEASE_GONE)
     if workflow is not None:
         waiting = None if workflow.aborted else steps.longest_waiting(run_id, workflow.now - stall_ms)

@@ -60,18 +60,45 @@ class Workflows:
             self._steps.erase_errors(attempt.run_id)
             self._outcomes.finish_on_row(attempt, 0, 0, outcome)
 
-    def take_over(self, run_id: str, outcome: Outcome, *, fell_silent: bool = False) -> None:
+    def end_dead_attempt(self, attempt: Attempt, started: int, ended: int, outcome: Outcome) -> None:
+        """For a first task whose process has died.
+
+        One write decides between this and a step's `join`. Either the step keeps the lease, or it sees that
+        the attempt has ended and takes the lease anew.
+        """
+        where = {"_id": attempt.run_id, "attempt": attempt.id}
+        if self._update(where, set_if({"$not": ["$flow"]}, closed(attempt, outcome, ended))):
+            self.take_over(attempt, outcome)
+        else:
+            self._outcomes.finish(attempt, started, ended, outcome)
+
+    def take_over(self, gone: Attempt, outcome: Outcome, *, fell_silent: bool = False) -> None:
         """Hand the run over for a first task that is gone. The steps that it has sent are still the run's."""
-        if (workflow := self.read(run_id)) is not None and not workflow.record.is_handed_over:
+        workflow = self.read(gone.run_id)
+        if workflow is not None and workflow.attempt.id == gone.id and not workflow.record.is_handed_over:
             self._steps.end_first(workflow.attempt, None, outcome, is_detached=False)
             self.hand_over(workflow.attempt, workflow.terms, outcome, fell_silent=fell_silent)
-            self.after_step(run_id, outcome.status)
+            self.after_step(gone.run_id, outcome.status)
+
+    def leave_lease_to_steps(self, attempt: Attempt, terms: Terms) -> None:
+        """For a first task whose message comes back. Its end would release the lease under its steps."""
+        holder = f"{attempt.id}/steps"
+        flow = _opened(terms, {"holder": literal(holder)})
+        where: Doc = {"_id": attempt.run_id, "attempt": attempt.id}
+        where |= {"job": {"$exists": True}, "flow.closed": {"$ne": True}}
+        if self._update(where, [{"$set": {"flow": flow}}]):
+            Leases(self._db).pass_on(attempt, holder)
+
+    def note_lease_of_first_task(self, attempt: Attempt) -> None:
+        """It has taken the lease back from its steps."""
+        self._update({"_id": attempt.run_id, "attempt": attempt.id}, [{"$unset": "flow.holder"}])
 
     def reopen(self, workflow: Workflow, holder: str) -> Workflow | None:
-        """A step has come to a run that was given up as failed, as one does that the broker redelivers."""
-        values: Doc = {"flow.closed": False, "flow.holder": literal(holder), "flow.lookAt": NOW}
-        values |= {"flow.rev": counted("$flow.rev", 1), "ended": REMOVE, "duration": REMOVE}
-        return self._update({"_id": workflow.record.id, "flow.closed": True}, [{"$set": values}])
+        """A step has taken the lease as `holder`. If the run was given up as failed, it goes on."""
+        values: Doc = {"flow.closed": False, "flow.lookAt": NOW, "flow.rev": counted("$flow.rev", 1)}
+        stages = set_if("$flow.closed", values | {"ended": REMOVE, "duration": REMOVE})
+        stages.append({"$set": {"flow.holder": literal(holder)}})
+        return self._update({"_id": workflow.record.id, "flow": {"$exists": True}}, stages)
 
     def keep_alive(self, workflow: Workflow, at_least_ms: int = 0) -> int | None:
         """The run's heartbeat, from a step at work or from a node while steps wait.
@@ -195,6 +222,8 @@ class Workflows:
             held_until=get("heldUntil", 0),
             planned=get("planned", 0),
             is_stalled=get("stalled") is not None,
+            is_first_lost=get("firstLost", False),
+            is_restarted=bool(doc.get("begun")),
         )
 
 

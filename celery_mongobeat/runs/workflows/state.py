@@ -48,6 +48,8 @@ class Workflow(NamedTuple):
     held_until: int = 0  # Its first task fell silent, and may trust the lease until then.
     planned: int = 0  # How many steps a declared workflow has.
     is_stalled: bool = False
+    is_first_lost: bool = False  # It was handed over for a first task that had died or fallen silent.
+    is_restarted: bool = False  # Its first task has had an earlier attempt, which may have sent steps.
 
     @property
     def attempt(self) -> Attempt:
@@ -66,6 +68,27 @@ class Workflow(NamedTuple):
         if record.is_handed_over or record.status in WAITING:
             return False
         return record.ended is not None or (record.status == RunStatus.LOST and record.alive_until is None)
+
+    @property
+    def is_first_at_work(self) -> bool:
+        record = self.record
+        return not (record.is_handed_over or record.status in WAITING or self.has_lost_its_first_task)
+
+    @property
+    def may_lack_its_lease(self) -> bool:
+        """Whether the lease may have gone with an attempt at the first task. That does not abort the run."""
+        if not self.terms.is_exclusive or self.aborted is not None or self.time_left_ms <= 0:
+            return False
+        if self.record.is_handed_over:
+            return self.is_first_lost
+        return self.is_restarted or not self.is_first_at_work
+
+    def may_share_lease(self, holder: str | None) -> bool:
+        """Not the lease of an attempt that has ended without a hand-over, which is about to be released."""
+        is_ending = holder == self.record.attempt and not (
+            self.record.is_handed_over or self.is_first_at_work
+        )
+        return holder == self.holder and not is_ending
 
 
 class WaitingStep(NamedTuple):

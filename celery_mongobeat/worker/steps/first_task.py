@@ -5,7 +5,8 @@ from typing import Any
 
 from ...celery_compat.canvas import HELPERS
 from ...jobs.workflows import WORKFLOWS, steps_of
-from ...runs.records import Mark, Outcome
+from ...runs.leases import Leases
+from ...runs.records import LeaseAnswer, Mark, Outcome
 from ...runs.workflows.records import Workflows
 from ...runs.workflows.state import WAITING, Terms
 from ...runs.workflows.steps import Steps
@@ -25,6 +26,17 @@ class FirstTask(Execution):
     def mark(self, **options: Any) -> Mark:
         self._mark = super().mark(**options)
         return self._mark
+
+    def acquire(self, length_ms: int | None, max_hold_ms: int | None, **options: Any) -> LeaseAnswer:
+        """The steps that an earlier attempt has sent may hold the lease. They go on sharing it."""
+        if self._mark is None or (holder := self._mark.record.steps_holder) is None:
+            return super().acquire(length_ms, max_hold_ms, **options)
+        with self._db.call(self.patience_seconds(1.0)):
+            Leases(self._db).pass_on(self.attempt._replace(id=holder), self.attempt.id)
+            answer = super().acquire(length_ms, max_hold_ms, **options)
+            if answer.is_held_by(self.attempt):
+                Workflows(self._db).note_lease_of_first_task(self.attempt)
+        return answer
 
     def watch_sends(self, task: Any, headers: TickHeaders) -> SentTasks:
         """Once the run may start."""
@@ -58,6 +70,10 @@ class FirstTask(Execution):
             super().finish(outcome)
         elif outcome.status in WAITING and not sent.goes_on_as_step:  # Its own message comes back.
             self._write(sent.write, LATE_OUTCOME_MS)
+            if self.run is not None:
+                self._lease_done.set()  # A renewal under its old id would fail, and abort the run.
+                leave = partial(Workflows(self._db).leave_lease_to_steps, self.attempt, self._terms)
+                self._write(leave, self.length_ms)
             super().finish(outcome)
         else:
             reason = self.abort_reason if self.note_end_of_body()[1] else None
@@ -70,17 +86,20 @@ class FirstTask(Execution):
     def _has_steps(self) -> bool:
         return bool(self._sent and self._sent.followed) or bool(self._mark and self._mark.record.has_steps)
 
+    @property
+    def _terms(self) -> Terms:
+        is_exclusive, pool = self.overlap != Overlap.ALLOW, self.attempt.pool
+        return Terms(self.length_ms, is_exclusive, self.max_hold_ms, self.attempt.mark_kept_ms, pool)
+
     def _hand_over(self, sent: SentTasks, outcome: Outcome, aborted: str | None) -> None:
         sent.write()
-        is_exclusive, pool = self.overlap != Overlap.ALLOW, self.attempt.pool
-        terms = Terms(self.length_ms, is_exclusive, self.max_hold_ms, self.attempt.mark_kept_ms, pool)
         name = self._task_name
         if sent.goes_on_as_step:
             name, outcome = None, Outcome(RunStatus.OK, unfollowed=outcome.unfollowed)
         db, attempt, outcome = self._db, self.attempt, as_step_outcome(outcome)
         workflows = Workflows(db)
         Steps(db).end_first(attempt, name, outcome, is_detached=sent.is_detached)
-        workflows.hand_over(attempt, terms, outcome, planned=self._planned)
+        workflows.hand_over(attempt, self._terms, outcome, planned=self._planned)
         if aborted is not None:
             workflows.abort(attempt.run_id, aborted)
         self._news = workflows.after_step(attempt.run_id, outcome.status)

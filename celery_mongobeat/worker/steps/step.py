@@ -58,7 +58,9 @@ class StepExecution(Execution):
         """Once it has its start mark. So whoever ends the run either sees this step, or is seen by it."""
         with self._db.call(self.patience_seconds(1.0)):
             workflow = self._workflows.join(self._of_run.run_id, self._terms)
-            if workflow is not None and workflow.is_closed and self._may_reopen(workflow):
+            if workflow is not None and self._must_retake_lease(workflow):
+                if workflow.is_first_at_work:
+                    return Admission(Action.PUT_OFF, "its run's first task has yet to get the lease again")
                 if (refusal := self._retake_lease(earlier)) is not None:
                     return refusal
                 workflow = self._workflows.reopen(workflow, self.attempt.id) or workflow
@@ -92,8 +94,15 @@ class StepExecution(Execution):
         self._began_at = self._runtime.uptime()
         self._runtime.spawn("step", self._keep_alive)
 
-    def _may_reopen(self, workflow: Workflow) -> bool:
-        return workflow.record.status in FAILED_RUNS and workflow.aborted is None and not self._polls
+    def _must_retake_lease(self, workflow: Workflow) -> bool:
+        """Whether the run was given up as failed, or its lease has gone with its first task."""
+        if self._polls:
+            return False
+        if workflow.is_closed:
+            return workflow.record.status in FAILED_RUNS and workflow.aborted is None
+        return workflow.may_lack_its_lease and not workflow.may_share_lease(
+            Leases(self._db).holder_for_run(self._of_run)
+        )
 
     def _retake_lease(self, earlier: Sequence[str]) -> Admission | None:
         if not self._terms.is_exclusive:
@@ -153,7 +162,7 @@ class StepExecution(Execution):
             return self._outlives(workflow)
         if workflow.aborted is not None:
             return False
-        return not self._terms.is_exclusive or Leases(self._db).is_held_by_run(self._of_run)
+        return not self._terms.is_exclusive or Leases(self._db).holder_for_run(self._of_run) is not None
 
     def _outlives(self, workflow: Workflow | None) -> bool:
         """Whether to go on though the run was purged, or ended while this step was taken for lost."""
