@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Unpack
 
-from ..control import overrides
+from ..control import definitions, overrides
 from ..control.change import Change
 from ..control.circles import stored_circle
 from ..jobs.checks import invalid
@@ -29,6 +29,7 @@ class OverridingCalls(ReadingCalls):
         schedule: ScheduleLike | None = None,
         reason: str | None = None,
         until: datetime | timedelta | str | None = None,
+        if_version: str | None = None,
         **job_options: Unpack[JobOptions],
     ) -> JobInfo:
         """Put a schedule or job options in place of those that the code declares, without a deploy.
@@ -42,6 +43,7 @@ class OverridingCalls(ReadingCalls):
         nodes = self._reader.snapshot().nodes
 
         def edit(row: Row, now: int) -> Change:
+            definitions.check_version(row, if_version)
             new = overrides.override(row, changes, now, reason=reason, by=self._actor, until=end)
             assert new.definition is not None
             assert new.override is not None

@@ -108,10 +108,13 @@ def check_storable(name: str, definition: Definition) -> None:
 
 
 def version_of(row: Row) -> str | None:
-    """A digest of the definition and the arguments, so that it follows the edits of any release."""
+    """A digest of definition, arguments and override, so that it follows the edits of any release."""
     if row.definition is None:
         return None
-    return hashlib.sha256(repr((row.definition.fingerprint(), row.arguments)).encode()).hexdigest()[:16]
+    terms = (row.override.reason, row.override.until) if row.override else ()
+    return hashlib.sha256(repr((row.definition.fingerprint(), row.arguments, *terms)).encode()).hexdigest()[
+        :16
+    ]
 
 
 def check_version(row: Row, expected: str | None) -> None:

@@ -7,7 +7,7 @@ from flask import Blueprint, Response, request
 from werkzeug.exceptions import Forbidden
 
 from ..control.definitions import version_of
-from ..errors import InvalidJob, JobNotFound
+from ..errors import InvalidJob, JobChanged, JobNotFound
 from ..jobs.arguments import plain_call
 from ..jobs.checks import invalid
 from ..runs.workers import Workers
@@ -74,11 +74,15 @@ def editor_routes(board: Board, editable: Editable) -> Blueprint:
         row, typed = board.reader.row(request.args["name"]), read_body(OVERRIDE_KEYS)
         if "schedule" in typed and typed["schedule"] is None:
             raise invalid(row.name, "schedule", "give one. To go back to the code's, use Revert")
-        if not request.if_match.contains_weak(version_of(row) or ""):
-            raise Refusal(412, f"job {row.name!r} has been changed since it was read", conflict="changed")
+        stale = Refusal(412, f"job {row.name!r} has been changed since it was read", conflict="changed")
+        if not request.if_match.contains_weak(version := version_of(row) or ""):
+            raise stale
         fields = from_typed(row.name, typed, row, board.default_timezone())
-        with conflicts():
-            board.client.acting_as(caller().name).override(row.name, **fields)
+        try:
+            with conflicts():
+                board.client.acting_as(caller().name).override(row.name, if_version=version, **fields)
+        except JobChanged:
+            raise stale from None
         board.forget()
         return {"ok": True}
 

@@ -19,6 +19,7 @@ _LISTS = [option.name for option in OPTIONS if option.kind.is_list]
 #: Within a schedule, as in "once at 2030-01-07 09:00".
 _TIME = r"\d{4}-\d\d-\d\d[Tt ] ?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _IN_UTC, _WITHOUT_OFFSET = re.compile(rf"{_TIME}Z"), re.compile(rf"{_TIME}(?=\s*(?:$|\|))")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SECONDS = re.compile(r"(0|[1-9]\d{0,6})(\.\d+)?")
 
 
@@ -113,10 +114,16 @@ def from_typed(name: str, typed: Json, stored: Row | None, default_zone: str) ->
     for key in _LISTS:
         if isinstance(lines := fields.get(key), str):
             fields[key] = [line.strip() for line in lines.splitlines() if line.strip()]
-    if isinstance(schedule := fields.get("schedule"), str):
-        zone_name = checked(name, "timezone", parse_zone, fields.get("timezone") or default_zone)
-        fields["schedule"] = checked(name, "schedule", _schedule, schedule, zone_name)
+    for key, read in (("schedule", _schedule), ("until", _end)):
+        if isinstance(text := fields.get(key), str):
+            zone_name = checked(name, "timezone", parse_zone, fields.get("timezone") or default_zone)
+            fields[key] = checked(name, key, read, text, zone_name)
     return fields
+
+
+def _end(text: str, zone_name: str) -> str:
+    """Of an override. The client would read a time in the zone that the job has now."""
+    return iso(parse_instant(text, zone_name)) if _DATE.match(text) else text
 
 
 def _schedule(text: str, zone_name: str) -> object:

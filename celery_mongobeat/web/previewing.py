@@ -1,7 +1,6 @@
 """The editor's preview. It takes the steps of saving, short of the write, so that the two cannot differ."""
 
-from datetime import datetime
-
+from ..client.inputs import end_of, zone_of
 from ..control import definitions, overrides
 from ..control.registration import read_registration
 from ..jobs.definition import Definition
@@ -24,7 +23,10 @@ _PAUSED = "The job is paused, and saving does not resume it."
 def as_saved(name: str, fields: Json, stored: Row | None, default_zone: str, now: int) -> Row:
     """The row that changing or overriding `stored` would write, or without it, that of a new job."""
     if stored and stored.source == Source.DECLARED:
-        return overrides.override(stored, fields, now) if fields else stored
+        changes = dict(fields)
+        until = changes.pop("until", None)
+        end = None if until is None else end_of(until, zone_of(stored), now)
+        return overrides.override(stored, changes, now, until=end) if changes or end else stored
     if stored:
         return definitions.update(stored, fields, default_zone, now)
     return read_registration({**fields, "name": name}, default_zone).apply_if_in_time(Row(name), now)
@@ -33,22 +35,39 @@ def as_saved(name: str, fields: Json, stored: Row | None, default_zone: str, now
 def preview(row: Row, now: int) -> Json:
     job = row.definition
     assert job is not None
-    owed, ticks = Owed(row, job), list[datetime]()
-    if row.rev is not None:  # What a stored job owes from before is not to come.
-        owed.drop(now)
-    count = _TICKS if row.runs_left is None else min(_TICKS, row.runs_left)
-    while len(ticks) < count and (tick := owed.first()) is not None:
-        ticks.append(from_ms(tick))
-        owed.drop(tick)
+    until = row.override and row.override.until
+    ticks = _ticks(
+        row, None if row.rev is None else now
+    )  # What a stored job owes from before is not to come.
+    if until:
+        ticks = [tick for tick in ticks if tick < until]
+        ticks += _ticks(overrides.lift_ended(row, until), max(now, until - 1), len(ticks))
     has_ended = not (ticks or job.parsed_schedule.is_custom or job.parsed_schedule.is_triggered)
     warnings = [*job.parsed_schedule.warnings, *[_NO_TICKS] * has_ended, *[_PAUSED] * row.paused]
+    if row.override and until:
+        end = from_ms(until).astimezone(zone(job.timezone))
+        words = row.override.declared.parsed_schedule.words
+        warnings.append(f"The override ends at {end:%Y-%m-%d %H:%M}. The code's schedule then holds: {words}")
     return {
         "words": job.parsed_schedule.words,
         "warnings": warnings,
         "timezone": job.timezone,
-        "coming": in_zone(ticks, job.timezone),
+        "coming": in_zone(list(map(from_ms, ticks)), job.timezone),
         "picked": _picked(job),
     }
+
+
+def _ticks(row: Row, after: int | None, shown: int = 0) -> list[int]:
+    """Those that follow the `shown` ones."""
+    assert row.definition is not None
+    owed, ticks = Owed(row, row.definition), list[int]()
+    if after is not None:
+        owed.drop(after)
+    count = (_TICKS if row.runs_left is None else min(_TICKS, row.runs_left)) - shown
+    while len(ticks) < count and (tick := owed.first()) is not None:
+        ticks.append(tick)
+        owed.drop(tick)
+    return ticks
 
 
 def _picked(job: Definition) -> Json | None:

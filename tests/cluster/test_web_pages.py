@@ -13,6 +13,8 @@ from celery import Celery
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
+from celery_mongobeat import InvalidJob, preview
+from celery_mongobeat.client.overriding import OverridingCalls
 from celery_mongobeat.nodes.heartbeat import PoolSize
 from celery_mongobeat.runs.workers import Workers
 from celery_mongobeat.ticks.rows import PoolWait
@@ -219,12 +221,42 @@ def test_job_page_stays_true_while_history_moves_on(screen, stage):
     shown = page.locator("[data-key='Next run'] time").get_attribute("datetime")
     assert datetime.fromisoformat(shown) == tick
     expect(page.locator(".ticks time")).to_have_count(5)
+    expect(screen.region("Coming ticks").locator(".footnote")).to_have_text(
+        "These come after the pause has ended."
+    )
     page.set_viewport_size(PHONE)
     assert page.evaluate(OVERPRINTED) == []
 
 
+def test_older_goes_on_from_the_entries_that_an_opened_run_holds(screen, stage):
+    def add_runs(numbers):
+        stage.db.cron_run.insert_many(
+            {
+                "_id": f"r{n}",
+                "v": 1,
+                "job": "default:a",
+                "at": start + n,
+                "tick": start + n,
+                "trigger": "schedule",
+            }
+            | {"status": "error", "error": f"failure {n}."}
+            for n in numbers
+        )
+
+    start, runs = stage.now() - 1000, screen.runs
+    stage.store_job("a")
+    add_runs(range(52))
+    screen.open("job=a")
+    runs.first.click()
+    add_runs(range(52, 120))
+    screen.refresh()
+    expect(screen.page.get_by_role("button", name="Show newer entries")).to_be_visible()
+    screen.page.get_by_role("link", name="Older").click()
+    expect(runs).to_have_text([re.compile("failure 1."), re.compile("failure 0.")])
+
+
 def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
-    client, dialog = stage.client, screen.dialog
+    page, client, dialog = screen.page, stage.client, screen.dialog
     for name in ("m:1", "m:2", "m:3", "other"):
         stage.store_job(name, timedelta(hours=1), last_run_at=datetime.now(UTC) - timedelta(hours=3.5))
     client.pause_many("", "database move")
@@ -242,7 +274,14 @@ def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
         *[(True, 0), (False, 3), (False, 3), (True, 0)]
     ]
 
+    screen.open("job=other")
+    screen.press("Resume")
+    screen.field("Ticks of the paused time").select_option("all")
+    expect(dialog).to_contain_text("The job will run again. 3 runs will be sent to catch up.")
+    screen.press("Cancel")
+
     screen.open("job=m:1")
+    expect(screen.headline).to_have_text("m:1")
     screen.press("Resume")
     expect(dialog).to_contain_text("The job will run again.")
     client.resume("m:1", "legal hold")
@@ -260,6 +299,13 @@ def test_resume_lifts_what_was_shown_and_ticked(screen, stage):
     dialog.get_by_label("Also repeat ticks").check()
     expect(dialog.locator(".count")).to_have_text(re.compile(r"^2[45] runs will be requested.$"))
     screen.press("Cancel")
+    screen.press("Pause")
+    expect(dialog).to_contain_text("A pause alone does not stop them.")
+    screen.press("Pause the job")
+    expect(page.get_by_text("The pause does not stop requested runs")).to_be_visible()
+    expect(page.get_by_role("button", name="Cancel the requests")).to_be_visible()
+    screen.press("Resume")
+    screen.press("Resume the job")
     screen.press("Pause")
     screen.field("Also cancel the 3 requested runs").check()
     screen.press("Pause the job")
@@ -294,6 +340,9 @@ def test_dialog_waits_for_its_answer_and_acts_on_what_it_showed(screen, stage):
     screen.press("Backfill")
     expect(dialog).to_contain_text("does not answer")
     expect(dialog).to_contain_text("24 runs will be requested.")
+    page.route("**/backfill?*", lambda route: route.abort(), times=1)
+    screen.press("Request the runs")
+    expect(dialog).to_contain_text("It may or may not have been done.")
     held = screen.hold("**/backfill?*")
     screen.press("Request the runs")
     screen.wait_until(lambda: held)
@@ -319,8 +368,11 @@ def previewed(screen):
 
 def test_picker_and_text_follow_each_other_and_typing_survives(screen, stage):
     page, field = screen.page, screen.field
-    Workers(stage.connection).record_tasks(["shop.work", "shop.mail", "billing.charge"], ["celery"])
     screen.open("page=new")
+    field("Task").fill("shop.wrok")
+    expect(screen.note("Task")).to_have_text("It must match shop.*")
+    Workers(stage.connection).record_tasks(["shop.work", "shop.mail", "billing.charge"], ["celery"])
+    page.reload()
     field("Name").fill("report")
     offered = field("Task").evaluate("input => [...input.list.options].map((each) => each.value)")
     assert offered == ["shop.mail", "shop.work"]
@@ -376,6 +428,10 @@ def test_picker_and_text_follow_each_other_and_typing_survives(screen, stage):
     field("Celery options").fill('{"overlap": "never"}')
     expect(screen.note("Celery options")).to_contain_text("overlap: use 'allow'")
     field("Celery options").fill("")
+    with pytest.raises(InvalidJob) as refusal:
+        preview("61 * * * *")
+    field("Schedule").fill("61 * * * *")
+    expect(screen.note("Schedule")).to_have_text(refusal.value.problem)
     field("Schedule").fill("schedule: x")
     expect(screen.note("Schedule")).to_contain_text("schedule:")
     field("Schedule").fill("2040-01-07 08:30")
@@ -403,8 +459,10 @@ def test_preview_is_the_job_that_is_saved_and_conflicts_say_what_happened(screen
     expect(screen.note("Celery options")).to_contain_text("retry_policy")
     field("Time zone").fill("Asia/Tokyo")
     field("Celery options").fill('{"queue": "slow"}')
+    assert "09:00:00 +09:00" in previewed(screen)[0]
+    field("Starts").fill("2040-02-01 10:15")
     ticks = previewed(screen)
-    assert "09:00:00 +09:00" in ticks[0]
+    assert re.search(r"Feb 1, 2040.*10:15:00 \+09:00", ticks[0])
 
     for theirs, choice in (("fast", "Keep mine"), ("urgent", "Take theirs")):
         client.update("a", options=options | {"queue": theirs}, description=theirs)
@@ -441,8 +499,13 @@ def test_preview_is_the_job_that_is_saved_and_conflicts_say_what_happened(screen
     expect(screen.status).to_have_text("The job was created.")
     assert client.job("a").description == "mine"
 
+    client.update("a", options={"link": {"task": "billing.charge", "args": [], "kwargs": {}, "options": {}}})
+    screen.refresh()
+    expect(screen.region("Definition")).to_contain_text("Not editable: the option 'link' names another task")
+    expect(page.get_by_role("link", name="Edit")).to_have_count(0)
 
-def test_declared_job_is_overridden_and_reverted_and_found_by_its_labels(screen, stage):
+
+def test_declared_job_is_overridden_and_reverted_and_found_by_its_labels(screen, stage, monkeypatch):
     page, client = screen.page, stage.client
     stage.declare("digest", "0 8 * * *", labels={"plan": "free"})
     stage.store_job("other")
@@ -451,6 +514,27 @@ def test_declared_job_is_overridden_and_reverted_and_found_by_its_labels(screen,
     screen.field("What time").fill("09:30")
     screen.field("Reason").fill("INC-42")
     assert "09:30:00" in previewed(screen)[0]
+    screen.field("Until").fill("2020-01-01")
+    expect(screen.note("Until")).to_contain_text("has passed")
+    screen.field("Until").fill("48h")
+    assert [re.search(r"\d\d:\d\d:00", tick)[0] for tick in previewed(screen)] == ["09:30:00"] * 2 + [
+        "08:00:00"
+    ] * 3
+    expect(screen.region("Preview")).to_contain_text("The override ends at")
+
+    def after_a_colleague(*args, **kwargs):
+        monkeypatch.undo()
+        client.override("digest", schedule="0 11 * * *")
+        return OverridingCalls.override(*args, **kwargs)
+
+    monkeypatch.setattr(OverridingCalls, "override", after_a_colleague)
+    screen.press("Save changes")
+    screen.press("Load their changes, and keep mine")
+    screen.press("Keep mine")
+    client.override("digest", until="1h")
+    screen.press("Save changes")
+    screen.press("Load their changes, and keep mine")
+    expect(page.get_by_text("someone else has changed")).to_have_count(0)
     screen.press("Save changes")
     expect(page.locator(".alert")).to_contain_text(re.compile(r"INC-42by ann.*30 9 .* code has 0 8 "))
 
@@ -527,6 +611,19 @@ def test_place_and_focus_survive_refreshes_back_and_reload(screen, stage):
         expect(page.locator(".timeline")).to_be_attached()
         expect(names.nth(30)).to_be_focused()
         assert names.nth(30).bounding_box() == pytest.approx(place, abs=1)
+
+    page.keyboard.press("Enter")
+    expect(screen.headline).to_have_text("j30")
+    for name in ("j01", "j02"):
+        stage.run(name)
+    page.go_back()
+    expect(screen.headline).to_have_text("Nothing needs attention")
+    expect(names.nth(30)).to_be_focused()
+    assert names.nth(30).bounding_box() == pytest.approx(place, abs=1)
+    for name in ("j01", "j02"):
+        stage.run(name, "error", error=LONG_ERROR)
+    screen.refresh()
+    expect(screen.headline).to_have_text("2 jobs failing")
 
     page.keyboard.press("/")
     place = search.bounding_box()

@@ -16,7 +16,7 @@ import { redraw, refresh, state } from "./state.js";
 const TYPING_MS = 250;
 const RETRY_MS = 2000;
 const JSON_FIELDS = ["args", "kwargs", "options"];
-const NOT_PREVIEWED = ["name", "task", "args", "kwargs", "description", "reason", "until"];
+const NOT_PREVIEWED = ["name", "task", "args", "kwargs", "description", "reason"];
 
 // By job, and under "" for a new one: what is typed and not saved yet.
 export const drafts = new Memory("drafts", 20);
