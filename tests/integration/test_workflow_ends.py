@@ -3,6 +3,8 @@
 import pytest
 
 from celery_mongobeat.runs.records import Outcome
+from celery_mongobeat.runs.workflows import steps as step_records
+from celery_mongobeat.runs.workflows.maintenance import look_after_workflows
 from celery_mongobeat.runs.workflows.records import Workflows
 from celery_mongobeat.runs.workflows.state import Step, Terms
 from celery_mongobeat.runs.workflows.steps import Steps
@@ -36,6 +38,33 @@ def test_a_run_is_not_ok_by_a_summary_that_has_missed_a_step(stage, monkeypatch,
         workflows.settle(workflows.read(attempt.run_id))
     workflows.settle(workflows.read(attempt.run_id))
     assert workflows.read(attempt.run_id).record.status == status
+
+
+def test_a_large_run_is_counted_seldom_and_its_steps_expire_in_parts(stage, monkeypatch):
+    def look():
+        look_after_workflows(stage.connection, "node", stage.now() + HOUR)
+        return stage.client.history("etl")[0]
+
+    def set_status(new, **where):
+        stage.db.cron_run.update_many({"task": "load", **where}, {"$set": {"status": new}})
+
+    monkeypatch.setattr("celery_mongobeat.runs.workflows.records._RECOUNT_MS_PER_STEP", HOUR)
+    monkeypatch.setattr(step_records, "_PER_WRITE", 2)
+    monkeypatch.setattr(step_records, "_EXPIRY_SECONDS", -1)
+    attempt = stage.start(stage.send("etl"))
+    Steps(stage.connection).add(attempt.run_id, [Step(f"s{n}", "load", "celery") for n in range(4)])
+    hand_over(stage, attempt, Outcome(RunStatus.OK))
+    assert look().steps == look().steps == {"ok": 1, "sent": 4}
+    set_status("ok", _id="s0")
+    assert look().steps == {"ok": 1, "sent": 4}
+    set_status("error", _id="s1")
+    assert look().status == "error"
+    set_status("ok", status="sent")
+    assert look().ended_at
+    assert stage.db.cron_run.count_documents({"runEnded": {"$exists": True}}) == 2
+    look(), look()
+    assert stage.db.cron_run.count_documents({"expiresAt": None}) == 0
+    assert stage.db.cron_run.count_documents({"flow.lookAt": {"$exists": True}}) == 0
 
 
 def test_a_first_task_that_fails_after_a_purge_leaves_no_error(stage):

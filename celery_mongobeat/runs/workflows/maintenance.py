@@ -76,7 +76,7 @@ def _look_after(db: Connection, run_id: str, stall_ms: int) -> None:
     if workflow is not None:
         waiting = None if workflow.aborted else steps.longest_waiting(run_id, workflow.now - stall_ms)
         _note_stall(db, workflow, waiting)
-        workflows.settle(workflow)
+        workflows.recount(workflow)
 
 
 def _last_word(record: Record) -> Outcome:

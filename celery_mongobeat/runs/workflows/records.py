@@ -19,6 +19,7 @@ from .state import OPEN, Standing, Terms, Workflow, standing_of
 from .steps import Steps
 
 _IS_OPEN = {"flow": {"$exists": True}, "flow.closed": {"$ne": True}}
+_RECOUNT_MS_PER_STEP = 2
 _WITH_NOW: Doc = {"record": "$$ROOT", "now": NOW}
 
 
@@ -148,6 +149,24 @@ class Workflows:
                 return None
         return self.settle(workflow)
 
+    def recount(self, workflow: Workflow) -> None:
+        """A node's `settle`. That reads every step, so while some are open a large run gets it less often."""
+        record = workflow.record
+        wait_ms = sum((record.steps or {}).values()) * _RECOUNT_MS_PER_STEP
+        if wait_ms <= WORKFLOW_LOOK_MS:
+            self.settle(workflow)
+        elif workflow.now >= workflow.counted_at + wait_ms:
+            self._update({"_id": record.id, **_IS_OPEN}, [{"$set": {"flow.countedAt": NOW}}])
+            self.settle(workflow)
+        else:
+            has_failed = self._steps.has_any(record.id, FAILED_RUNS)
+            if (
+                workflow.aborted
+                or has_failed != (record.status in FAILED_RUNS)
+                or not self._steps.has_any(record.id, OPEN)
+            ):
+                self.settle(workflow)
+
     def settle(self, workflow: Workflow) -> RunStatus | None:
         """Bring the record and the job's row in line with the steps. Returns the run's status, if new."""
         record = workflow.record
@@ -175,13 +194,14 @@ class Workflows:
         return None
 
     def finish_closing(self, workflow: Workflow) -> None:
-        """`lookAt` goes last, so that a node repeats this after a crash."""
+        """`lookAt` goes last, so that a node goes on after a crash, or with a large run's steps."""
         record = workflow.record
         outcome = Outcome(RunStatus(record.status), record.duration_ms, record.error)
         attempt = workflow.attempt._replace(id=workflow.holder)
         self._outcomes.finish_on_row(attempt, record.started or 0, record.ended or workflow.now, outcome)
-        self._steps.expire(record.id, workflow.terms.kept_ms)
-        self._update({"_id": record.id, "flow.closed": True}, [{"$unset": ["flow.lookAt", "flow.stalled"]}])
+        is_done = self._steps.expire(record.id, record.ended or 0, workflow.terms.kept_ms)
+        unset = ["flow.stalled", *["flow.lookAt"] * is_done]
+        self._update({"_id": record.id, "flow.closed": True}, [{"$unset": unset}])
 
     def _has_unseen_step(self, run_id: str) -> bool:
         """A summary is no snapshot, and misses a step whose status changes behind the scan.
@@ -222,6 +242,7 @@ class Workflows:
             held_until=get("heldUntil", 0),
             planned=get("planned", 0),
             is_stalled=get("stalled") is not None,
+            counted_at=get("countedAt", 0),
             is_first_lost=get("firstLost", False),
             is_restarted=bool(doc.get("begun")),
         )

@@ -48,6 +48,7 @@ class Workflow(NamedTuple):
     held_until: int = 0  # Its first task fell silent, and may trust the lease until then.
     planned: int = 0  # How many steps a declared workflow has.
     is_stalled: bool = False
+    counted_at: int = 0  # When a node last counted the steps of a large run.
     is_first_lost: bool = False  # It was handed over for a first task that had died or fallen silent.
     is_restarted: bool = False  # Its first task has had an earlier attempt, which may have sent steps.
 

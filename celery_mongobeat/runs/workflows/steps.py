@@ -20,6 +20,8 @@ from ..records import Attempt, Outcome
 from ..start_marks import StartMarks, closed, kept_for, was_begun
 from .state import OPEN, WAITING, Step, StepFailure, StepSummary, WaitingStep
 
+_PER_WRITE, _WRITES_PER_CALL, _EXPIRY_SECONDS = 500, 20, 1.0
+
 
 class StepMarks(StartMarks):
     """The start marks of one step. An attempt's `run_id` is the step's id here."""
@@ -100,11 +102,23 @@ class Steps:
         with self._db.call():
             self._db.runs.update_many(where, [{"$set": values}])
 
-    def expire(self, run_id: str, kept_ms: int) -> None:
-        """The run is over, so the marks need only outlast any copy of their messages."""
-        until = date_in(kept_ms)
-        with self._db.call():
-            self._db.runs.update_many({"stepOf": run_id}, [{"$set": {"expiresAt": until, "keep": until}}])
+    def expire(self, run_id: str, ended: int, kept_ms: int) -> bool:
+        """The run is over, so the marks need only outlast any copy of their messages.
+
+        Returns whether it got through them all. If not, the next call goes on.
+        """
+        db, until = self._db, date_in(kept_ms)
+        values = [{"$set": {"expiresAt": until, "keep": until, "runEnded": ended}}]
+        left = {"stepOf": run_id, "runEnded": {"$ne": ended}}
+        stop_at, limit = db.runtime.uptime() + _EXPIRY_SECONDS, _PER_WRITE * _WRITES_PER_CALL
+        with db.call():
+            ids = [doc["_id"] for doc in db.runs.find(left, {"_id": 1}, limit=limit, batch_size=limit)]
+        for start in range(0, len(ids), _PER_WRITE):
+            if start and db.runtime.uptime() > stop_at:
+                return False
+            with db.call():
+                db.runs.update_many({"_id": {"$in": ids[start : start + _PER_WRITE]}}, values)
+        return len(ids) < limit
 
     def has_any(self, run_id: str, statuses: Sequence[str]) -> bool:
         where = {"stepOf": run_id, "status": {"$in": list(statuses)}, "task": {"$ne": UNLOCK}}
