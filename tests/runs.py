@@ -19,13 +19,13 @@ AT = datetime(2026, 1, 5, 7, 0, 0, 123000, UTC)
 TICK = round(AT.timestamp() * 1000)
 
 
-def stamped(job, *, overlap="allow", lease=None, tick=TICK, trigger="schedule", namespace=None):
+def stamped(job, *, overlap="allow", lease=None, tick=TICK, trigger="schedule", namespace=None, cancels=0):
     """The options that send one new run of a job. Sending them twice makes a copy."""
     run = str(uuid.uuid4())
     send = Send(str(tick), SendStatus.PENDING, tick, tick, trigger, overlap=Overlap(overlap))
     namespace = namespace or os.environ.get("MONGOBEAT_NAMESPACE", "default")
     definition = Definition("", DAILY, "UTC", lease_ms=lease and round(lease * 1000))
-    headers = write_tick_headers(namespace, Row(job, definition=definition), send, run)
+    headers = write_tick_headers(namespace, Row(job, definition=definition, cancels=cancels), send, run)
     return {"task_id": run, "headers": headers}
 
 

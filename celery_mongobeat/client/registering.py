@@ -158,9 +158,9 @@ class RegisteringCalls(ReadingCalls):
     def unregister(self, name: str, purge: bool = False, *, if_version: str | None = None) -> None:
         """Remove a stored or orphaned job and erase its arguments. `purge` erases its history too."""
         remove = removing(self._editor, purge=purge)
-        self._editor.edit_job(name, _if_at(if_version, remove), leases_too=purge)
+        edited = self._editor.edit_job(name, _if_at(if_version, remove), leases_too=purge)
         if purge:
-            History(self._db).purge([name])
+            History(self._db).purge([name], [edited.old])
 
     def _checked(self, jobs: Iterable[object], tally: _Tally) -> Iterator[Registration]:
         signatures, registrations = TaskSignatures(self._app), _Registrations(self._db)

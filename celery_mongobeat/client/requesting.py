@@ -7,6 +7,7 @@ from ..control.change import Change
 from ..control.request_queries import RequestQueries
 from ..jobs.checks import checked, instant
 from ..pools.slots import Slots
+from ..runs.admission import CANCEL_REASON
 from ..ticks.rows import Row
 from ..ticks.sends import run_id, send_id
 from ..ticks.spans import FOREVER, Span
@@ -67,7 +68,7 @@ class RequestingCalls(ClientBase):
         runs = [run.run_id for run in row.queued_runs]
         if row.reservation and row.reservation.run_id not in runs:  # A worker may have put it off.
             runs.append(row.reservation.run_id)
-        stopped = queries.stop(row, runs, requests.CANCEL_REASON)
+        stopped = queries.stop(row, runs, CANCEL_REASON)
         if stopped and row.definition and row.definition.pool:
             Slots(self._db).free(row.definition.pool, list(stopped))
         if stopped:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from ..errors import InvalidJob
 from ..jobs.checks import invalid
 from ..jobs.definition import Definition
+from ..runs.admission import CANCEL_REASON
 from ..schedules import iso
 from ..states import Catchup, SendStatus, Source, Trigger
 from ..ticks.owed_ticks import Owed
@@ -14,8 +15,6 @@ from ..ticks.rows import MAX_BACKFILL, MAX_REQUEST_SPANS, MAX_REQUESTS, Row
 from ..ticks.sends import Send
 from ..ticks.spans import FOREVER, Span, span_of
 from .definitions import with_times
-
-CANCEL_REASON = "its request was cancelled"
 
 
 def run_now(row: Row, request: str, now: int, *, by: str | None = None) -> Row:
@@ -112,7 +111,12 @@ def backfill_span(row: Row, start: int, end: int, now: int) -> Span:
 
 
 def cancel(row: Row, now: int) -> Row:
-    """Drop the requested runs that no node has claimed, and let no node repeat the send of the others."""
+    """Drop the requested runs that no node has claimed, and let no node repeat the send of the others.
+
+    The guard skips a message that was sent under a lower count. That reaches the messages which no row lists:
+    those of a tick that is fanned out, and each copy of a broadcast.
+    """
+    row = row._replace(cancels=row.cancels + 1)
     pending = tuple(_cancelled(send) for send in row.pending)
     if not row.requests and pending == row.pending:
         return row

@@ -71,7 +71,8 @@ def remove_jobs(
         names, lambda row, now: Change(row) if only and row.source != only else remove(row, now)
     )
     if purge:
-        History(editor.db).purge([each.old.name for each in changed(results)])
+        rows = [each.old for each in changed(results)]
+        History(editor.db).purge([row.name for row in rows], rows)
     return [
         each if isinstance(each, MongobeatError) else "removed" if each.has_changed else "absent"
         for each in results

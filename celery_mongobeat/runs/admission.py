@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..states import Overlap, RunStatus
 from .records import Attempt, LeaseAnswer, Mark
 
+CANCEL_REASON = "its request was cancelled"
 _UNDER_WAY = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.RETRYING)
 
 

@@ -10,15 +10,17 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import FORMAT, RUNS, TO_PASS_ON, Doc, successor
-from ..db.pipelines import date_in
+from ..db.pipelines import choose, date_in, number
 from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
-from ..ticks.rows import Batch, ClaimedSend
+from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
-from ..timing import TOMBSTONE_MS
+from ..timing import DAY_MS, TOMBSTONE_MS
 from .records import Position, Record
 from .workers import Workers
 
 _PURGE_STEP = 5000
+_ERASED_AT_ONCE = 1000
+_LATE_NODE_MS = DAY_MS  # A node that stood still for longer erases its own record, just after it writes it.
 _MARK = ("v", "at", "status", "attempt", "retries", "begun", "aliveUntil", "keep")
 _NEWEST_FIRST = [("at", -1), ("tick", -1)]
 #: In a worker, in beat, and a job's newest tick missed. Once a worker has had a run, its word counts.
@@ -159,27 +161,52 @@ class History:
         where = {"ns": self._db.namespace, "aliveUntil": {"$lt": time}, "v": FORMAT}
         return where | {"flow.handedOver": {"$ne": True}}
 
-    def purge(self, names: Sequence[str]) -> None:
-        """Erase history. A start mark stays, stripped of names, while a copy of its message may come.
+    def purge(self, names: Sequence[str], rows: Sequence[Row] = ()) -> None:
+        """Erase history. A record stays, stripped of names, while a message or a node may still come to it.
 
-        It is marked `purged`, so that a run which is still under way writes no name and no error to it.
+        It is marked `purged`, so that no run and no send which is still under way writes a name or an error
+        to it. `rows` are the jobs' rows from before the purge, with the sends that nodes have yet to record.
         """
         db = self._db
         of_jobs = {"job": {"$in": list(map(db.key, names))}}
+        self._bar_records(rows)
         self._keep_marks_of_queued_runs(of_jobs)
+        self._erase_all(of_jobs)
+
+    def _bar_records(self, rows: Sequence[Row]) -> None:
+        db = self._db
+        kept = {key: {"$max": [f"${key}", date_in(TOMBSTONE_MS)]} for key in ("keep", "expiresAt")}
+        writes = [
+            UpdateOne(
+                {"_id": run_id(db.namespace, row.name, send.id)},
+                [{"$set": {"v": FORMAT, "purged": True, "at": {"$max": ["$at", send.claimed_at]}, **kept}}],
+                upsert=True,
+            )
+            for row in rows
+            for send in row.pending
+        ]
+        for start in range(0, len(writes), _PURGE_STEP):
+            with db.call():
+                db.runs.bulk_write(writes[start : start + _PURGE_STEP], ordered=False)
+
+    def _erase_all(self, where: Doc) -> None:
+        """In parts, each with a time limit of its own."""
+        db = self._db
+        # Another node may have taken a send over, and the first can then still wake and record it.
+        of_a_send = choose("$node", {"$toDate": {"$add": [number("$at"), _LATE_NODE_MS]}}, None)
+        keep = {"$max": ["$keep", of_a_send]}
+        strip = dict.fromkeys(_MARK, 1) | {"keep": keep, "expiresAt": keep, "purged": {"$literal": True}}
         while True:
             with db.call():
-                docs = list(db.runs.find(of_jobs, {"flow.closed": 1}, limit=_PURGE_STEP))
-                if not docs:
-                    return
-                if with_steps := [doc["_id"] for doc in docs if "flow" in doc]:
-                    self._erase({"stepOf": {"$in": with_steps}})
-                self._erase({"_id": {"$in": [doc["_id"] for doc in docs]}, **of_jobs})
-
-    def _erase(self, where: Doc) -> None:
-        strip = {"$project": dict.fromkeys(_MARK, 1) | {"expiresAt": "$keep", "purged": {"$literal": True}}}
-        self._db.runs.update_many(where | {"$expr": {"$gt": ["$keep", "$$NOW"]}}, [strip])
-        self._db.runs.delete_many(where)
+                docs = list(db.runs.find(where, {"flow.closed": 1}, limit=_ERASED_AT_ONCE))
+            if not docs:
+                return
+            if with_steps := [doc["_id"] for doc in docs if "flow" in doc]:
+                self._erase_all({"stepOf": {"$in": with_steps}})
+            part = {"_id": {"$in": [doc["_id"] for doc in docs]}, **where}
+            with db.call():
+                db.runs.update_many(part | {"$expr": {"$gt": [keep, "$$NOW"]}}, [{"$project": strip}])
+                db.runs.delete_many(part)
 
     def _keep_marks_of_queued_runs(self, of_jobs: Doc) -> None:
         """A guarded worker would write such a run's record afresh, with the job's name."""
@@ -284,4 +311,7 @@ def _merge(doc: Doc) -> UpdateOne:
         values["passOn"] = {"$max": ["$passOn", doc["passOn"]]}
     values.setdefault("sendReason", "$$REMOVE")
     values["expiresAt"] = {"$max": ["$keep", doc["expiresAt"]]}
-    return UpdateOne({"_id": doc["_id"], "sendStatus": {"$ne": SendStatus.SENT}}, [{"$set": values}])
+    # A purge bars the sends from before it. A later one is that of a new job of the same name.
+    is_barred = {"purged": True, "at": {"$gte": doc["at"]}}
+    where = {"_id": doc["_id"], "sendStatus": {"$ne": SendStatus.SENT}, "$nor": [is_barred]}
+    return UpdateOne(where, [{"$set": values | {"purged": "$$REMOVE"}}])

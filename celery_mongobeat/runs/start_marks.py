@@ -131,6 +131,12 @@ class StartMarks:
             doc = upsert(self._db.runs, attempt.run_id, [{"$set": first | kept_for(attempt, 0)}])
         return str(doc["recipient"])
 
+    def is_cancelled(self, attempt: Attempt, cancels: int) -> bool:
+        """Whether `cancel` was called on the job since its row had that count."""
+        where = {"_id": self._db.key(attempt.job_name), "cancels": {"$gt": cancels}}
+        with self._db.call():
+            return self._db.locks.find_one(where, {"_id": 1}) is not None
+
     def probe(self) -> None:
         """Return only if MongoDB takes writes: a primary without a majority answers `hello`."""
         with self._db.call():

@@ -60,6 +60,7 @@ class TickHeaders(NamedTuple):
     max_hold_ms: int | None = None
     follow: str = Follow.TASK  # A node of 0.1.0 does not say. It would not look after the run's steps either.
     step: StepHeaders | None = None  # If a task of the run has sent the message, and not a node.
+    cancels: int | None = None  # Of a requested run: its row's count when it was sent.
 
     def public(self) -> Tick:
         previous = None if self.previous is None else from_ms(self.previous)
@@ -82,6 +83,8 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
         headers["mongobeat_previous"] = previous
     if send.trigger == Trigger.BACKFILL:
         headers["mongobeat_request"] = send.request
+    if send.trigger != Trigger.SCHEDULE:
+        headers["mongobeat_cancels"] = row.cancels
     # These spare the guard a read of the job's row before each run.
     if send.overlap != Overlap.ALLOW:
         headers["mongobeat_overlap"] = str(send.overlap)
@@ -158,6 +161,7 @@ def read_tick_headers(request: Any) -> TickHeaders | None:
         max_hold_ms=headers.get("mongobeat_max_hold_ms"),
         follow=headers.get("mongobeat_follow", Follow.TASK),
         step=StepHeaders(headers[STEP], headers.get(_STEP_QUEUE, "")) if STEP in headers else None,
+        cancels=headers.get("mongobeat_cancels"),
     )
 
 

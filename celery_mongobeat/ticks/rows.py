@@ -162,6 +162,7 @@ class Row(NamedTuple):
     pending: tuple[Send, ...] = ()
     miss: Miss | None = None
     queued_runs: tuple[QueuedRun, ...] = ()
+    cancels: int = 0  # How often `cancel` was called. A requested run's messages carry it.
     delayed: Delayed = Delayed()
 
     # Waiting for other jobs, and for its own last run.

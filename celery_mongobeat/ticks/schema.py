@@ -170,6 +170,7 @@ ROW = Codec(
         "pending": Key("pending", list_of(SEND.kind), ()),
         "miss": Key("miss", MISS.kind, None),
         "queued": Key("queued_runs", list_of(QUEUED_RUN.kind), ()),
+        "cancels": Key("cancels", NUMBER, 0),
         "delayed": Key("delayed", DELAYED.kind, Delayed()),
         "backlog": Key("backlog", list_of(FieldType(_read_span, SPAN.write)), ()),
         "poolWait": Key("pool_wait", POOL_WAIT.kind, None),

@@ -99,6 +99,10 @@ class Execution:
             self.attempt = self.attempt._replace(sent_at=mark.record.at)
         return mark
 
+    def is_cancelled(self, cancels: int) -> bool:
+        with self._db.call(self.patience_seconds(_TIME_TO_CONNECT_SECONDS)):
+            return self._marks.is_cancelled(self.attempt, cancels)
+
     def acquire(
         self,
         length_ms: int | None,

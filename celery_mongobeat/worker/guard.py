@@ -8,7 +8,7 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 
 from ..errors import LeaseHeld, StoreUnavailable
 from ..log import fields, logger
-from ..runs.admission import Action, Admission, decide, has_begun
+from ..runs.admission import CANCEL_REASON, Action, Admission, decide, has_begun
 from ..runs.records import Outcome
 from ..states import Overlap, RunStatus
 from ..text import printable
@@ -96,6 +96,9 @@ def _ask(worker: Worker, execution: Execution, headers: TickHeaders, earlier: li
         worker.runtime.sleep(min(LAPSE_GRACE_MS / 1000, execution.patience_seconds()))
         mark = execution.mark(earlier=marks, take_lapsed=True)
         decision = decide(execution.attempt, execution.overlap, mark)
+    is_new = mark.record.attempt == execution.attempt.id and not has_begun(execution.attempt, mark)
+    if is_new and headers.cancels is not None and execution.is_cancelled(headers.cancels):
+        return Admission(Action.SKIP, CANCEL_REASON)
     if decision.action is Action.START and isinstance(execution, StepExecution):
         decision = execution.join(earlier)
     if decision.action is Action.TAKE_LEASE:

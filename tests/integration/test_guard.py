@@ -627,6 +627,28 @@ def test_a_late_run_does_not_undo_a_purge(make, client, db, overlap, purged):
     assert worker.receive(message) == "IGNORED"
 
 
+@pytest.mark.parametrize("overlap", ["allow", "wait"])
+def test_cancel_stops_each_message_of_a_requested_tick_that_has_not_started(make, client, overlap):
+    def requested():
+        cancels = Rows(worker.db).read(["job"])["job"].cancels
+        return stamped("job", overlap=overlap, trigger="manual", cancels=cancels)
+
+    def retries_once(task):
+        if not task.request.retries:
+            raise task.retry(countdown=0)
+
+    worker = make()
+    begun, waiting, scheduled = requested(), requested(), stamped("job", overlap=overlap)
+    worker.body = retries_once
+    assert worker.receive(begun) == "RETRY"
+    worker.body = lambda task: None
+    client.cancel("job")
+    states = [worker.receive(each) for each in (waiting, *worker.published(), scheduled, requested())]
+    assert states == ["IGNORED", *["SUCCESS"] * 3]
+    skipped = [entry.reason for entry in history(client, "job") if entry.status == "skipped"]
+    assert (skipped, worker.starts) == (["its request was cancelled"], [0, 1, 0, 0])
+
+
 def test_a_run_of_a_removed_job_does_not_count_against_a_new_one(make, client):
     def body(task):
         client.unregister("job")

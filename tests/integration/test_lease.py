@@ -110,8 +110,17 @@ def take(name="job"):
     return None
 
 
+EARLIER_THREADS = set()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _note_earlier_threads():
+    """A worker of another module may still be trying to write to a server that has gone."""
+    EARLIER_THREADS.update(threading.enumerate())
+
+
 def late_writers():
-    return sum(thread.name == "mongobeat-late" for thread in threading.enumerate())
+    return sum(each.name == "mongobeat-late" for each in set(threading.enumerate()) - EARLIER_THREADS)
 
 
 def row(rows, app, name="job"):

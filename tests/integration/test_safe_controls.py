@@ -157,15 +157,39 @@ class TestUnregister:
         stage.client.unregister("job", purge=True)
         assert (claim(stage), "ada@" in str(stage.db.cron_lock.find_one())) == ((), False)
         History(stage.connection).write(being_sent, "node")
+        assert stage.client.history("job") == []  # The node may die here.
         confirmations = Confirmations(stage.connection)
         confirmations.write(being_sent)
         assert confirmations.missed_a_send
+        stage.db.cron_run.delete_many({})  # As for a node that has stood still for days.
+        History(stage.connection).write(being_sent, "node")
         purge_again(stage.connection, ["job"])
         assert stage.client.history("job") == []
         stage.store_job("job")
         stage.run("job")
         purge_again(stage.connection, ["job"])
         assert len(stage.client.history("job")) == 1
+
+    @pytest.mark.parametrize("other_node_has_recorded_it", [False, True])
+    def test_a_purge_by_prefix_leaves_a_late_node_and_its_worker_no_record_to_name(
+        self, stage, other_node_has_recorded_it
+    ):
+        stage.store_job("job", "1m", last_run_at=from_ms(stage.now() - HOUR))
+        being_sent = claim(stage)
+        if other_node_has_recorded_it:
+            confirm(stage, being_sent)
+        run(stage, "unregister --prefix job --purge --yes")
+        (attempt,) = confirm(stage, being_sent)
+        assert guard(stage, attempt) is Action.START
+        assert "job" not in repr(list(stage.db.cron_run.find()))
+
+    def test_a_new_job_records_a_tick_that_the_purged_one_had_skipped(self, stage):
+        stage.store_job("job")
+        skipped = stage.send("job", "skipped", ago=HOUR)
+        stage.client.unregister("job", purge=True)
+        stage.store_job("job")
+        stage.send("job", id=str(skipped.tick), tick=skipped.tick)
+        assert [entry.status for entry in stage.client.history("job")] == ["sent"]
 
 
 def test_a_new_one_off_that_would_never_run_is_refused_but_imports(stage, tmp_path):

@@ -68,6 +68,7 @@ def arrived(target: Row, source: Row, move: Move, now: int) -> Row:
     last_name = "" if move.is_of_unnamed else source.name
     names = dict.fromkeys((*target.other_names, *source.other_names, last_name))
     row = base._replace(
+        cancels=target.cancels,  # A higher count would cancel the runs that were sent under this name.
         name=target.name,
         rev=target.rev,
         source=Source.DECLARED,
