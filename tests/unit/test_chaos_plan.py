@@ -22,6 +22,18 @@ def test_one_deck_of_faults_holds_every_kind(seed):
     assert {(f.kind, f.part) for f in plan(seed, 42, 2)} == kinds
 
 
+def test_on_shards_chunks_move_and_no_primary_steps_down():
+    faults = plan(1, 600, 2, sharded=True)
+    assert {f.target for f in faults if f.kind == "move"} == {"cron_lock", "cron_run"}
+    assert {f.target for f in faults if f.part == "mongodb"} == {
+        "east",
+        "west",
+        "config",
+        "router",
+        "fast router",
+    }
+
+
 def test_only_the_chosen_kinds_are_planned():
     assert {fault.kind for fault in plan(1, 120, 6, ["hang", "step down"])} == {"hang", "step down"}
 
@@ -55,6 +67,8 @@ def test_interval_counts_from_its_start_and_a_duration_from_the_epoch():
         ["--broker", "sqs"],
         ["--faults", "hang,fire"],
         ["--faults", ","],
+        ["--faults", "move"],
+        ["--faults", "step-down", "--mongodb", "sharded"],
     ],
 )
 def test_option_out_of_range_is_refused_by_name(args, capsys):

@@ -2,6 +2,8 @@
 freeze and restart them at random, step the primary down, slow the nodes' links, and have the broker repeat
 some messages. Hang a job, damage a row, pause and backfill. Then heal, drain, and check what the tasks wrote
 against the schedules and against history, and that no healthy job went silent.
+With `--mongodb sharded`, two shards take the replica set's place. Chunks move between them, and one of their
+two routers is two minutes ahead.
 Exits with 1 on a violation, and keeps the logs.
 """
 
@@ -16,7 +18,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from chaos.checker import check
-from chaos.faults import KINDS, plan
+from chaos.faults import KINDS, kinds_for, plan
+from chaos.mongodb import MONGODBS
 from chaos.report import report
 from chaos.stage import BROKERS, Stage
 from harness.cluster import is_setting
@@ -74,6 +77,7 @@ def _parse(args: Sequence[str] | None) -> argparse.Namespace:
         metavar="N",
         help="seconds between faults, on average (default: %(default)s)",
     )
+    add("--mongodb", type=str.lower, choices=MONGODBS, default="replica-set", help="(default: %(default)s)")
     add("--broker", type=str.lower, choices=BROKERS, default="redis", help="(default: %(default)s)")
     add(
         "--guard",
@@ -95,6 +99,9 @@ def _parse(args: Sequence[str] | None) -> argparse.Namespace:
         help="keep the logs here, even of a run that passes (default: a temporary folder, on failure)",
     )
     options = parser.parse_args(args)
+    possible = kinds_for(sharded=options.mongodb == "sharded")
+    if options.faults and (impossible := set(options.faults.split(",")) - possible):
+        parser.error(f"argument --faults: --mongodb {options.mongodb} has no {min(impossible)!r}")
     if options.logs:
         try:
             options.logs.mkdir(parents=True, exist_ok=True)
@@ -119,7 +126,9 @@ def _command_line(options: argparse.Namespace) -> str:
 def _run(stage: Stage, options: argparse.Namespace) -> bool:
     stage.start(options.seconds)
     kinds = options.faults.split(",") if options.faults else KINDS
-    stage.inflict(plan(options.seed, options.seconds, options.gap, kinds))
+    stage.inflict(
+        plan(options.seed, options.seconds, options.gap, kinds, sharded=options.mongodb == "sharded")
+    )
     _say("Every fault is healed. Draining.")
     stage.drain()
     settled = time.monotonic() + _SETTLING_SECONDS
@@ -135,7 +144,7 @@ def main(args: Sequence[str] | None = None) -> int:
         del os.environ[variable]
     _say(_command_line(options))
     passed = False
-    with Stage(options.rate, options.broker, _say, guarded=options.guard == "on") as stage:
+    with Stage(options.rate, options.mongodb, options.broker, _say, guarded=options.guard == "on") as stage:
         try:
             passed = _run(stage, options)
             _say("PASSED" if passed else "FAILED")

@@ -92,9 +92,19 @@ class Fault(NamedTuple):
     """A fault as it happened. A restart that had to end in SIGKILL is a kill; "exit" is an unasked end."""
 
     kind: Literal[
-        "kill", "freeze", "restart", "step down", "slow", "hang", "damage", "pause", "backfill", "exit"
+        "kill",
+        "freeze",
+        "restart",
+        "step down",
+        "move",
+        "slow",
+        "hang",
+        "damage",
+        "pause",
+        "backfill",
+        "exit",
     ]
-    part: Literal["node", "worker", "mongodb", "broker", "link", "job"]
+    part: Literal["node", "worker", "mongodb", "chunk", "broker", "link", "job"]
     target: str
     began: float
     healed: float

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from chaos.evidence import Fault
 from chaos.jobs import DAMAGED, HUNG_ARGUMENT, HUNG_RECEIVER, STEERED
 from chaos.network import Network
-from harness import Process, ReplicaSet
+from harness import Process
 from harness.server import Server
+from harness.sharded import COLLECTIONS
 
 NODES = ("node1", "node2", "node3")
 WORKERS = ("worker1", "worker2")
@@ -24,15 +25,19 @@ _DECK = (
     *[("slow", "link")] * 2,
     *((kind, "job") for kind in ("hang", "damage", "pause", "backfill")),
 )
-KINDS = tuple(dict.fromkeys(kind for kind, _ in _DECK))
+#: A shard has one member, which cannot step down. A move is over in a moment, so it takes more tries.
+_SHARDED_DECK = (*(card for card in _DECK if card[0] != "step down"), *[("move", "chunk")] * 6)
+KINDS = tuple(dict.fromkeys(kind for kind, _ in (*_DECK, *_SHARDED_DECK)))
 #: Without its secondaries a primary takes writes that it cannot confirm, and that may be rolled back.
 _MEMBERS = ("primary", "primary", "secondary", "secondaries")
 _TARGETS = {"node": NODES, "worker": WORKERS, "mongodb": _MEMBERS, "broker": ("broker",)}
+_SHARDED_TARGETS = _TARGETS | {"mongodb": ("east", "west", "config", "router", "fast router")}
 #: One slow node has its claims taken over by the others. If all are slow, they still have to send.
 ALL_NODES = "all nodes"
 _LINKS = [f"{near} to {far}" for near in (*NODES, *[ALL_NODES] * 3) for far in ("mongodb", "broker")]
 _TARGETS_BY_KIND = {
     "step down": ["primary"],
+    "move": COLLECTIONS,
     "slow": _LINKS,
     "hang": [HUNG_ARGUMENT.name, HUNG_RECEIVER.name],
     "damage": [job.name for job in DAMAGED],
@@ -65,7 +70,7 @@ class Planned(NamedTuple):
 
     def __str__(self) -> str:
         damage = " ({} = {!r})".format(*self.damage) if self.damage else ""
-        has_length = self.kind not in ("restart", "step down", "backfill")
+        has_length = self.kind not in ("restart", "step down", "move", "backfill")
         return f"{self.kind} {self.target}{damage}" + has_length * f" for {self.seconds:.3g} s"
 
     @property
@@ -73,18 +78,25 @@ class Planned(NamedTuple):
         """The faults of one lane come one after another. Those of different lanes overlap."""
         if self.kind == "backfill":  # So that one can come during a pause.
             return self.kind
-        return self.part if self.part in ("mongodb", "link") else self.target
+        return self.part if self.part in ("mongodb", "chunk", "link") else self.target
 
 
-def plan(seed: int, seconds: float, gap: float, kinds: Collection[str] = KINDS) -> list[Planned]:
+def kinds_for(*, sharded: bool) -> set[str]:
+    return {kind for kind, _ in (_SHARDED_DECK if sharded else _DECK)}
+
+
+def plan(
+    seed: int, seconds: float, gap: float, kinds: Collection[str] = KINDS, *, sharded: bool = False
+) -> list[Planned]:
     """One fault for each `gap` seconds, dealt from a shuffled deck so that every kind has its turn."""
     dice = random.Random(seed)
-    cards = [card for card in _DECK if card[0] in kinds]
+    cards = [card for card in (_SHARDED_DECK if sharded else _DECK) if card[0] in kinds]
+    targets = _SHARDED_TARGETS if sharded else _TARGETS
     faults, deck = [], []
     for at in sorted(dice.uniform(0, seconds) for _ in range(int(seconds / gap))):
         deck = deck or dice.sample(cards, len(cards))
         kind, part = deck.pop()
-        target = dice.choice(_TARGETS_BY_KIND.get(kind) or _TARGETS[part])
+        target = dice.choice(_TARGETS_BY_KIND.get(kind) or targets[part])
         length = _LASTING_SECONDS if kind in _LASTING_KINDS else dice.choice(_SECONDS)
         damage = (dice.choice(_FIELDS), dice.choice(_WRONG_VALUES)) if kind == "damage" else None
         faults.append(Planned(at, kind, part, target, length, damage))
@@ -129,23 +141,11 @@ def hit_link(fault: Planned, network: Network) -> Iterator[Fault]:
 
 def hit_broker(fault: Planned, broker: Server) -> Iterator[Fault]:
     began = time.monotonic()
-    _hit_servers(fault, [broker])
+    hit_servers(fault, [broker])
     yield Fault(fault.kind, fault.part, fault.target, began, time.monotonic())
 
 
-def hit_mongodb(fault: Planned, replica_set: ReplicaSet) -> Iterator[Fault]:
-    primary = replica_set.primary(120)
-    others = [member for member in replica_set.members if member is not primary]
-    began = time.monotonic()
-    if fault.kind == "step down":
-        replica_set.step_down(120)
-    else:
-        _hit_servers(fault, {"primary": [primary], "secondary": others[:1]}.get(fault.target, others))
-        replica_set.primary(120)
-    yield Fault(fault.kind, fault.part, fault.target, began, time.monotonic())
-
-
-def _hit_servers(fault: Planned, servers: Sequence) -> None:
+def hit_servers(fault: Planned, servers: Sequence) -> None:
     for server in servers:
         {"kill": server.kill, "freeze": server.freeze, "restart": server.stop}[fault.kind]()
     time.sleep(0 if fault.kind == "restart" else fault.seconds)

@@ -21,10 +21,11 @@ from chaos.evidence import Entry, Evidence, Fault, read_journal
 from chaos.faults import NODES, WORKERS, Planned
 from chaos.job_faults import JobFaults
 from chaos.jobs import Window, jobs_for, series_name, to_ms
+from chaos.mongodb import MONGODBS
 from chaos.network import Network
 from chaos.patience import PATIENCE_SECONDS, patiently
 from chaos.rabbit import RabbitBroker
-from harness import Cluster, Process, ReplicaSet
+from harness import Cluster, Process
 
 BROKERS = {"redis": RedisBroker, "rabbitmq": RabbitBroker}
 _SKEWS = (90, -45, 0.7)
@@ -34,10 +35,12 @@ _HISTORY_LIMIT = 100_000
 
 
 class Stage:
-    def __init__(self, rate: float, broker: str, say: Callable[[str], None], *, guarded: bool) -> None:
+    def __init__(
+        self, rate: float, mongodb: str, broker: str, say: Callable[[str], None], *, guarded: bool
+    ) -> None:
         self.jobs, self._guarded = jobs_for(rate, guarded=guarded), guarded
         self.faults: list[Fault] = []
-        self._rate, self._broker_name, self._say = rate, broker, say
+        self._rate, self._mongodb_name, self._broker_name, self._say = rate, mongodb, broker, say
         self._processes: dict[str, Process] = {}
         self._drained = False
         self._evidence: Evidence | None = None
@@ -45,18 +48,14 @@ class Stage:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._mongodb = stack.enter_context(ReplicaSet())
+            self._mongodb = stack.enter_context(MONGODBS[self._mongodb_name]())
             self._broker = stack.enter_context(BROKERS[self._broker_name]())
-            ports = {
-                "mongodb": [member.port for member in self._mongodb.members],
-                "broker": [self._broker.port],
-            }
+            ports = {"mongodb": self._mongodb.ports, "broker": [self._broker.port]}
             self._network = stack.enter_context(Network(NODES, ports))
-            url = self._mongodb.database_url("chaos")
+            url = self._mongodb.url_for(None)
             self._client = stack.enter_context(Client(url=url, timeout=30))
             self._rows = stack.enter_context(MongoClient(url, w="majority")).get_default_database().cron_lock
-            env = {"MONGOBEAT_URL": url, "CELERY_BROKER_URL": self._broker.url}
-            self._cluster = stack.enter_context(Cluster(env))
+            self._cluster = stack.enter_context(Cluster({"CELERY_BROKER_URL": self._broker.url}))
             self._stack = stack.pop_all()
         return self
 
@@ -69,11 +68,12 @@ class Stage:
         cluster.env.update(CHAOS_RATE=str(self._rate), CHAOS_WINDOW=str(window_file))
         cluster.env["CHAOS_GUARD"] = "on" if self._guarded else "off"
         for name, skew in zip(NODES, _SKEWS, strict=True):
-            env = self._network.environment(name)
+            env = self._network.environment(name) | {"MONGOBEAT_URL": self._mongodb.url_for(name)}
             self._processes[name] = cluster.beat(name=name, app="chaos.app", env=env, skew=skew)
         for name, (pool, size) in zip(WORKERS, _POOLS, strict=True):
+            env = {"MONGOBEAT_URL": self._mongodb.url_for(name)}
             self._processes[name] = cluster.worker(
-                name=name, app="chaos.app", pool=pool, concurrency=size, wait=False
+                name=name, app="chaos.app", pool=pool, concurrency=size, env=env, wait=False
             )
         for name, process in self._processes.items():
             process.wait_until(lambda name=name: cluster.records(process=name), 180, "its imports")
@@ -174,8 +174,8 @@ class Stage:
     def keep_logs(self, folder: Path) -> None:
         """Every log, the journal, and one JSON line for each fault, message and entry of history."""
         shutil.copytree(self._cluster.folder, folder, dirs_exist_ok=True)
-        for number, member in enumerate(self._mongodb.members, 1):
-            shutil.copy(member.process.log_path, folder / f"mongodb{number}.log")
+        for name, server in self._mongodb.servers.items():
+            shutil.copy(server.process.log_path, folder / f"{name.replace(' ', '-')}.log")
         shutil.copy(self._broker.process.log_path, folder / "broker.log")
         tables = {"faults": [fault._asdict() for fault in self.faults]}
         if self._evidence:
@@ -190,8 +190,8 @@ class Stage:
                 return
             fault = fault.cut_short(self.window.end / 1000 - time.time())
             self._say(f"{time.monotonic() - self._zero:7.1f} s  {fault}")
-            if fault.part == "mongodb":
-                happened = faults.hit_mongodb(fault, self._mongodb)
+            if fault.part in ("mongodb", "chunk"):
+                happened = self._mongodb.hit(fault)
             elif fault.part == "broker":
                 happened = faults.hit_broker(fault, self._broker)
             elif fault.part == "link":
