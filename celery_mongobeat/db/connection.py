@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import pymongo
@@ -20,9 +20,13 @@ from ..text import bounded, printable
 from .errors import translated
 from .indexes import Indexes
 from .layout import INDEXES, LOCKS, NODES, RUNS, Doc
+from .shard_clock import ServerTime, ShardClock
 
 MAJORITY = WriteConcern("majority")
-NOW = {"$toLong": "$$NOW"}  # The server's clock, in a pipeline.
+#: The server's clock, in a pipeline. On a sharded cluster it may be a round trip behind, and is never ahead.
+NOW = ServerTime(at_latest=False)
+#: The same, but never behind. For a time until which a worker counts on something.
+NOW_AT_LATEST = ServerTime(at_latest=True)
 
 
 _BUILD_SECONDS = 3600
@@ -31,7 +35,6 @@ _QUICK_BUILD_ROWS = 20_000
 
 class ServerInfo(NamedTuple):
     wire_version: int
-    is_router: bool  # A `mongos`.
 
 
 class Connection:
@@ -44,6 +47,8 @@ class Connection:
         self.has_tried_indexes = False  # A client tries to build them once.
         self._open: dict[int, dict[str, Collection[Doc]]] = {}
         self._server: ServerInfo | None = None
+        self._is_sharded: bool | None = None
+        self._shard_clock = ShardClock(runtime)
         # Older drivers look up an SRV name as soon as the client is built.
         if not settings.url.startswith("mongodb+srv://"):
             try:
@@ -96,7 +101,15 @@ class Connection:
 
     @contextmanager
     def call(self, seconds: float | None = None) -> Iterator[None]:
-        """Put a time limit on the queries inside, and turn the driver's errors into ours."""
+        """Give the queries inside a time limit and their `NOW`, and turn the driver's errors into ours."""
+        with (
+            self._limited(seconds),
+            self._shard_clock.in_pipelines(self.nodes) if self.is_sharded() else nullcontext(),
+        ):
+            yield
+
+    @contextmanager
+    def _limited(self, seconds: float | None = None) -> Iterator[None]:
         try:
             with pymongo.timeout(seconds or self.timeout_seconds):
                 yield
@@ -104,18 +117,29 @@ class Connection:
             raise translated(error) from None
 
     def hello(self) -> Doc:
-        with self.call():
+        with self._limited():
             return dict(self.locks.database.command("hello", codec_options=self.locks.codec_options))
 
     def server(self) -> ServerInfo:
         """What kind of server answers. Only the first call asks."""
         if self._server is None:
             hello = self.hello()
-            self._server = ServerInfo(hello["maxWireVersion"], hello.get("msg") == "isdbgrid")
+            self._server = ServerInfo(hello["maxWireVersion"])
         return self._server
+
+    def is_sharded(self) -> bool:
+        """Whether routers answer. The first call waits until the driver has found a server."""
+        if self._is_sharded is None:
+            with self._limited():
+                client = self.locks.database.client
+                self._is_sharded = bool(client.options.load_balanced or client.is_mongos)
+        return self._is_sharded
 
     def now(self) -> int:
         """The server's time."""
+        if self.is_sharded():
+            with self._limited():
+                return self._shard_clock.read(self.nodes)
         return int(self.hello()["localTime"])
 
     def ensure_indexes(self, seconds: float = _BUILD_SECONDS) -> None:

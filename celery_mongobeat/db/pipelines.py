@@ -50,7 +50,7 @@ def counted(path: str, change: object) -> Doc:
 
 
 def date_in(ms: int) -> Doc:
-    return {"$add": ["$$NOW", ms]}
+    return {"$toDate": {"$add": [NOW, ms]}}
 
 
 def set_if(test: object, values: Doc) -> list[Doc]:
@@ -76,12 +76,12 @@ def upsert(collection: Collection[Doc], key: str, update: Doc | list[Doc], field
 def server_clock(db: Connection, collection: Collection[Doc], key: str, new_document: Doc) -> object:
     """The time, for a pipeline on this document, by which something is given and runs out.
 
-    Through a `mongos`, `$$NOW` is that router's time, and two routers may disagree. So the document's shard
-    first writes its own time on it. That is after the holder began to count, and never in the future, so
-    nothing can pass on before the holder's own deadline.
+    On a sharded cluster `NOW` is an estimate. So the document's shard first writes its own time on it.
+    That is after the holder began to count, and never in the future, so nothing can pass on before the
+    holder's own deadline.
     """
-    if not db.server().is_router:
+    if not db.is_sharded():
         return NOW
     with db.call():
         upsert(collection, key, {"$currentDate": {"clock": True}, "$setOnInsert": new_document}, {"_id": 1})
-    return {"$toLong": {"$ifNull": ["$clock", "$$NOW"]}}
+    return {"$toLong": {"$ifNull": ["$clock", NOW]}}

@@ -12,6 +12,7 @@ from ..db.codec import Damaged
 from ..db.connection import Connection
 from ..db.errors import refused_writes
 from ..db.layout import FORMAT, READABLE, TO_PASS_ON, Doc
+from ..db.many import update_all
 from ..states import RunStatus
 from ..ticks.rows import Row, UpstreamRun
 from ..ticks.schema import UPSTREAM_RUN
@@ -77,23 +78,25 @@ class Notices:
                 doc["_id"] for doc in docs if doc.get("tick") is not None and doc.get("ended", since) >= since
             ]
             if runs:
-                db.runs.update_many({"_id": {"$in": runs}}, {"$max": {"passOn": TO_PASS_ON}})
+                update_all(db, db.runs, {"_id": {"$in": runs}}, {"$max": {"passOn": TO_PASS_ON}})
             # A downstream job that has been an orphan may have many more to catch up on.
             since_then = {"job": db.key(job), "at": {"$gte": since}, "tick": {"$type": "number"}}
-            db.runs.update_many(since_then | {"passOn": None}, {"$set": {"passOn": TO_PASS_ON}})
+            update_all(db, db.runs, since_then | {"passOn": None}, {"$set": {"passOn": TO_PASS_ON}})
 
     def take_from_renamed_jobs(self, names: Sequence[str]) -> None:
         """Jobs have these names now, so they no longer stand for the renamed jobs that once had them."""
         db = self._db
         where = {"ns": db.namespace, "otherNames": {"$in": list(names), "$exists": True}, "v": READABLE}
         with db.call():
-            db.locks.update_many(
-                where, {"$pullAll": {"otherNames": list(names)}, "$set": {"rev": db.new_rev()}}
+            update_all(
+                db, db.locks, where, {"$pullAll": {"otherNames": list(names)}, "$set": {"rev": db.new_rev()}}
             )
 
     def unmark(self, run_ids: Sequence[str]) -> None:
         with self._db.call():
-            self._db.runs.update_many({"_id": {"$in": list(run_ids)}}, {"$set": {"passOn": _PASSED_ON}})
+            update_all(
+                self._db, self._db.runs, {"_id": {"$in": list(run_ids)}}, {"$set": {"passOn": _PASSED_ON}}
+            )
 
     def downstream_jobs(self, job: str) -> Iterator[list[DownstreamJob]]:
         """In pieces."""
@@ -139,7 +142,7 @@ class Notices:
             "v": READABLE,
         }
         with db.call():
-            db.locks.update_many(where, {"$min": {"upstream.lookAt": now}, "$set": {"rev": db.new_rev()}})
+            update_all(db, db.locks, where, {"$min": {"upstream.lookAt": now}, "$set": {"rev": db.new_rev()}})
 
     def wanting_a_look(self, now: int, limit: int) -> list[str]:
         db = self._db

@@ -4,6 +4,7 @@ from pymongo import ReturnDocument
 
 from ..db.connection import NOW, Connection
 from ..db.layout import FORMAT, Doc
+from ..db.many import update_all
 from ..timing import CLOCK_STEP_MS, DAY_MS
 from .monitor_queries import NOT_NEWER
 from .trouble_queries import id_range
@@ -48,7 +49,9 @@ class ClockSteps:
         with db.call():
             if (step := next(db.locks.aggregate(pipeline), None)) is None:
                 return None
-            db.locks.update_many({"_id": {"$in": list(filter(None, step["ahead"]))}}, {"$set": {"check": 0}})
+            update_all(
+                db, db.locks, {"_id": {"$in": list(filter(None, step["ahead"]))}}, {"$set": {"check": 0}}
+            )
         return db.name(step["last"]) if step["rows"] == _WINDOW else None
 
     def accept(self) -> None:

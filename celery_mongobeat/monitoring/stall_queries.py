@@ -7,6 +7,7 @@ from pymongo import UpdateOne
 
 from ..db.connection import Connection
 from ..db.layout import RUNS, Doc
+from ..db.many import update_all
 from ..runs.history import read_record
 from ..runs.records import Record
 from ..runs.workflows.maintenance import stalled_steps
@@ -71,7 +72,7 @@ class StallQueries:
         }
         if names:
             with db.call():
-                db.locks.update_many(where, {"$set": {"check": now}})
+                update_all(db, db.locks, where, {"$set": {"check": now}})
 
     def evidence(
         self, summaries: Sequence[Summary], running: dict[str, list[Record]], now: int

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ..db.connection import Connection
 from ..db.layout import READABLE, Doc
+from ..db.many import update_all
 
 
 class Line:
@@ -28,7 +29,7 @@ class Line:
         db = self._db
         where = self._waiting_for({"$nin": list(known)}) | {"v": READABLE}
         with db.call():
-            db.locks.update_many(where, {"$set": {"wake": now, "rev": db.new_rev()}})
+            update_all(db, db.locks, where, {"$set": {"wake": now, "rev": db.new_rev()}})
 
     def _waiting_for(self, pool: str | Doc) -> Doc:
         return {"ns": self._db.namespace, "poolWait.pool": pool, "poolWait.since": {"$gte": 0}}

@@ -10,6 +10,7 @@ from pymongo.errors import BulkWriteError
 from ..db.connection import Connection
 from ..db.errors import DUPLICATE, refused_writes
 from ..db.layout import FORMAT, RUNS, TO_PASS_ON, Doc, successor
+from ..db.many import delete_all, update_all
 from ..db.pipelines import choose, date_in, number
 from ..states import FAILED_RUNS, FAILED_SENDS, SendStatus
 from ..ticks.rows import Batch, ClaimedSend, Row
@@ -205,8 +206,8 @@ class History:
                 self._erase_all({"stepOf": {"$in": with_steps}})
             part = {"_id": {"$in": [doc["_id"] for doc in docs]}, **where}
             with db.call():
-                db.runs.update_many(part | {"$expr": {"$gt": [keep, "$$NOW"]}}, [{"$project": strip}])
-                db.runs.delete_many(part)
+                update_all(db, db.runs, part | {"$expr": {"$gt": [keep, date_in(0)]}}, [{"$project": strip}])
+                delete_all(db, db.runs, part)
 
     def _keep_marks_of_queued_runs(self, of_jobs: Doc) -> None:
         """A guarded worker would write such a run's record afresh, with the job's name."""
@@ -216,7 +217,7 @@ class History:
         queued = of_jobs | {"sendStatus": SendStatus.SENT, "status": {"$exists": False}}
         with db.call():
             runs = [doc["_id"] for doc in db.runs.find(queued, {"_id": 1}, limit=_PURGE_STEP)]
-            db.runs.update_many({"_id": {"$in": runs}}, [{"$set": {"keep": date_in(TOMBSTONE_MS)}}])
+            update_all(db, db.runs, {"_id": {"$in": runs}}, [{"$set": {"keep": date_in(TOMBSTONE_MS)}}])
 
     def _document(self, claimed: ClaimedSend, node: str) -> Doc:
         db, name, definition, send = self._db, claimed.row.name, claimed.row.definition, claimed.send

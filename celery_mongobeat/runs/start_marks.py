@@ -5,7 +5,7 @@ Each write can be repeated, since its reply may be lost.
 
 from collections.abc import Sequence
 
-from ..db.connection import NOW, Connection
+from ..db.connection import NOW, NOW_AT_LATEST, Connection
 from ..db.layout import FORMAT, Doc
 from ..db.pipelines import REMOVE, choose, date_in, equals, literal, literal_or_absent, number, set_if, upsert
 from ..states import RunStatus
@@ -63,7 +63,7 @@ class StartMarks:
             "retries": attempt.retries,
             "started": NOW,
             "flow": choose("$flow", _FLOW_AFRESH, REMOVE),
-            "aliveUntil": {"$add": [NOW, alive_for_ms]},
+            "aliveUntil": {"$add": [NOW_AT_LATEST, alive_for_ms]},
         }
         return self._write(attempt, set_if(_may_start(attempt, may_resume) if once else True, values))
 
@@ -76,7 +76,7 @@ class StartMarks:
         alive = {
             "status": choose(was_taken_for_lost, RunStatus.RUNNING, "$status"),
             "error": choose(was_taken_for_lost, REMOVE, "$error"),
-            "aliveUntil": {"$max": [number("$aliveUntil"), {"$add": [NOW, alive_for_ms]}]},
+            "aliveUntil": {"$max": [number("$aliveUntil"), {"$add": [NOW_AT_LATEST, alive_for_ms]}]},
         }
         with self._db.call():
             self._db.runs.update_one(

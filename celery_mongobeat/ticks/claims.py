@@ -48,10 +48,11 @@ class Claims:
 
         With `together`, rows that change alike share one statement. That is several times as fast, but it
         cannot always tell who won. So it suits only an edit that does no harm when it is made twice.
+        On a sharded cluster it has no effect: while a chunk moves, such a statement can count a row twice.
         """
         if not pairs:
             return []
-        if together:
+        if together and not self._db.is_sharded():
             return self._swap_together(pairs, now)
         rev = self._db.new_rev()
         details, refused = self._write([self._swap_one(old, new, rev, now, guarded) for old, new in pairs])

@@ -18,6 +18,8 @@ from .sends import REPEAT, Send, run_id
 #: In a pipeline: bring the row to the nodes at once if work has been waiting for the lease or a reservation.
 WAKE_IF_WAITING = {"$cond": ["$waiting", NOW, "$wake"]}
 
+_Write = UpdateOne | UpdateMany
+
 _DOUBTS_KEPT = 32
 #: After this many, which takes about 8 s, the job shows as failing while its tick is still being tried.
 _REFUSALS_SHOWN = 5
@@ -32,7 +34,8 @@ class Confirmations:
     def write(self, batch: Batch) -> dict[str, str]:
         """Repeating this changes nothing. Returns MongoDB's reason for each job whose row it refuses."""
         with self._db.call():
-            if not self._try(batch):
+            # A statement for many rows would miss those of a chunk that is moving to another shard.
+            if not self._try(batch, row_by_row=self._db.is_sharded()):
                 return {}
             # One statement covers many rows and stops at the first bad one. So go again, row by row.
             self._mend_counters(batch)
@@ -53,14 +56,14 @@ class Confirmations:
         for row, claim, send in batch:
             groups[send, claim, row.name if row_by_row else ""].append(row.name)
         # Reservations first: once the send is off its row, nobody would come back for one.
-        writes: list[tuple[str, UpdateOne | UpdateMany]] = [
+        writes: list[tuple[str, _Write]] = [
             (claimed.row.name, self._end_reservation(claimed))
             for claimed in batch
             if _never_runs(claimed.send)
         ]
         writes += [(each.row.name, self._give_run_back(each)) for each in batch if _is_owed_a_run(each.send)]
         writes += [
-            (names[0], UpdateMany({**self._ids(names), "pending.id": send.id}, send_failure_noted(send)))
+            (names[0], self._to_rows(names, {"pending.id": send.id}, send_failure_noted(send)))
             for (send, _, _), names in groups.items()
             if send.status in FAILED_SENDS
         ]
@@ -85,9 +88,9 @@ class Confirmations:
             return {writes[index][0]: reason for index, reason in refused_writes(error).items()}
         return {}
 
-    def _confirm(self, send: Send, claim: str, names: list[str]) -> UpdateMany:
-        rows, rev = self._ids(names), self._db.new_rev()
-        still_owned = {**rows, "pending": {"$elemMatch": {"id": send.id, "owner": claim}}}
+    def _confirm(self, send: Send, claim: str, names: list[str]) -> _Write:
+        rev = self._db.new_rev()
+        still_owned: Doc = {"pending": {"$elemMatch": {"id": send.id, "owner": claim}}}
         if send.is_pending:
             fields: Doc = {
                 "owner": send.owner,
@@ -104,7 +107,7 @@ class Confirmations:
             if send.refusals >= _REFUSALS_SHOWN and send.reason and send.is_live:
                 # If a later try works, its confirmation is greater, and takes this one's place.
                 update["$max"] = {"sent": _last_send(send._replace(status=SendStatus.ERROR))}
-            return UpdateMany(still_owned, update)
+            return self._to_rows(names, still_owned, update)
         update = {"$pull": {"pending": {"id": send.id}}, "$set": {"rev": rev}}
         # `$max`, so that a late confirmation cannot hide a later one.
         if send.status in (SendStatus.SKIPPED, SendStatus.MISSED):
@@ -118,11 +121,11 @@ class Confirmations:
         if send.status in FAILED_SENDS:
             update["$push"] = {DOUBTED_SEND_IDS: {"$each": [send.id], "$slice": -_DOUBTS_KEPT}}
         # A node that wakes late knows better than the one that took over only if it has sent.
-        return UpdateMany(
-            {**rows, "pending.id": send.id} if send.status is SendStatus.SENT else still_owned, update
+        return self._to_rows(
+            names, {"pending.id": send.id} if send.status is SendStatus.SENT else still_owned, update
         )
 
-    def _correct(self, send: Send, names: list[str]) -> UpdateMany:
+    def _correct(self, send: Send, names: list[str]) -> _Write:
         """The send was counted as a failure, and has reached the broker after all."""
         this_id = {"$literal": send.id}
         values = {
@@ -133,7 +136,7 @@ class Confirmations:
                 "$filter": {"input": f"${DOUBTED_SEND_IDS}", "cond": {"$ne": ["$$this", this_id]}}
             },
         }
-        return UpdateMany({**self._ids(names), DOUBTED_SEND_IDS: send.id}, [{"$set": values}])
+        return self._to_rows(names, {DOUBTED_SEND_IDS: send.id}, [{"$set": values}])
 
     def _end_reservation(self, claimed: ClaimedSend) -> UpdateOne:
         db, name = self._db, claimed.row.name
@@ -161,8 +164,12 @@ class Confirmations:
         except BulkWriteError as error:
             refused_writes(error)  # It raises for an outage. A refusal comes again with the confirmation.
 
-    def _ids(self, names: list[str]) -> Doc:
-        return {"_id": {"$in": list(map(self._db.key, names))}}
+    def _to_rows(self, names: list[str], where: Doc, update: Doc | list[Doc]) -> _Write:
+        """If a row's chunk has just moved, a router repeats an `UpdateOne`, and may fail an `UpdateMany`."""
+        keys = list(map(self._db.key, names))
+        if len(keys) == 1:
+            return UpdateOne({"_id": keys[0], **where}, update)
+        return UpdateMany({"_id": {"$in": keys}, **where}, update)
 
 
 def _never_runs(send: Send) -> bool:

@@ -7,6 +7,7 @@ from pymongo.read_concern import ReadConcern
 
 from ..db.connection import NOW, Connection
 from ..db.layout import READABLE, Doc
+from ..db.many import update_all
 from ..timing import EDIT_PRIORITY_MS
 from .rows import Row
 from .schema import read_row
@@ -78,7 +79,7 @@ class Rows:
         db = self._db
         update = [{"$set": {"yieldUntil": {"$add": [NOW, EDIT_PRIORITY_MS]}, "rev": db.new_rev()}}]
         with db.call():
-            db.locks.update_many({"_id": {"$in": list(map(db.key, names))}, "v": READABLE}, update)
+            update_all(db, db.locks, {"_id": {"$in": list(map(db.key, names))}, "v": READABLE}, update)
 
     def _find(
         self,

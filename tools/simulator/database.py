@@ -20,6 +20,7 @@ from pymongo.errors import NetworkTimeout
 
 from celery_mongobeat.db.connection import Connection
 from celery_mongobeat.db.layout import Doc
+from celery_mongobeat.db.shard_clock import ServerTime
 from celery_mongobeat.settings import Settings
 from simulator.network import Link, NoAnswer
 
@@ -72,6 +73,9 @@ class SimulatedConnection(Connection):
 
     def close(self) -> None:
         """The real client is the round's."""
+
+    def is_sharded(self) -> bool:
+        return False
 
     def _connect(self) -> dict[str, Any]:
         return {name: _Remote(self, real) for name, real in self.database.collections.items()}
@@ -171,7 +175,7 @@ class _Request:
                 return self._now
             if value.startswith(self._key_prefix):
                 self.jobs.add(value[len(self._key_prefix) :])
-        elif kind is dict:
+        elif kind is dict or kind is ServerTime:
             assert "$currentDate" not in value, "the simulator knows the server's clock only as $$NOW"
             return {key: each if type(each) is int else self.copy(each) for key, each in value.items()}
         elif kind is list or kind is tuple:

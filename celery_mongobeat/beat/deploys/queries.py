@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from pymongo import UpdateMany, UpdateOne
+from pymongo import UpdateOne
 
 from ...db.codec import Damaged
 from ...db.connection import Connection
 from ...db.layout import READABLE, Doc, successor
+from ...db.many import delete_all, update_groups
 from ...nodes.declarations import DECLARATION, Declaration
 from ...states import Source
 from ...ticks.rows import MAX_OTHER_NAMES
@@ -110,11 +111,10 @@ class DeployQueries:
         with db.call(_SCAN_SECONDS):
             # Mostly there is none, and this read then spares the writes.
             if db.runs.find_one({"job": {"$in": list(map(db.key, new_names))}}, {"_id": 1}):
-                writes = [
-                    UpdateMany({"job": db.key(old)}, {"$set": {"job": db.key(new)}})
-                    for old, new in new_names.items()
+                moves = [
+                    ({"job": db.key(old)}, {"$set": {"job": db.key(new)}}) for old, new in new_names.items()
                 ]
-                db.runs.bulk_write(writes, ordered=False)
+                update_groups(db, db.runs, moves)
 
     def erase(self, revisions: Mapping[str, int | None]) -> None:
         """Delete rows that are still as they were read, and the lists of declared jobs that name them."""
@@ -123,7 +123,7 @@ class DeployQueries:
         lists = {"_id": {"$gte": start, "$lt": successor(start)}}
         with db.call():
             db.nodes.delete_many({**lists, "jobs": {"$elemMatch": {"0": {"$in": list(revisions)}}}})
-            db.locks.delete_many({"$or": rows})
+            delete_all(db, db.locks, {"$or": rows})
 
     def _names(self, where: Doc, seconds: float | None = None) -> list[str]:
         db = self._db

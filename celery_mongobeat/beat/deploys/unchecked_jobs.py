@@ -5,6 +5,7 @@ A node then finds such a job invalid, as it would at its next tick, which may be
 
 from ...db.connection import Connection
 from ...db.layout import READABLE, Doc, successor
+from ...db.many import update_all
 from ...errors import InvalidJob
 from ...jobs.celery_options import check_stored_options
 from ...nodes.namespace_records import NamespaceRecords
@@ -31,7 +32,7 @@ def check_next_jobs(db: Connection, now: int) -> None:
         ids |= {"$lte": last["_id"]} if last else {}
         docs = db.locks.find({"_id": ids, **_MAY_BE_BAD}, {"call": 1}, hint=[("_id", 1)])
         if bad := [doc["_id"] for doc in docs if _is_refused(doc["call"])]:
-            db.locks.update_many({"_id": {"$in": bad}}, {"$set": {"wake": now, "rev": db.new_rev()}})
+            update_all(db, db.locks, {"_id": {"$in": bad}}, {"$set": {"wake": now, "rev": db.new_rev()}})
     reached = db.name(last["_id"]) if last else None
     records.update(lambda it: it._replace(unchecked_after=reached) if it.unchecked_after == after else it)
 

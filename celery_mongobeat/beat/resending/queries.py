@@ -9,6 +9,7 @@ from bson import DatetimeMS
 
 from ...db.connection import Connection
 from ...db.layout import FORMAT, Doc, successor
+from ...db.many import update_all
 from ...states import SendStatus, Trigger
 from ...ticks.plan import MAX_CATCHUP
 from ...timing import LOSS_MARKER_MS
@@ -132,14 +133,14 @@ class LostRuns:
 
     def note_resent(self, runs: Sequence[LostRun], now: int) -> None:
         with self._db.call():
-            self._db.runs.update_many(_ids(runs), {"$set": {"resentAt": now}})
+            update_all(self._db, self._db.runs, _ids(runs), {"$set": {"resentAt": now}})
 
     def note_dropped(self, name: str, runs: Sequence[LostRun], status: SendStatus, reason: str) -> None:
         """They were counted as sent. If a worker still holds one and starts it, its word counts."""
         db = self._db
         with db.call():
             values = {"sendStatus": status, "sendReason": reason}
-            count = db.runs.update_many(_ids(runs) | _UNSTARTED, {"$set": values}).modified_count
+            count = update_all(db, db.runs, _ids(runs) | _UNSTARTED, {"$set": values})
             counters = {"runCount": {"$gte": count}, f"{status}Count": {"$not": {"$type": "string"}}}
             db.locks.update_one(
                 {"_id": db.key(name), **counters}, {"$inc": {"runCount": -count, f"{status}Count": count}}

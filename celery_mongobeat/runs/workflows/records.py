@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pymongo import ReturnDocument
 
-from ...db.connection import NOW, Connection
+from ...db.connection import NOW, NOW_AT_LATEST, Connection
 from ...db.layout import Doc
 from ...db.pipelines import REMOVE, choose, counted, equals, literal, literal_or_absent, number, set_if
 from ...pools.slots import Slots
@@ -51,7 +51,7 @@ class Workflows:
     ) -> None:
         """The run's first task has ended, and the run lasts for as long as its steps do."""
         values: Doc = {"handedOver": True, "firstLost": outcome.status == RunStatus.LOST, "planned": planned}
-        values["heldUntil"] = {"$add": [NOW, terms.length_ms]} if fell_silent else 0
+        values["heldUntil"] = {"$add": [NOW_AT_LATEST, terms.length_ms]} if fell_silent else 0
         where = {"_id": attempt.run_id, "attempt": attempt.id, "job": {"$exists": True}}
         alive_until = {"$add": [NOW, max(terms.length_ms, WORKFLOW_HELD_MS)]}
         stages = [{"$set": {"flow": _opened(terms, values), "ended": REMOVE, "aliveUntil": alive_until}}]
@@ -119,7 +119,7 @@ class Workflows:
 
     def abort(self, run_id: str, reason: str) -> Workflow | None:
         """No further step starts. The first reason stays."""
-        values = {"flow.aborted": literal(reason), "flow.abortedAt": NOW}
+        values = {"flow.aborted": literal(reason), "flow.abortedAt": NOW_AT_LATEST}
         return self._update({"_id": run_id, **_IS_OPEN}, set_if({"$not": ["$flow.aborted"]}, values))
 
     def release(self, job: str) -> bool:
@@ -212,7 +212,7 @@ class Workflows:
 
     def _close(self, workflow: Workflow, standing: Standing, counts: Doc) -> bool:
         values = closed(workflow.attempt, standing.outcome, NOW) | counts
-        values |= {"duration": {"$subtract": [NOW, number("$started")]}, "flow.closed": True}
+        values |= {"duration": {"$subtract": [NOW_AT_LATEST, number("$started")]}, "flow.closed": True}
         values["flow.handedOver"] = True
         where: Doc = {"_id": workflow.record.id, "attempt": workflow.record.attempt, **_IS_OPEN}
         where["$expr"] = {"$eq": [number("$flow.rev"), workflow.rev]}

@@ -12,6 +12,7 @@ from ...celery_compat.canvas import CHORD, HELPERS, UNLOCK
 from ...db.connection import NOW, Connection
 from ...db.errors import DUPLICATE, StoreRefuses, refused_writes
 from ...db.layout import FORMAT, Doc
+from ...db.many import update_all
 from ...db.pipelines import REMOVE, choose, date_in, literal
 from ...states import FAILED_RUNS, RunStatus
 from ...text import bounded
@@ -86,7 +87,7 @@ class Steps:
 
     def erase_errors(self, run_id: str) -> None:
         with self._db.call():
-            self._db.runs.update_many({"stepOf": run_id}, {"$unset": {"error": 1, "traceback": 1}})
+            update_all(self._db, self._db.runs, {"stepOf": run_id}, {"$unset": {"error": 1, "traceback": 1}})
 
     def end_first(self, attempt: Attempt, task: str | None, outcome: Outcome, *, is_detached: bool) -> None:
         """Record the run's first task like a step. Without its name, `task`, it is not counted as one."""
@@ -100,7 +101,7 @@ class Steps:
         error = choose("$worker", {"$concat": ["its worker, ", "$worker", ", stopped answering"]}, REMOVE)
         values = {"status": RunStatus.LOST, "error": error, "aliveUntil": REMOVE, "since": NOW}
         with self._db.call():
-            self._db.runs.update_many(where, [{"$set": values}])
+            update_all(self._db, self._db.runs, where, [{"$set": values}])
 
     def expire(self, run_id: str, ended: int, kept_ms: int) -> bool:
         """The run is over, so the marks need only outlast any copy of their messages.
@@ -117,7 +118,7 @@ class Steps:
             if start and db.runtime.uptime() > stop_at:
                 return False
             with db.call():
-                db.runs.update_many({"_id": {"$in": ids[start : start + _PER_WRITE]}}, values)
+                update_all(db, db.runs, {"_id": {"$in": ids[start : start + _PER_WRITE]}}, values)
         return len(ids) < limit
 
     def has_any(self, run_id: str, statuses: Sequence[str]) -> bool:
