@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from celery import _state
 from pymongo import MongoClient
 
 from harness import Cluster, Mongo, RabbitMQ, Redis, ReplicaSet
@@ -28,6 +29,16 @@ def pytest_runtest_makereport(item):
     # Some tests log lone surrogates, which xdist cannot send.
     report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_tasks():
+    """Celery adds a task to every later app too, unless it has `shared=False`. Keep it to its test."""
+    before = set(_state._on_app_finalizers)
+    yield
+    for add_task in _state._on_app_finalizers - before:
+        if add_task.__qualname__.startswith("Celery.task."):
+            _state._on_app_finalizers.remove(add_task)
 
 
 @pytest.fixture(scope="session")
