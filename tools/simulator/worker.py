@@ -12,6 +12,7 @@ from kombu.exceptions import OperationalError
 from kombu.serialization import loads
 
 from celery_mongobeat import LeaseHeld, LeaseLost, Run, lease
+from celery_mongobeat.beat.publish import PublishStatus
 from celery_mongobeat.celery_compat.publishing import CapturingProducer, Message
 from celery_mongobeat.timing import BROKER_CALL_MS, MONGO_CALL_MS
 from celery_mongobeat.worker import apps
@@ -108,7 +109,7 @@ class Worker(Member):
 
     def publish(self, message: Message) -> None:
         def accept(share: float) -> bool:
-            return self.world.queues.accept(message)
+            return self.world.queues.accept(message).status is PublishStatus.ACCEPTED
 
         try:
             is_accepted = self.broker_link.exchange(
