@@ -42,7 +42,7 @@ def digests(jobs: Mapping[str, Declared]) -> tuple[str, ...]:
 def disagreement(own: Sequence[str], others: Sequence[NodeHeartbeat]) -> str | None:
     """A warning if another node has as many unnamed entries for a task as this one, under other names."""
     by_task = dict(digest.rsplit(" ", 1) for digest in own)
-    for node in others:
+    for node in (node for node in others if not node.is_of_0_1_0):  # That release has other names anyway.
         for task_and_count, _, names in (digest.rpartition(" ") for digest in node.unnamed):
             if by_task.get(task_and_count, names) != names:
                 task = task_and_count.rpartition(" ")[0]
