@@ -196,8 +196,13 @@ class MessageBuilder(logging.Filter):
 
 def apply_within_tick(entry: Any, producer: Any, publish: Callable[[Any, Any], Any]) -> Any:
     """For `Scheduler.apply_async`, which users' code may also call outside any tick."""
-    draft = _draft.get()
-    return publish(entry, producer) if draft is None else draft.message_builder.apply(draft, entry, publish)
+    if (draft := _draft.get()) is None:
+        return publish(entry, producer)
+    try:
+        return draft.message_builder.apply(draft, entry, publish)
+    except Exception as error:  # `apply_entry` would only log it, and the tick would count as declined.
+        draft.error = error
+        return None
 
 
 def _announce_own_publish() -> None:
