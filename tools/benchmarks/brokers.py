@@ -85,15 +85,16 @@ Broker = RedisBroker | RabbitBroker
 
 
 class Pulses:
-    """Notes in `seen` when each message of the one-second job reaches Redis. It never polls."""
+    """Notes in `seen` when each message of a queue reaches Redis, and takes it off. It never polls."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, queue: str = PULSE) -> None:
         self.seen: list[Pulse] = []
+        self._queue = queue
         self._client = redis.Redis.from_url(url, socket_timeout=None)
         self._thread = threading.Thread(target=self._listen, daemon=True)
 
     def _listen(self) -> None:
-        while message := self._client.brpop([PULSE])[1]:
+        while message := self._client.brpop([self._queue])[1]:
             arrived = time.time()
             headers = json.loads(message)["headers"]
             tick = headers.get("mongobeat_tick")
@@ -104,7 +105,7 @@ class Pulses:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._client.lpush(PULSE, "")
+        self._client.lpush(self._queue, "")
         self._thread.join()
         self._client.close()
 

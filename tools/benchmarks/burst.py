@@ -135,12 +135,12 @@ class Burst:
                     profile.enter_context(rig.profiling(self, nodes[0].pid))
                 time.sleep(max(0, due - 0.2 - time.time()))
                 require(not broker.length(JOBS) or time.time() > due - 0.1, "messages came too early")
-                cpu_before = _cpu_seconds(nodes), _cpu_seconds(mongods)
+                cpu_before = cpu_seconds(nodes), cpu_seconds(mongods)
                 time.sleep(max(0, due - time.time()))
                 sample |= self._watch(nodes, broker, due)
                 if self.contender == OURS:
-                    sample["cpu"] = _cpu_seconds(nodes) - cpu_before[0]
-                    sample["mongod_cpu"] = _cpu_seconds(mongods) - cpu_before[1]
+                    sample["cpu"] = cpu_seconds(nodes) - cpu_before[0]
+                    sample["mongod_cpu"] = cpu_seconds(mongods) - cpu_before[1]
             if pulses:
                 end = due + sample["seconds"]
                 nodes[0].wait_until(lambda: any(p.tick > end for p in pulses.seen), PATIENCE, "a later tick")
@@ -209,7 +209,7 @@ def check(sent: list[Sent], jobs: int, *, complete: bool = True) -> None:
     require(keys == wanted or not complete, f"{len(wanted - keys)} of the jobs have no message")
 
 
-def _cpu_seconds(processes: list[Process]) -> float:
+def cpu_seconds(processes: list[Process]) -> float:
     times = [psutil.Process(process.pid).cpu_times() for process in processes]
     return sum(each.user + each.system for each in times)
 
@@ -221,17 +221,21 @@ def _check_history(sent: list[Sent], database: str) -> None:
     require(recorded >= len(sent), f"history has {recorded} of the {len(sent)} sends")
 
 
-def _shares(nodes: list[Process], sent: list[Sent]) -> Sample:
-    """Who sent what, by the messages, and who lost how many claims, by the nodes' last words."""
+def share_of_claims_lost(nodes: list[Process]) -> float:
+    """By what each node logs as it leaves."""
     won = lost = 0
     for node in nodes:
         counts = re.search(r"It won (\d+) claims and lost (\d+)", node.log())
         require(counts, f"{node.name} did not log its claims:\n{node.tail()}")
         won, lost = won + int(counts[1]), lost + int(counts[2])
+    return lost / (won + lost)
+
+
+def _shares(nodes: list[Process], sent: list[Sent]) -> Sample:
     senders = Counter(message.pid for message in sent)
     shares = sorted(senders[node.pid] / max(1, len(sent)) for node in nodes)
     return {
-        "lost": lost / (won + lost),
+        "lost": share_of_claims_lost(nodes),
         "least_share": shares[0],
         "middle_share": shares[len(shares) // 2],
         "most_share": shares[-1],

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from benchmarks.burst import Burst
 from benchmarks.figures import Figure, Samples
 from benchmarks.footprint import Idle, Restart
+from benchmarks.hourly import Hourly
 from benchmarks.load import Load
 from benchmarks.overhead import PLAIN, VARIANTS, Overhead
 from benchmarks.pool import Pool
@@ -27,6 +28,7 @@ class Sizes(NamedTuple):
     pooled: int = 5_000
     ticks: int = 34  # A hundred in three rounds.
     idle_seconds: float = 10
+    hourly_seconds: int = 600
     limit: float = 20  # Seconds, for the schedulers whose time grows with the square of the jobs.
 
 
@@ -41,6 +43,7 @@ QUICK = Sizes(
     pooled=60,
     ticks=5,
     idle_seconds=2,
+    hourly_seconds=5,
     limit=3,
 )
 
@@ -141,6 +144,27 @@ def idle(sizes: Sizes) -> Scenario:
         )
 
     return Scenario(f"{sizes.stored:,} stored jobs, none due", [stock, one, many], figures)
+
+
+def hourly(sizes: Sizes) -> Scenario:
+    """A million hourly jobs, spread over the hour, on two nodes: lateness and MongoDB's load."""
+    trial = Hourly(sizes.stored, sizes.hourly_seconds)
+
+    def figures(samples: Samples) -> Iterator[Figure]:
+        for name, label, unit, target in (
+            ("ticks", "ticks", "", None),
+            ("p50", "lateness, p50", "ms", None),
+            ("p99", "lateness, p99", "ms", ("under", 1000)),
+            ("worst", "lateness, worst", "ms", None),
+            ("operations", "MongoDB's operations", "/s", None),
+            ("documents", "documents written", "/s", None),
+            ("mongod_cpu", "MongoDB's CPU", "%", None),
+            ("cpu", "CPU of both nodes", "%", None),
+            ("lost", "claims lost", "%", None),
+        ):
+            yield Figure(label, samples.series(trial, name), unit, target)
+
+    return Scenario(str(trial), [], figures, once=[trial])
 
 
 def declared(sizes: Sizes) -> Scenario:
@@ -293,6 +317,7 @@ SCENARIOS = {
         large,
         nodes,
         idle,
+        hourly,
         declared,
         steady,
         register,
