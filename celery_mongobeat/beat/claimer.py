@@ -17,11 +17,11 @@ from ..ticks.receipts import IN_MONGODB, claim_id
 from ..ticks.rows import Batch, ClaimedSend, Row
 from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext, is_free
-from ..timing import BATCH_MS, POLL_MS, REPEAT_WINDOW_MS, ownership_ms
+from ..timing import BATCH_MS, POLL_MS, REPEAT_WINDOW_MS, SECOND_MS, ownership_ms
 from .eligibility import Eligibility
 from .inquiry import Inquiry
 from .membership import Membership
-from .pacing import BatchSizer, weight
+from .pacing import BatchLimit, BatchSizer, weight
 from .pool_turns import PoolTurns
 from .publish import Publisher
 from .user_code.calls import UserCode
@@ -48,8 +48,9 @@ class Claimer:
         user_code: UserCode,
         publisher: Publisher,
         pools: PoolTurns,
+        limit: BatchLimit,
     ) -> None:
-        self._pools = pools
+        self._pools, self._limit = pools, limit
         self._db, self._membership, self._user_code, self._publisher = (
             db,
             membership,
@@ -59,7 +60,7 @@ class Claimer:
         self._eligibility = Eligibility(db, membership, user_code)
         self._inquiry = Inquiry(db, publisher)
         self._unanswered: deque[str] = deque(maxlen=_UNANSWERED_CLAIMS_KEPT)
-        self.sizer = BatchSizer(db.runtime)
+        self.sizer = BatchSizer(db.runtime, limit)
         self.won = self.lost = 0
 
     @property
@@ -97,6 +98,7 @@ class Claimer:
             swaps, (decision.row for _, decision in plan.decisions), context
         )
         swaps = [(old, new) for old, new in swaps if old.name not in without_slot]
+        began = self._db.runtime.uptime()
         try:
             results = Claims(self._db).swap(swaps, context.now, guarded=context.guarded)
         except StoreUnavailable:
@@ -104,6 +106,8 @@ class Claimer:
             self._unanswered.append(context.claim)
             self.sizer.slow_down()
             raise
+        took_ms = (self._db.runtime.uptime() - began) * SECOND_MS
+        self._limit.note_claim([new for _, new in swaps], took_ms, self._membership.clock.round_trip_ms)
         batch: list[ClaimedSend] = []
         decisions = {old.name: decision for old, decision in plan.decisions}
         for old, _ in plan.decisions if without_slot else ():

@@ -9,6 +9,9 @@ from random import Random
 from ..ticks.reading import Waking
 
 _OTHERS_SHARE_MS = 2000  # How far back in its lane another node's share goes.
+#: A node takes the rows of a page this long in groups, and gives other nodes a head start on their shares.
+_CROWDED_PAGE = 50
+_GROUP_MS, _OTHERS_HEAD_START_MS = 50, 100
 _UNFINISHED, _TIMER, _FOUND, _LARGE = range(4)
 
 #: A class of paces, and where its rows came from.
@@ -59,7 +62,8 @@ class DueQueue:
 
     def found(self, page: Iterable[Waking]) -> None:
         """Replace the last page."""
-        self._found = sorted(page)
+        rows = list(page)
+        self._found = sorted(map(self._put_off, rows) if len(rows) >= _CROWDED_PAGE else rows)
         self.share_left = len(self._found) // self._nodes
         for lane in [lane for lane in self._lanes if lane[1] == _FOUND]:
             del self._lanes[lane]
@@ -100,7 +104,15 @@ class DueQueue:
                 del self._lanes[lane]
         return sorted(taken, key=taken.__getitem__)
 
+    def _put_off(self, waking: Waking) -> Waking:
+        """Of rows that fall due one after the other, every node would otherwise read and claim each alone."""
+        wait_ms = -waking.at % _GROUP_MS + (0 if self._is_mine(waking.name) else _OTHERS_HEAD_START_MS)
+        return waking._replace(at=waking.at + wait_ms) if wait_ms else waking
+
+    def _is_mine(self, name: str) -> bool:
+        return self._nodes == 1 or zlib.crc32(name.encode()) % self._nodes == self._rank
+
     def _queue(self, waking: Waking, origin: int) -> None:
-        mine = self._nodes == 1 or zlib.crc32(waking.name.encode()) % self._nodes == self._rank
-        place = waking.at + (0 if mine else _OTHERS_SHARE_MS * (1 + self._random.random()))
+        is_mine = self._is_mine(waking.name)
+        place = waking.at + (0 if is_mine else _OTHERS_SHARE_MS * (1 + self._random.random()))
         heapq.heappush(self._lanes[int(waking.pace_ms).bit_length(), origin], (place, waking.name))

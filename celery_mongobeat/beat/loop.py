@@ -26,7 +26,7 @@ from .deploys.namespace_keeper import FirstStart
 from .maintenance.runner import Maintenance
 from .membership import Membership
 from .outage import Outages
-from .pacing import BatchSizer
+from .pacing import BatchLimit, BatchSizer
 from .poller import Poller
 from .pool_turns import PoolTurns
 from .publish import Publisher
@@ -34,12 +34,11 @@ from .resending.resender import Resender
 from .sender import Sender
 from .user_code.calls import UserCode
 
-#: With the size of a batch, this bounds how many ticks a crash can delay.
-BATCHES_IN_FLIGHT = 2
+#: One each is claimed, sent and confirmed. With their size, this bounds how many ticks a crash can delay.
+BATCHES_IN_FLIGHT = 3
 _LONGEST_TURN_SECONDS = 5.0
 _LAST_SIGNALS_SECONDS = 1.0
 _HEAD_START_SECONDS_PER_SEND = 0.00011
-_NEAR_MS = 10
 _RETRY_SECONDS = OUTAGE_RETRY_MS / SECOND_MS
 
 #: The jobs whose documents MongoDB refused, each with its reason.
@@ -54,13 +53,14 @@ class Loop:
         self._membership = membership = Membership(db, user_code, publisher, first_start)
         self._outages = Outages(publisher, membership, user_code.executor, db.runtime)
         self._pools = PoolTurns(db, membership)
-        self._poller = Poller(db, membership, self._pools)
-        self._claimer = Claimer(db, membership, user_code, publisher, self._pools)
-        self._sender = Sender(db, membership, user_code, publisher)
+        limit = BatchLimit(db.runtime)
+        self._poller = Poller(db, membership, self._pools, limit)
+        self._claimer = Claimer(db, membership, user_code, publisher, self._pools, limit)
+        self._sender = Sender(db, membership, user_code, publisher, limit)
         self._resender = Resender(db, membership, user_code, publisher)
         self._maintenance = Maintenance(db, membership)
         self._housekeeping = Housekeeping(db, membership)
-        self._confirm_sizer = BatchSizer(db.runtime)
+        self._confirm_sizer = BatchSizer(db.runtime, limit)
         self._in_flight: deque[tuple[Future[Batch], Future[Refusals]]] = deque()
         self._unconfirmed: Batch = ()  # MongoDB was away. Nothing more is claimed until these are written.
         logger.info(
@@ -156,8 +156,8 @@ class Loop:
 
     def _send(self, batch: Batch, *, is_full: bool) -> Batch:
         # Python runs one thread at a time. If the loop gets its next claim out first, MongoDB works on that
-        # while this batch's messages are made. Over a long link, the loop's read leaves time for them anyway.
-        if batch and is_full and self._membership.clock.round_trip_ms < _NEAR_MS:
+        # while this batch's messages are made.
+        if batch and is_full:
             self._runtime.sleep(len(batch) * _HEAD_START_SECONDS_PER_SEND)
         return self._sender.send(batch)
 

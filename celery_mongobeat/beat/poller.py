@@ -13,19 +13,21 @@ from ..timing import ANNOUNCE_MS, LOOKAHEAD_MS, POLL_MS, SECOND_MS
 from .claimer import Claim
 from .due_queue import DueQueue
 from .membership import Membership
-from .pacing import MAX_BATCH, Every
+from .pacing import BatchLimit, Every
 from .pool_turns import PoolTurns
 from .reconciler import Reconciler
 
 _PAGE = 5000
 _ROWS_PER_RECONCILED_ROW, _RECONCILED_ALONE = 5, 1000
 _IGNORE_MS = 2 * SECOND_MS
-_ROUND_TRIPS_PER_POLL = 12  # A poll takes two, which leaves a node that is far away the rest for its claims.
+_ROUND_TRIPS_PER_POLL = 12  # A node that is far away polls less often, which leaves it time for its claims.
 
 
 class Poller:
-    def __init__(self, db: Connection, membership: Membership, pools: PoolTurns) -> None:
-        self._pools = pools
+    def __init__(
+        self, db: Connection, membership: Membership, pools: PoolTurns, batch_limit: BatchLimit
+    ) -> None:
+        self._pools, self._batch_limit = pools, batch_limit
         self._rows, self._runtime, self._membership, self._clock = (
             Rows(db),
             db.runtime,
@@ -138,14 +140,14 @@ class Poller:
         now = self._clock.now()
         self._ignored = {name: until for name, until in self._ignored.items() if until > now}
         limit = _PAGE + len(self._ignored)  # Rows that this node cannot serve must not crowd out the rest.
-        self._due_queue.unfinished(
-            name for name in self._rows.unfinished(now, limit) if name not in self._ignored
-        )
-        if self._has_more_pages and self._due_queue.share_left > 2 * MAX_BATCH:
-            return  # The index would give the same rows again.
-        page = self._rows.waking(now + self._lookahead_ms(), limit)
-        self._has_more_pages = len(page) == limit and page[-1].at <= now
-        self._due_queue.found(waking for waking in page if waking.name not in self._ignored)
+        # While much of the last page is left, the index would give the same rows again.
+        wants_page = not (self._has_more_pages and self._due_queue.share_left > 2 * self._batch_limit.rows)
+        until = now + self._lookahead_ms() if wants_page else None
+        unfinished, page = self._rows.poll(now, limit, waking_until=until)
+        self._due_queue.unfinished(name for name in unfinished if name not in self._ignored)
+        if wants_page:
+            self._has_more_pages = len(page) == limit and page[-1].at <= now
+            self._due_queue.found(waking for waking in page if waking.name not in self._ignored)
 
     def _lookahead_ms(self) -> int:
         return round(LOOKAHEAD_MS * self._poll.every_ms / POLL_MS)

@@ -15,7 +15,7 @@ from ..ticks.sends import run_id
 from ..ticks.takeover import PlanContext
 from ..timing import OWNERSHIP_MS, POLL_MS, SECOND_MS
 from .membership import Membership
-from .pacing import MAX_BATCH, Every
+from .pacing import USUAL_BATCH, Every
 
 _BUSY_POLL_MS = 100  # While jobs wait.
 #: A job that did not use its turn, perhaps because only another node can send it, gets the next after this.
@@ -50,7 +50,7 @@ class PoolTurns:
         self._passed_over = {name: until for name, until in self._passed_over.items() if until > now}
         self.turns = set()
         for pool in self._slots.read(sizes):
-            free = min(max(sizes[pool.name] - len(pool.live_slots(now)), 0), MAX_BATCH)
+            free = min(max(sizes[pool.name] - len(pool.live_slots(now)), 0), USUAL_BATCH)
             waiting = self._line.first(pool.name, max(free, 1), self._passed_over)
             is_anyone_waiting = is_anyone_waiting or bool(waiting)
             self.turns.update(waiting[:free])

@@ -16,7 +16,7 @@ from ..timing import BATCH_MS, CONFIRM_MS, OWNERSHIP_MS, SECOND_MS, SESSION_MS, 
 from .dispatch import Dispatch, untried
 from .membership import Membership
 from .own_publishes import OwnPublishes
-from .pacing import BatchSizer, weight
+from .pacing import BatchLimit, BatchSizer, weight
 from .publish import Publisher, PublishStatus
 from .report import report_sends
 from .user_code.calls import UserCode
@@ -28,7 +28,12 @@ class Sender:
     """One thread at a time is in `send`."""
 
     def __init__(
-        self, db: Connection, membership: Membership, user_code: UserCode, publisher: Publisher
+        self,
+        db: Connection,
+        membership: Membership,
+        user_code: UserCode,
+        publisher: Publisher,
+        limit: BatchLimit,
     ) -> None:
         self._membership, self._clock, self._user_code, self._publisher = (
             membership,
@@ -39,7 +44,7 @@ class Sender:
         self._runtime, self._slow = db.runtime, SlowMessages(user_code)
         self._handovers, self._own = Handovers(db), OwnPublishes(db)
         user_code.message_builder.before_own_publish = self._own.before_publish
-        self.sizer = BatchSizer(db.runtime)
+        self.sizer = BatchSizer(db.runtime, limit)
         self.is_well = True  # False if the last batch met a broker that did not answer.
 
     @property

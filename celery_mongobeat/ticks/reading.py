@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pymongo.read_concern import ReadConcern
 
 from ..db.connection import NOW, Connection
-from ..db.layout import READABLE, Doc
+from ..db.layout import LOCKS, READABLE, Doc
 from ..db.many import update_all
 from ..timing import EDIT_PRIORITY_MS
 from .rows import Row
@@ -20,6 +20,11 @@ class Waking(NamedTuple):
     at: int
     pace_ms: int
     name: str
+
+
+class Poll(NamedTuple):
+    unfinished: list[str]  # Rows with a send that nobody owns any more.
+    waking: list[Waking]  # The first rows that want a look, soonest first.
 
 
 class Rows:
@@ -53,26 +58,28 @@ class Rows:
         rows.update(self.read(large))
         return {name: rows[name] for name in names if name in rows}
 
-    def waking(self, until: int, limit: int) -> list[Waking]:
-        """The first rows that want a look by then, from the index alone."""
+    def poll(self, now: int, limit: int, *, waking_until: int | None) -> Poll:
+        """Both kinds in one query, since an idle node does little else. Each has `limit` rows at most."""
         db = self._db
+        pipeline: list[Doc] = [
+            {"$match": {"ns": db.namespace, "pending.until": {"$lte": now}}},
+            {"$limit": limit},
+            {"$project": {"_id": 1}},
+        ]
+        if waking_until is not None:
+            from_the_index_alone: list[Doc] = [
+                {"$match": {"ns": db.namespace, "wake": {"$gte": 0, "$lte": waking_until}}},
+                {"$sort": {"wake": 1, "pace": 1}},
+                {"$limit": limit},
+                {"$project": {"wake": 1, "pace": 1}},
+            ]
+            pipeline.append({"$unionWith": {"coll": LOCKS, "pipeline": from_the_index_alone}})
         with db.call():
-            cursor = db.locks.find(
-                {"ns": db.namespace, "wake": {"$gte": 0, "$lte": until}},
-                {"wake": 1, "pace": 1},
-                sort=[("wake", 1), ("pace", 1)],
-                limit=limit,
-                batch_size=limit + 1,
-            )
-            return [_waking(db.name(doc["_id"]), doc) for doc in cursor]
-
-    def unfinished(self, now: int, limit: int) -> list[str]:
-        """Rows with a send that nobody owns any more."""
-        db = self._db
-        with db.call():
-            where = {"ns": db.namespace, "pending.until": {"$lte": now}}
-            cursor = db.locks.find(where, {"_id": 1}, limit=limit, batch_size=limit + 1)
-            return [db.name(doc["_id"]) for doc in cursor]
+            docs = list(db.locks.aggregate(pipeline, batchSize=2 * limit + 1))
+        return Poll(
+            unfinished=[db.name(doc["_id"]) for doc in docs if "wake" not in doc],
+            waking=[_waking(db.name(doc["_id"]), doc) for doc in docs if "wake" in doc],
+        )
 
     def take_edit_priority(self, names: Iterable[str]) -> None:
         """Ask the nodes to leave these rows alone for a moment. The new revision defeats claims under way."""

@@ -12,6 +12,7 @@ node will come back to it.
 """
 
 import hashlib
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from ..db.codec import FLAG, NUMBER, TEXT, TIME, Codec, FieldType, Key, one_of
@@ -204,6 +205,7 @@ def send_id(tick: int, request: str = "") -> str:
     return f"{tick}/{request}" if request else str(tick)
 
 
+@lru_cache(maxsize=4096)  # A node needs it for a tick's message, its receipt and its record.
 def run_id(namespace: str, job_name: str, send: str) -> str:
     """The same on every node, so that a repeated publish is a copy of the first and not a second run.
 

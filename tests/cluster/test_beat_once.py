@@ -183,7 +183,7 @@ def test_frequent_stored_job_is_served_during_a_burst_of_more_than_a_page(cluste
         """
         from celery_mongobeat.beat import pacing, poller
 
-        poller._PAGE, poller.MAX_BATCH, pacing.MAX_BATCH = 100, 20, 20
+        poller._PAGE, pacing.USUAL_BATCH, pacing._LARGEST_BATCH = 100, 20, 20
 
         @signals.before_task_publish.connect
         def slowly(**_):

@@ -132,7 +132,7 @@ class TestPauses:
         assert examined(stage, lambda: lift_ended_pauses(stage.connection, "node", until - 1)) < 3
         assert stage.client.job("job/stored").paused
         lift_ended_pauses(stage.connection, "node", until + 400)
-        assert len(Rows(stage.connection).waking(until + 400, 9)) == 2
+        assert len(Rows(stage.connection).poll(until, 9, waking_until=until + 400).waking) == 2
         for name in ("job/stored", "job/declared"):
             skipped, sent = serve(stage, name, until + 500)
             assert (skipped.status, skipped.tick) == ("skipped", until - MINUTE)
@@ -334,7 +334,9 @@ class TestReset:
         stage.declare("job")
         stage.db.cron_lock.update_one({}, {"$set": {"def.schedule": "junk"}})
         stage.client.reset("job")
-        assert [each.name for each in Rows(stage.connection).waking(stage.now(), 9)] == ["job"]
+        assert [each.name for each in Rows(stage.connection).poll(0, 9, waking_until=stage.now()).waking] == [
+            "job"
+        ]
         stage.declare("job", "1h")
         assert stage.client.job("job").schedule == stage.store_job("like", "1h").schedule
 

@@ -10,6 +10,7 @@ from celery import Celery
 from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.clock import ServerClock
 from celery_mongobeat.beat.due_queue import DueQueue
+from celery_mongobeat.beat.pacing import BatchLimit, BatchSizer
 from celery_mongobeat.beat.poller import Poller
 from celery_mongobeat.beat.user_code.is_due import ask
 from celery_mongobeat.beat.user_code.questions import Question
@@ -81,7 +82,7 @@ def test_no_crowd_holds_up_a_job_of_another_pace(crowd, single, limit):
 @pytest.mark.parametrize("limit", [32, 250])
 def test_a_batch_has_a_send_for_each_row_when_ticks_and_the_reconciler_share_it(limit):
     membership = SimpleNamespace(clock=SimpleNamespace(now=lambda: NOW))
-    poller = Poller(SimpleNamespace(runtime=SYSTEM), membership, pools=None)
+    poller = Poller(SimpleNamespace(runtime=SYSTEM), membership, pools=None, batch_limit=None)
     poller._declare({f"audited {number}": SimpleNamespace(definition=None) for number in range(1000)})
     for number in range(1000):
         poller._due_queue.set(f"due {number}", NOW, 1000)
@@ -137,3 +138,58 @@ def test_schedule_can_be_read_and_replaced_as_on_a_stock_scheduler():
     assert {name: entry.schedule.run_every for name, entry in scheduler.schedule.items()} == {
         "number": timedelta(seconds=5)
     }
+
+
+def test_nodes_take_a_stream_of_ticks_in_groups_and_leave_each_other_a_head_start():
+    page = [Waking(1001 + 4 * n, 60_000, f"job{n}") for n in range(100)]
+    queues = [DueQueue(Random(0)) for _ in range(2)]
+    for rank, due_queue in enumerate(queues):
+        due_queue.share(rank, 2)
+        due_queue.found(page)
+    assert [due_queue.next_time() for due_queue in queues] == [1050, 1050]
+    first, second = (set(due_queue.take(1100, 250)) for due_queue in queues)
+    assert not first & second
+    assert first | second == {each.name for each in page if each.at <= 1100}
+    # If the second node has died, the first sends its share too, 150 ms late at most.
+    assert second <= set(queues[0].take(1200, 250))
+
+    queues[0].found(page[:3])
+    assert sorted(queues[0].take(1009, 250)) == ["job0", "job1", "job2"]  # A few are taken at once.
+
+
+HOURLY, EACH_SECOND = Row("hourly", pace_ms=60_000), Row("frequent", pace_ms=1000)
+
+
+@pytest.mark.parametrize(
+    ("rows", "took_ms", "round_trip_ms", "limit"),
+    [
+        (250, 50, 0, 250),
+        (250, 70, 5, 450),
+        (250, 120, 70, 1000),
+        (1000, 270, 70, 1500),
+        (1000, 1070, 70, 500),  # MongoDB is slow.
+        (3, 71, 70, 250),  # The burst is over.
+    ],
+)
+def test_batches_grow_with_the_round_trip_while_claims_are_quick(rows, took_ms, round_trip_ms, limit):
+    batch_limit = BatchLimit(SYSTEM)
+    batch_limit.note_claim([HOURLY] * rows, took_ms, round_trip_ms)
+    assert batch_limit.rows == limit
+
+
+def test_batches_stay_small_for_a_while_after_the_claim_of_a_frequent_job():
+    uptime = [0]
+    batch_limit = BatchLimit(SimpleNamespace(uptime=lambda: uptime[0]))
+    for uptime[0], rows, limit in ((0, [EACH_SECOND], 250), (9, [], 250), (11, [], 1000)):
+        batch_limit.note_claim([HOURLY] * 250 + rows, 120, 70)
+        assert batch_limit.rows == limit
+
+
+def test_a_step_that_fails_shrinks_the_batch_that_it_really_had():
+    sizer = BatchSizer(SimpleNamespace(uptime=lambda: 0), BatchLimit(SYSTEM))
+    for _ in range(5):
+        with sizer.timing(0) as timing:
+            timing.count = sizer.size
+    assert sizer.size == 250
+    sizer.slow_down()
+    assert sizer.size == 62
