@@ -13,7 +13,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from celery_mongobeat.db.connection import Connection
-from celery_mongobeat.downstream.notices import Notices
+from celery_mongobeat.downstream.notices import Notices, inbox_of
 from celery_mongobeat.log import logger
 from celery_mongobeat.monitoring.alerts.outbox import Outbox
 from celery_mongobeat.runs.history import History
@@ -197,7 +197,7 @@ class _Director:
                 yield name, "its row still had a send or a request"
             elif row.due_at is None or row.due_at <= cutoff + evidence.jobs[name].delay_ms:
                 yield name, "its row still owed a tick"
-            elif row.upstream and Notices(self._db).waiting_for(name, 1):
+            elif row.upstream and Notices(self._db).waiting_in(inbox_of(row), 1):
                 yield name, "an upstream run still waited for it"
         if Notices(self._db).ended_runs(1):
             yield "delayed", "a run had not been passed on"
