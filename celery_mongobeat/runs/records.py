@@ -8,6 +8,9 @@ from ..ticks.rows import Lease
 from ..ticks.sends import is_live_run
 from ..timing import START_MARK_MIN_MS
 
+#: The status of a step that its run has stopped waiting for. A guarded worker may still start it.
+UNFOLLOWED = "unfollowed"
+
 
 class Record(NamedTuple):
     """One document of history: a run, a span of unsent ticks, or a change to the job."""

@@ -10,7 +10,7 @@ from ..db.layout import FORMAT, Doc
 from ..db.pipelines import REMOVE, choose, date_in, equals, literal, literal_or_absent, number, set_if, upsert
 from ..states import RunStatus
 from .history import read_record
-from .records import Attempt, Mark, Outcome, Record
+from .records import UNFOLLOWED, Attempt, Mark, Outcome, Record
 
 _TEXT_KEYS = ("error", "traceback", "reason")
 _OUTCOME_KEYS = ("ended", "duration", *_TEXT_KEYS)
@@ -51,7 +51,7 @@ class StartMarks:
         an attempt whose heartbeat has stopped gives way too.
         """
         is_own = _is_one_of([attempt.id, *earlier])
-        may_resume = [is_own, equals("$status", RunStatus.QUEUED)]
+        may_resume = [is_own, equals("$status", RunStatus.QUEUED), equals("$status", UNFOLLOWED)]
         if attempt.acks_late:
             may_resume.append({"$and": [equals("$status", RunStatus.LOST), _FIRST_TASK_IS_LOST]})
         if take_lapsed:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ..db.connection import NOW, Connection
 from ..db.layout import FORMAT, Doc, successor
 from ..db.pipelines import date_in, items, literal
-from ..timing import WORKER_REMEMBERED_MS, WORKER_SILENCE_MS
+from ..timing import WORKER_ANNOUNCE_MS, WORKER_REMEMBERED_MS, WORKER_SILENCE_MS
 from .coverage import Coverage, StepCoverage
 
 #: What goes beyond these is not recorded, and so counts as unguarded.
@@ -58,7 +58,12 @@ class Workers:
         One that is too busy to answer stays noted for a while.
         """
         others = [
-            {"$mergeObjects": [literal({"name": name, "queues": _fitted(queues, MAX_QUEUES)}), {"seen": NOW}]}
+            {
+                "$mergeObjects": [
+                    literal({"name": name, "queues": _fitted(queues, MAX_QUEUES)}),
+                    {"seen": NOW, "since": _first_noted(name)},
+                ]
+            }
             for name, queues in sorted(queues_by_worker.items())
             if name not in guarded
         ]
@@ -89,6 +94,16 @@ class Workers:
             _names(docs, "tasks"), _names(docs, "queues"), _shared(docs) if is_surveyed else None
         )
 
+    def long_shared(self) -> frozenset[str]:
+        """The queues of the workers that surveys have found without the guard for some time.
+
+        One survey is not enough: after an outage, a guarded worker may not have announced itself yet.
+        """
+        with self._db.call():
+            survey = self._db.nodes.find_one({"_id": self._id(_SURVEY), **_IS_LIVE}) or {}
+        others = [each for each in _list_of(survey, "others") if isinstance(each, dict)]
+        return _names(filter(_has_lasted, others), "queues")
+
     def last_leased(self, jobs: Sequence[str]) -> dict[str, int]:
         """When a worker last took each job's lease. A token is MongoDB's time, in every release."""
         db = self._db
@@ -103,6 +118,16 @@ class Workers:
         stamp = {"v": FORMAT, "seen": NOW, "expiresAt": date_in(kept_ms)}
         with self._db.call():
             self._db.nodes.update_one({"_id": key}, [{"$set": values | stamp}], upsert=True)
+
+
+def _first_noted(name: str) -> Doc:
+    noted = {"$filter": {"input": items("$others"), "cond": {"$eq": ["$$this.name", literal(name)]}}}
+    return {"$ifNull": [{"$min": {"$map": {"input": noted, "in": "$$this.since"}}}, NOW]}
+
+
+def _has_lasted(other: Doc) -> bool:
+    seen, since = other.get("seen"), other.get("since")
+    return isinstance(seen, int) and isinstance(since, int) and seen - since >= 2 * WORKER_ANNOUNCE_MS
 
 
 def _starts_with(prefix: str) -> Doc:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..jobs.definition import Definition
+from ..jobs.workflows import WORKFLOWS
 from ..schedules import from_ms, iso, to_ms
 from ..states import Follow, Overlap, Trigger
 from .rows import Row
@@ -28,6 +29,10 @@ PUT_OFF_HEADERS = (EARLIER, RECIPIENT, EXCHANGE, ROUTING_KEY)
 STEP = "mongobeat_step"
 _STEP_OF, _STEP_TASK, _STEP_QUEUE = "mongobeat_step_of", "mongobeat_step_task", "mongobeat_step_queue"
 STEP_HEADERS = (STEP, _STEP_OF, _STEP_TASK, _STEP_QUEUE)
+#: In place of `mongobeat_overlap`. A worker of 0.1.0 cannot lease a row of a later format, and would put the
+#: workflow off for ever. Its lease would not cover the steps anyway.
+_WORKFLOW_OVERLAP = "mongobeat_workflow_overlap"
+_LAST_RELEASES_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,8 @@ def write_tick_headers(namespace: str, row: Row, send: Send, run: str) -> dict[s
         headers["mongobeat_cancels"] = row.cancels
     # These spare the guard a read of the job's row before each run.
     if send.overlap != Overlap.ALLOW:
-        headers["mongobeat_overlap"] = str(send.overlap)
+        is_workflow = definition.task in WORKFLOWS and row.format > _LAST_RELEASES_FORMAT
+        headers[_WORKFLOW_OVERLAP if is_workflow else "mongobeat_overlap"] = str(send.overlap)
     if definition.pool is not None:
         headers["mongobeat_pool"] = definition.pool
     if definition.lease_ms is not None:
@@ -152,7 +158,7 @@ def read_tick_headers(request: Any) -> TickHeaders | None:
         to_ms(datetime.fromisoformat(headers["mongobeat_tick"])),
         headers["mongobeat_trigger"],
         headers.get(_STEP_OF) or headers["mongobeat_run"],
-        headers.get("mongobeat_overlap", "allow"),
+        headers.get("mongobeat_overlap") or headers.get(_WORKFLOW_OVERLAP, "allow"),
         headers.get("mongobeat_lease_ms"),
         headers.get("mongobeat_namespace"),
         to_ms(datetime.fromisoformat(previous)) if previous else None,

@@ -3,11 +3,12 @@
 import pytest
 
 from celery_mongobeat.runs.records import Outcome
+from celery_mongobeat.runs.workers import Workers
 from celery_mongobeat.runs.workflows import steps as step_records
 from celery_mongobeat.runs.workflows.maintenance import look_after_workflows
 from celery_mongobeat.runs.workflows.records import Workflows
 from celery_mongobeat.runs.workflows.state import Step, Terms
-from celery_mongobeat.runs.workflows.steps import Steps
+from celery_mongobeat.runs.workflows.steps import StepMarks, Steps
 from celery_mongobeat.states import RunStatus
 from tests.stage import HOUR, Stage
 
@@ -65,6 +66,24 @@ def test_a_large_run_is_counted_seldom_and_its_steps_expire_in_parts(stage, monk
     look(), look()
     assert stage.db.cron_run.count_documents({"expiresAt": None}) == 0
     assert stage.db.cron_run.count_documents({"flow.lookAt": {"$exists": True}}) == 0
+
+
+def test_a_run_stops_waiting_for_a_step_whose_queue_has_got_a_worker_without_the_guard(stage):
+    def after_a_survey():
+        Workers(stage.connection).record_survey({"old@host": ["old"]}, [])
+        look_after_workflows(stage.connection, "node", stage.now() + HOUR)
+        run = stage.client.history("etl")[0]
+        return run.status, run.steps, run.unfollowed
+
+    attempt, step = stage.start(stage.send("etl")), Step("step", "load", "old")
+    Steps(stage.connection).add(attempt.run_id, [step])
+    hand_over(stage, attempt, Outcome(RunStatus.OK))
+    assert after_a_survey() == ("running", {"ok": 1, "sent": 1}, 0)
+    stage.db.cron_node.update_one({"others.name": "old@host"}, {"$inc": {"others.$.since": -HOUR}})
+    assert after_a_survey() == ("ok", {"ok": 1}, 1)
+    at_a_guarded_worker = attempt._replace(id="guarded", run_id=step.id)
+    mark = StepMarks(stage.connection, attempt.run_id, step).mark(at_a_guarded_worker, HOUR)
+    assert mark.record.attempt == "guarded"
 
 
 def test_a_first_task_that_fails_after_a_purge_leaves_no_error(stage):

@@ -2,13 +2,18 @@
 
 import pytest
 from celery import chord, group, signature
+from celery.app.task import Context
 
 from celery_mongobeat import InvalidJob
 from celery_mongobeat.control.registration import read_registration
 from celery_mongobeat.jobs.arguments import decode_call
 from celery_mongobeat.jobs.secrets import SecretArguments
 from celery_mongobeat.jobs.workflows import steps_of
+from celery_mongobeat.states import Overlap, SendStatus
 from celery_mongobeat.text import MAX_ERROR, describe
+from celery_mongobeat.ticks.headers import read_tick_headers, write_tick_headers
+from celery_mongobeat.ticks.rows import Row
+from celery_mongobeat.ticks.sends import Send
 from celery_mongobeat.web.editable import Editable
 
 
@@ -66,3 +71,11 @@ def test_secret_arguments_are_hidden_however_an_error_spells_them():
     hide = SecretArguments(["acme", "k-4711"], more, pull).hide
     assert hide("acme k-4711 abc123 it%27s%20p%2Fw it's p/w george") == "acme ** ** ** ** george"
     assert "k-" not in describe(OSError("x" * (MAX_ERROR - 13) + "k-4711" + "y" * 9), hide)
+
+
+def test_the_last_release_does_not_see_the_overlap_of_a_workflow_whose_row_it_cannot_lease():
+    definition, _ = stored(signature("a") | signature("b"), overlap="skip")
+    send = Send("1", SendStatus.PENDING, 1, 1, overlap=Overlap.SKIP)
+    headers = write_tick_headers("default", Row("job", definition=definition), send, "run")
+    assert "mongobeat_overlap" not in headers
+    assert read_tick_headers(Context(id="run", **headers)).overlap == "skip"

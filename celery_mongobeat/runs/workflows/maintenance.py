@@ -4,7 +4,7 @@ It renews their leases, finds steps that are lost or that nobody takes up, and e
 died before it could.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from ...db.connection import NOW, Connection
@@ -14,6 +14,7 @@ from ...states import RunStatus
 from ...ticks.reading import Rows
 from ...timing import WORKFLOW_HELD_MS, WORKFLOW_LOOK_MS
 from ..records import Outcome, Record
+from ..workers import Workers
 from .records import Workflows
 from .state import LEASE_GONE, REACHED_MAX_HOLD, WaitingStep, Workflow
 from .steps import Steps
@@ -31,13 +32,14 @@ def look_after_workflows(db: Connection, node: str, now: int) -> bool:
     end = db.runtime.uptime() + _STEP_SECONDS
     due = Workflows(db).find(workflows_due(db, now), sort="flow.lookAt", limit=_PER_STEP)
     rows = Rows(db).read(sorted({each.record.job_name for each in due}))
+    shared = Workers(db).long_shared() if due else ()
     for each in due:
         run, definition = each.record.id, rows[each.record.job_name].definition
         with db.call():  # First, or a run whose writes are refused would stay ahead of the others.
             later = [{"$set": {"flow.lookAt": {"$add": [NOW, WORKFLOW_LOOK_MS]}}}]
             db.runs.update_one({"_id": run, "flow.lookAt": {"$exists": True}}, later)
         with suppress(StoreRefuses):
-            _look_after(db, run, (definition and definition.stall_after_ms) or db.settings.stall_ms)
+            _look_after(db, run, (definition and definition.stall_after_ms) or db.settings.stall_ms, shared)
         if db.runtime.uptime() > end:
             return True
     return len(due) == _PER_STEP
@@ -52,7 +54,7 @@ def stalled_steps(db: Connection, jobs: Sequence[str]) -> dict[str, WaitingStep]
     return dict(sorted(found, key=lambda each: -each[1].since))
 
 
-def _look_after(db: Connection, run_id: str, stall_ms: int) -> None:
+def _look_after(db: Connection, run_id: str, stall_ms: int, shared: Collection[str]) -> None:
     workflows, steps = Workflows(db), Steps(db)
     steps.lose_lapsed(run_id)
     if (workflow := workflows.read(run_id)) is not None and workflow.has_lost_its_first_task:
@@ -73,10 +75,14 @@ def _look_after(db: Connection, run_id: str, stall_ms: int) -> None:
         and not workflow.may_lack_its_lease  # Its next step then takes the lease anew.
     ):
         workflow = workflows.abort(run_id, LEASE_GONE)
-    if workflow is not None:
+    if workflow is None:
+        return
+    if workflows.take_turn_to_count(workflow) or workflows.may_have_changed(workflow):
+        if shared:
+            steps.unfollow_waiting(run_id, shared)
         waiting = None if workflow.aborted else steps.longest_waiting(run_id, workflow.now - stall_ms)
         _note_stall(db, workflow, waiting)
-        workflows.recount(workflow)
+        workflows.settle(workflow)
 
 
 def _last_word(record: Record) -> Outcome:

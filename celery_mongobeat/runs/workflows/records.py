@@ -149,23 +149,22 @@ class Workflows:
                 return None
         return self.settle(workflow)
 
-    def recount(self, workflow: Workflow) -> None:
-        """A node's `settle`. That reads every step, so while some are open a large run gets it less often."""
-        record = workflow.record
-        wait_ms = sum((record.steps or {}).values()) * _RECOUNT_MS_PER_STEP
+    def take_turn_to_count(self, workflow: Workflow) -> bool:
+        """Whether a node should read every step now. The larger the run, the less often it does."""
+        wait_ms = sum((workflow.record.steps or {}).values()) * _RECOUNT_MS_PER_STEP
         if wait_ms <= WORKFLOW_LOOK_MS:
-            self.settle(workflow)
-        elif workflow.now >= workflow.counted_at + wait_ms:
-            self._update({"_id": record.id, **_IS_OPEN}, [{"$set": {"flow.countedAt": NOW}}])
-            self.settle(workflow)
-        else:
-            has_failed = self._steps.has_any(record.id, FAILED_RUNS)
-            if (
-                workflow.aborted
-                or has_failed != (record.status in FAILED_RUNS)
-                or not self._steps.has_any(record.id, OPEN)
-            ):
-                self.settle(workflow)
+            return True
+        if workflow.now < workflow.counted_at + wait_ms:
+            return False
+        self._update({"_id": workflow.record.id, **_IS_OPEN}, [{"$set": {"flow.countedAt": NOW}}])
+        return True
+
+    def may_have_changed(self, workflow: Workflow) -> bool:
+        """Whether `settle` might end the run, or give it another status. It reads two steps at most."""
+        record = workflow.record
+        if workflow.aborted is not None or not self._steps.has_any(record.id, OPEN):
+            return True
+        return self._steps.has_any(record.id, FAILED_RUNS) != (record.status in FAILED_RUNS)
 
     def settle(self, workflow: Workflow) -> RunStatus | None:
         """Bring the record and the job's row in line with the steps. Returns the run's status, if new."""

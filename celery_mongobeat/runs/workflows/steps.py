@@ -4,7 +4,7 @@ A step's document is its start mark. It has no `job` and no `ns`, so history doe
 takes it for a run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pymongo.errors import BulkWriteError
 
@@ -17,7 +17,7 @@ from ...db.pipelines import REMOVE, choose, date_in, literal
 from ...states import FAILED_RUNS, RunStatus
 from ...text import bounded
 from ...timing import STEP_KEPT_MS
-from ..records import Attempt, Outcome
+from ..records import UNFOLLOWED, Attempt, Outcome
 from ..start_marks import StartMarks, closed, kept_for, was_begun
 from .state import OPEN, WAITING, Step, StepFailure, StepSummary, WaitingStep
 
@@ -103,6 +103,18 @@ class Steps:
         with self._db.call():
             update_all(self._db, self._db.runs, where, [{"$set": values}])
 
+    def unfollow_waiting(self, run_id: str, queues: Collection[str]) -> None:
+        """Stop waiting for the steps in these queues, since a worker that never reports may take them."""
+        db, limit = self._db, _PER_WRITE * _WRITES_PER_CALL
+        waiting = {"status": {"$in": list(WAITING)}, "queue": {"$in": list(queues)}}
+        with db.call():
+            cursor = db.runs.find({"stepOf": run_id, **waiting}, {"_id": 1}, limit=limit, batch_size=limit)
+            ids = [doc["_id"] for doc in cursor]
+        for start in range(0, len(ids), _PER_WRITE):
+            with db.call():
+                part = {"_id": {"$in": ids[start : start + _PER_WRITE]}, **waiting}
+                db.runs.update_many(part, {"$set": {"status": UNFOLLOWED}})
+
     def expire(self, run_id: str, ended: int, kept_ms: int) -> bool:
         """The run is over, so the marks need only outlast any copy of their messages.
 
@@ -163,8 +175,8 @@ class Steps:
             running=total([RunStatus.RUNNING], polls=False),
             waiting=total(WAITING, polls=False),
             polling=total(OPEN, polls=True),
-            unfollowed=sum(each["unfollowed"] for each in groups),
-            is_detached=any(each["detached"] for each in groups),
+            unfollowed=sum(each["unfollowed"] for each in groups) + total([UNFOLLOWED]),
+            is_detached=any(each["detached"] for each in groups) or total([UNFOLLOWED]) > 0,
             failure=self._first_failure(where) if total(FAILED_RUNS) else None,
         )
 
