@@ -113,7 +113,7 @@ class Steps:
         for start in range(0, len(ids), _PER_WRITE):
             with db.call():
                 part = {"_id": {"$in": ids[start : start + _PER_WRITE]}, **waiting}
-                db.runs.update_many(part, {"$set": {"status": UNFOLLOWED}})
+                update_all(db, db.runs, part, {"$set": {"status": UNFOLLOWED}})
 
     def expire(self, run_id: str, ended: int, kept_ms: int) -> bool:
         """The run is over, so the marks need only outlast any copy of their messages.
