@@ -132,7 +132,8 @@ class Connection:
         if self._is_sharded is None:
             with self._limited():
                 client = self.locks.database.client
-                self._is_sharded = bool(client.options.load_balanced or client.is_mongos)
+                # In this order: newer drivers read the options in an SRV name's records only as they connect.
+                self._is_sharded = bool(client.is_mongos or client.options.load_balanced)
         return self._is_sharded
 
     def now(self) -> int:
