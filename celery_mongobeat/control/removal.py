@@ -18,6 +18,7 @@ def unregistered(row: Row, now: int) -> Row:
         watermark=stopped.watermark,
         ever_claimed=row.ever_claimed,
         pending=tuple(send.cancel() for send in stopped.pending),
+        cancels=row.cancels,  # The cancelled messages may still be in the broker.
         # The jobs that run after this one must learn of its end, and go on if it is registered again.
         downstream_seen_at=row.downstream_seen_at,
         upstream=None if row.downstream_seen_at is None else Upstream("", now),

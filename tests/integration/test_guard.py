@@ -649,6 +649,16 @@ def test_cancel_stops_each_message_of_a_requested_tick_that_has_not_started(make
     assert (skipped, worker.starts) == (["its request was cancelled"], [0, 1, 0, 0])
 
 
+@pytest.mark.parametrize("is_registered_again", [False, True])
+def test_a_cancel_outlasts_the_removal_of_its_job(make, client, is_registered_again):
+    worker, waiting = make(), stamped("job", trigger="manual")
+    client.cancel("job")
+    client.unregister("job")
+    if is_registered_again:
+        client.register("job", "task", "@yearly")
+    assert (worker.receive(waiting), worker.starts) == ("IGNORED", [])
+
+
 def test_a_run_of_a_removed_job_does_not_count_against_a_new_one(make, client):
     def body(task):
         client.unregister("job")
