@@ -22,6 +22,9 @@ from ..timing import DAY_MS
 _PASSED_ON = TO_PASS_ON + 1  # Greater, so that a repeated write of the record cannot bring the mark back.
 _JOBS_AT_A_TIME = 1000
 _RECENT_RUNS = 100
+_CATCH_UP_SECONDS = 120  # For a read of a job's whole history. A shorter limit might end every try.
+#: The further messages of a tick have records too, which only workers write. No job runs after those.
+_OF_A_SEND: Doc = {"tick": {"$type": "number"}, "sendStatus": {"$exists": True}}
 
 
 class DownstreamJob(NamedTuple):
@@ -65,6 +68,7 @@ class Notices:
         A run that is still on the row may have no record yet. Its node adds the rest to the one made here.
         """
         db, job = self._db, row.name
+        of_job = {"job": db.key(job), **_OF_A_SEND}
         mark = {
             "$max": {"passOn": TO_PASS_ON, "expiresAt": DatetimeMS(since + DAY_MS)},
             "$setOnInsert": {"v": FORMAT},
@@ -73,15 +77,13 @@ class Notices:
         with db.call():
             if on_row:
                 db.runs.bulk_write([UpdateOne({"_id": run}, mark, upsert=True) for run in on_row])
-            docs = db.runs.find({"job": db.key(job)}, sort=[("at", -1), ("tick", -1)], limit=_RECENT_RUNS)
-            runs = [
-                doc["_id"] for doc in docs if doc.get("tick") is not None and doc.get("ended", since) >= since
-            ]
-            if runs:
+            docs = db.runs.find(of_job, {"ended": 1}, sort=[("at", -1), ("tick", -1)], limit=_RECENT_RUNS)
+            if runs := [doc["_id"] for doc in docs if doc.get("ended", since) >= since]:
                 update_all(db, db.runs, {"_id": {"$in": runs}}, {"$max": {"passOn": TO_PASS_ON}})
-            # A downstream job that has been an orphan may have many more to catch up on.
-            since_then = {"job": db.key(job), "at": {"$gte": since}, "tick": {"$type": "number"}}
-            update_all(db, db.runs, since_then | {"passOn": None}, {"$set": {"passOn": TO_PASS_ON}})
+        # A downstream job that has been an orphan may have many more to catch up on.
+        with db.call(_CATCH_UP_SECONDS):
+            unmarked = of_job | {"at": {"$gte": since}, "passOn": None}
+            update_all(db, db.runs, unmarked, {"$set": {"passOn": TO_PASS_ON}})
 
     def take_from_renamed_jobs(self, names: Sequence[str]) -> None:
         """Jobs have these names now, so they no longer stand for the renamed jobs that once had them."""

@@ -1,7 +1,7 @@
 """The maintenance task that passes ended runs on to their downstream jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..control.change import Change
 from ..control.circles import stored_circle
@@ -61,17 +61,22 @@ def _look_at(db: Connection, names: Sequence[str], now: int) -> bool:
     found = queries.without_arguments(names).values()
     _tell_of_removals(db, [row for row in found if not (row.is_job or row.is_moving)], now)
     rows = {row.name: row for row in found if row.upstream and row.is_job}
-    upstream_rows = _mark_upstream_jobs(db, list(rows.values()), now)
+    upstream_rows = jobs_called(db, {row.upstream.name for row in rows.values() if row.upstream})
     declared = {node.schedule_hash for node in Nodes(db).live(now)}
+    problems = {
+        row.name: _problem(db, row, upstream_rows[row.upstream.name], declared)
+        for row in rows.values()
+        if row.upstream
+    }
+    _mark_upstream_jobs(db, list(rows.values()), upstream_rows, problems, now)
 
     def look(row: Row, now: int) -> Change:
         assert row.upstream is not None
-        upstream_row = upstream_rows[row.upstream.name]
-        if upstream_row.is_moving:  # It has its new row in a moment, and this one still wants its look.
+        # That job has its new row in a moment, and this one still wants its look.
+        if upstream_rows[row.upstream.name].is_moving:
             return Change(row)
-        problem = _problem(db, row, upstream_row, declared)
         waiting = notices.waiting_in(inbox_of(row), 2 * MAX_RUNS_ON_ROW + 1)
-        return Change(after_look(row, problem, waiting, now))
+        return Change(after_look(row, problems[row.name], waiting, now))
 
     results = Editor(db, clock=lambda: now).edit(list(rows), look, retry=False, read=lambda _: dict(rows))
     written = [each.new for each in results if isinstance(each, Edited) and each.has_changed]
@@ -91,20 +96,26 @@ def _tell_of_removals(db: Connection, tombstones: Sequence[Row], now: int) -> No
     )
 
 
-def _mark_upstream_jobs(db: Connection, rows: Sequence[Row], now: int) -> dict[str, Row]:
+def _mark_upstream_jobs(
+    db: Connection,
+    rows: Sequence[Row],
+    found: Mapping[str, Row],
+    problems: Mapping[str, str | None],
+    now: int,
+) -> None:
     """Have the nodes mark the runs of these jobs' upstream jobs from now on.
 
-    Returns the rows of those, by the names in the `@after`.
+    `found` are the rows of those, by the names in the `@after`.
     """
     queries, notices = ControlQueries(db), Notices(db)
-    found = jobs_called(db, {row.upstream.name for row in rows if row.upstream})
     since: dict[str, int] = {}
     unsure = set()  # Until a job has had a good look, a node may have died between the two steps below.
     unmarked = set()
     for row in rows:
         if row.upstream and row.followed_name and (followed := found[row.followed_name]).is_job:
             since[followed.name] = min(row.anchor, since.get(followed.name, row.anchor))
-            if row.upstream.look_at == 0 or row.upstream.has_problem:
+            # Not at each look while a problem lasts, since the second step reads all of a job's history.
+            if row.upstream.look_at == 0 or (row.upstream.has_problem and problems[row.name] is None):
                 unsure.add(followed.name)
             # A mark from before the downstream job's time may be about to go, so it is written again.
             if (followed.downstream_seen_at or 0) < since[followed.name]:
@@ -120,7 +131,6 @@ def _mark_upstream_jobs(db: Connection, rows: Sequence[Row], now: int) -> dict[s
             notices.mark_recent_runs(marked, since[name])
     if of_orphans := {row.upstream.name for row in rows if row.upstream and row.orphaned_at}:
         unmark_if_unfollowed(db, of_orphans, now)
-    return found
 
 
 def _problem(db: Connection, row: Row, upstream_row: Row, declared: set[str]) -> str | None:

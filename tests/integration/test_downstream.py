@@ -87,6 +87,33 @@ def test_a_new_job_runs_after_a_run_that_is_under_way_and_not_after_earlier_ones
     assert stage.client.job("report").runs_after == "etl"
 
 
+def test_a_tick_of_several_messages_is_followed_once_though_its_follower_catches_up(stage):
+    stage.declare("etl")
+    stage.store_job("report", "@after etl")
+    work(stage)
+    first = stage.run("etl")
+    stage.end(stage.start(first._replace(id="another", run_id="of the second message")))
+    for minutes, schedule_hash in enumerate(["current", "of no live node", "current", "current"]):
+        stage.change("etl", schedule_hash=schedule_hash)
+        work(stage, later=10 * minutes * MINUTE)
+    assert owed(stage, "report") == [first.run_id]
+
+
+def test_a_job_whose_upstream_job_is_an_orphan_reads_its_history_only_once_it_is_back(stage):
+    stage.declare("etl")
+    stage.store_job("report", "@after etl")
+    work(stage)
+    stage.change("etl", schedule_hash="of no live node")
+    work(stage, later=10 * MINUTE)
+    run = stage.run("etl")
+    stage.db.cron_run.update_one({"_id": run.run_id}, {"$unset": {"passOn": 1}})
+    work(stage, later=11 * MINUTE)
+    assert "passOn" not in stage.db.cron_run.find_one({"_id": run.run_id})
+    stage.change("etl", schedule_hash="current")
+    work(stage, later=12 * MINUTE)
+    assert owed(stage, "report") == [run.run_id]
+
+
 def test_a_job_is_in_trouble_while_no_job_has_the_name_that_it_runs_after(stage):
     stage.store_job("report", "@after etl")
     work(stage)
