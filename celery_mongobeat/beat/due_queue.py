@@ -106,6 +106,8 @@ class DueQueue:
 
     def _put_off(self, waking: Waking) -> Waking:
         """Of rows that fall due one after the other, every node would otherwise read and claim each alone."""
+        if self._timer_of.get(waking.name) == waking.at:
+            return waking  # Its timer brings it on time anyway, so it would be read twice.
         wait_ms = -waking.at % _GROUP_MS + (0 if self._is_mine(waking.name) else _OTHERS_HEAD_START_MS)
         return waking._replace(at=waking.at + wait_ms) if wait_ms else waking
 

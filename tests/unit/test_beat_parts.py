@@ -157,6 +157,14 @@ def test_nodes_take_a_stream_of_ticks_in_groups_and_leave_each_other_a_head_star
     assert sorted(queues[0].take(1009, 250)) == ["job0", "job1", "job2"]  # A few are taken at once.
 
 
+def test_a_row_with_a_timer_is_read_once_though_a_crowded_page_has_it_too():
+    due_queue, page = DueQueue(Random(0)), [Waking(1010, 1000, f"job{n}") for n in range(100)]
+    for each in page:
+        due_queue.set(each.name, each.at, each.pace_ms)
+    due_queue.found(page)
+    assert [len(due_queue.take(now, 250)) for now in (1010, 1200)] == [100, 0]
+
+
 HOURLY, EACH_SECOND = Row("hourly", pace_ms=60_000), Row("frequent", pace_ms=1000)
 
 
