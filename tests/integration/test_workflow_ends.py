@@ -86,6 +86,16 @@ def test_a_run_stops_waiting_for_a_step_whose_queue_has_got_a_worker_without_the
     assert mark.record.attempt == "guarded"
 
 
+def test_a_step_that_is_unfollowed_while_it_waits_for_a_retry_starts_for_that_and_for_no_copy(stage):
+    attempt, step = stage.start(stage.send("etl")), Step("step", "load", "old")
+    marks, first = StepMarks(stage.connection, attempt.run_id, step), attempt._replace(run_id=step.id)
+    marks.mark(first, HOUR)
+    marks.finish(first, Outcome(RunStatus.RETRYING, 5))
+    Steps(stage.connection).unfollow_waiting(attempt.run_id, ["old"])
+    assert marks.mark(first._replace(id="copy"), HOUR).record.attempt == first.id
+    assert marks.mark(first._replace(id="retry", retries=1), HOUR).record.attempt == "retry"
+
+
 def test_a_first_task_that_fails_after_a_purge_leaves_no_error(stage):
     attempt = stage.start(stage.send("etl"))
     stage.client.unregister("etl", purge=True)

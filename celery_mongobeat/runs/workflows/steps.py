@@ -13,7 +13,7 @@ from ...db.connection import NOW, Connection
 from ...db.errors import DUPLICATE, StoreRefuses, refused_writes
 from ...db.layout import FORMAT, Doc
 from ...db.many import update_all
-from ...db.pipelines import REMOVE, choose, date_in, literal
+from ...db.pipelines import REMOVE, choose, counted, date_in, equals, literal
 from ...states import FAILED_RUNS, RunStatus
 from ...text import bounded
 from ...timing import STEP_KEPT_MS
@@ -107,13 +107,15 @@ class Steps:
         """Stop waiting for the steps in these queues, since a worker that never reports may take them."""
         db, limit = self._db, _PER_WRITE * _WRITES_PER_CALL
         waiting = {"status": {"$in": list(WAITING)}, "queue": {"$in": list(queues)}}
+        # Only the message that the step waits for may start it, and no copy of the one before its retry.
+        retries = choose(equals("$status", RunStatus.RETRYING), counted("$retries", 1), "$retries")
         with db.call():
             cursor = db.runs.find({"stepOf": run_id, **waiting}, {"_id": 1}, limit=limit, batch_size=limit)
             ids = [doc["_id"] for doc in cursor]
         for start in range(0, len(ids), _PER_WRITE):
             with db.call():
                 part = {"_id": {"$in": ids[start : start + _PER_WRITE]}, **waiting}
-                update_all(db, db.runs, part, {"$set": {"status": UNFOLLOWED}})
+                update_all(db, db.runs, part, [{"$set": {"status": UNFOLLOWED, "retries": retries}}])
 
     def expire(self, run_id: str, ended: int, kept_ms: int) -> bool:
         """The run is over, so the marks need only outlast any copy of their messages.
