@@ -25,6 +25,7 @@ from simulator.checks.guarantees import (
 from simulator.evidence import Evidence, Fault, Harm, Hold, Life, Publish, Stoppage, Visit
 from simulator.jobs import Job, Setting
 from simulator.scheduler import EPOCH_MS
+from simulator.workflows import StepVisit
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -156,6 +157,20 @@ def refusal_is_lost(evidence, overlap="skip", *, is_cut_off=True, has_crashed=Tr
     return evidence
 
 
+def with_steps(evidence, index=None, **values):
+    """Two runs of a workflow, at seconds 10 and 20. The step at `index`, of the six, differs."""
+    for second in (10, 20):
+        tick, job = at(second), "flow-children"
+        evidence.workflow_history.append(Record("run", job, tick, "ok", tick, "schedule", ended=tick + 400))
+        for name, began in zip("abc", (tick + 100, tick + 200, tick + 300), strict=True):
+            times = {"started": began, "held": (began, began + 50), "done": began + 50}
+            step = StepVisit("worker", job, f"{second} {name}", 0, began, name=name, tick=tick, **times)
+            evidence.step_visits.append(step)
+    if values:
+        change(evidence.step_visits, index, **values)
+    return evidence
+
+
 def unguarded(evidence, **facts):
     vars(evidence).update(guarded=False, **facts)
     return evidence
@@ -208,6 +223,10 @@ BREACHES = [
     (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, "wait")),
     (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, is_cut_off=False)),
     (ONE_MESSAGE, "it never started", lambda e: refusal_is_lost(e, has_crashed=False)),
+    (ONE_MESSAGE, "step b started on both", lambda e: repeat(with_steps(e).step_visits, 1, started=at(30))),
+    (ONE_HOLDER, "and so did flow-children", lambda e: with_steps(e, 2, held=(at(10.3), at(21)))),
+    (GREEN_MEANS_WORK, "step b was never done", lambda e: with_steps(e, 1, done=math.inf)),
+    (GREEN_MEANS_WORK, "step c was done only at", lambda e: with_steps(e, 2, done=at(11))),
     (ONE_HOLDER, "still saw it as its own", lambda e: change(e.holds, 9, last_seen=at(11.5))),
     (ONE_HOLDER, "with token 3", lambda e: change(e.holds, 9, token=3)),
     (
@@ -244,6 +263,7 @@ def test_each_check_passes_sound_evidence_and_fails_its_breaches():
     assert violations_of(sound_evidence()) == []
     assert violations_of(stop(sound_evidence(), "trouble", None, "recovered")) == []
     assert violations_of(refusal_is_lost(sound_evidence())) == []
+    assert violations_of(with_steps(sound_evidence())) == []
     failed = set()
     for rule, words, breach in BREACHES:
         evidence = sound_evidence()

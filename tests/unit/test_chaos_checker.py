@@ -9,6 +9,7 @@ from chaos.checker import Fate, Rule, check
 from chaos.evidence import Backfill, Entry, Evidence, Fault, Message, read_journal
 from chaos.jobs import Job, Window
 from chaos.report import report
+from chaos.workflows import WorkflowRun, Workflows
 
 WINDOW = Window(origin=0, start=1000, end=9000)
 TICK = 5000
@@ -433,3 +434,29 @@ def test_without_the_guard_a_tick_gets_one_message_unless_the_broker_restarted()
         story = Story()
         story.faults.append(Fault(kind, "broker", "broker", 5, 6))
         assert without_the_guard(story, "unconfirmed") == rules
+
+
+def rules_broken_by_steps(*steps):
+    """A step is its run's tick, its name, and its start. It takes a second. Run 1 is ok at second 10."""
+    lines = [
+        {"event": event, "job": "flow-children", "tick": tick, "name": name, "at": at, "time": at}
+        for tick, name, began in steps
+        for event, at in (
+            ("step started", began),
+            ("step held", began),
+            ("step held", began + 1),
+            ("step done", began + 1),
+        )
+    ]
+    workflows = Workflows(lines, [WorkflowRun("flow-children", 1, "ok", 0, 10_000)])
+    evidence = Story().run(5).says("ok").evidence()._replace(workflows=workflows)
+    return {violation.rule for violation in check(evidence).violations}
+
+
+def test_a_step_that_repeats_overlaps_or_is_not_done_in_time_is_found():
+    a, b, c = (1, "a", 2), (1, "b", 4), (1, "c", 4)
+    assert rules_broken_by_steps(a, b, c, (2, "a", 11)) == set()
+    assert rules_broken_by_steps(a, b, c, (1, "c", 6)) == {Rule.STEP_TWICE}
+    assert rules_broken_by_steps(a, b, c, (2, "a", 4.5)) == {Rule.STEPS_OVERLAP}
+    assert rules_broken_by_steps(a, b) == {Rule.FALSE_OK}
+    assert rules_broken_by_steps(a, b, (1, "c", 11)) == {Rule.FALSE_OK}

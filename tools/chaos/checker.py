@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from chaos import workflows
 from chaos.evidence import Delivery, Entry, Evidence, Fault, Message
-from chaos.jobs import LEASE_SECONDS, Job, from_ms, series_name
+from chaos.jobs import CLOCK_SLACK_SECONDS, LEASE_SECONDS, Job, from_ms, series_name
 from chaos.silence import find_silences, may_wait
 
 _MAX_CATCHUP = 1000
@@ -22,8 +22,6 @@ _MAX_CATCHUP = 1000
 _SLOW_WRITE_SECONDS = 2
 #: How long after MongoDB is whole again a driver may still fail to use it.
 _RECOVERY_SECONDS = 10
-#: A client knows MongoDB's time only as well as its last round trip lets it.
-_CLOCK_SLACK_SECONDS = 0.25
 #: A send is taken over within this time of its claim, unless the servers are down.
 _TAKEOVER_SECONDS = 60
 #: In history's reason for a claimed tick that a pause kept from being published.
@@ -249,7 +247,7 @@ class _Checker:
         """A pause skips the ticks that pass during it, and those that were still owed when it began."""
         due, recorded = self.evidence.monotonic(tick.at), self.evidence.monotonic(entry.at)
         return entry.status == "skipped" and any(
-            due <= pause.healed and recorded >= pause.began - _CLOCK_SLACK_SECONDS
+            due <= pause.healed and recorded >= pause.began - CLOCK_SLACK_SECONDS
             for pause in self.evidence.pauses(tick.job.name)
         )
 
@@ -274,7 +272,7 @@ class _Checker:
     def _check_pauses(self, tick: _Tick) -> None:
         due = self.evidence.monotonic(tick.at)
         for paused, resuming in (pause.in_force for pause in self.evidence.pauses(tick.job.name)):
-            if paused < due < resuming - _CLOCK_SLACK_SECONDS:
+            if paused < due < resuming - CLOCK_SLACK_SECONDS:
                 self._flag(Rule.PAUSED, tick, f"it fell due {due - paused:.3f} s into a pause, and started")
 
     def _loss(self, tick: _Tick, retries: int, *, marked: bool) -> Fate | None:

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 #: Shorter than many of the faults, so that leases and start marks really lapse.
 LEASE_SECONDS = 3
+#: A client knows MongoDB's time only as well as its last round trip lets it.
+CLOCK_SLACK_SECONDS = 0.25
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 

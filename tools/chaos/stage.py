@@ -151,7 +151,13 @@ class Stage:
         )
         messages = [each for each in self._broker.messages() if not workflows.is_workflow(each.job)]
         workflow_runs = [
-            workflows.WorkflowRun(name, to_ms(entry.tick), entry.status, entry.unfollowed)
+            workflows.WorkflowRun(
+                name,
+                to_ms(entry.tick),
+                entry.status,
+                entry.unfollowed,
+                entry.ended_at and to_ms(entry.ended_at),
+            )
             for name in (workflows.STEPS if self._guarded else ())
             for entry in patiently(lambda name=name: self._client.history(name, _HISTORY_LIMIT))
             if entry.started_at

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from celery import group, signature
 
-from chaos.jobs import Window, from_ms
+from chaos.jobs import CLOCK_SLACK_SECONDS, Window, from_ms
 
 STEP = "chaos.step"
 #: For each job, the steps that a run must have done to be ok.
@@ -23,6 +23,7 @@ class WorkflowRun(NamedTuple):
     tick: int
     status: str
     unfollowed: int
+    ended: int | None  # On the wall clock, in milliseconds.
 
 
 class Workflows(NamedTuple):
@@ -70,11 +71,16 @@ def overlaps(workflows: Workflows) -> Iterator[str]:
 
 
 def false_successes(workflows: Workflows) -> Iterator[str]:
+    """A step counts only if it was done by its run's end. One that the run has forgotten still runs later."""
     done = _by(workflows.lines, "step done", "job", "tick")
-    for job, tick, status, unfollowed in workflows.runs:
-        missing = set(STEPS[job]) - {line["name"] for line in done.get((job, tick), ())}
-        if status == "ok" and missing and not unfollowed:
-            yield f"{job} at {tick}: it is ok without {' and '.join(sorted(missing))}"
+    for job, tick, status, unfollowed, ended in workflows.runs:
+        if status != "ok" or unfollowed:
+            continue
+        in_time = (
+            line for line in done.get((job, tick), ()) if line["time"] <= ended / 1000 + CLOCK_SLACK_SECONDS
+        )
+        if missing := set(STEPS[job]) - {line["name"] for line in in_time}:
+            yield f"{job} at {tick}: it was ok without {' and '.join(sorted(missing))}"
 
 
 def _by(lines: Iterable[Mapping[str, Any]], event: str, *keys: str) -> dict[tuple[Any, ...], list[Any]]:

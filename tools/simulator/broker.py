@@ -60,6 +60,8 @@ class Queues:
         self.queues_without_workers: set[str] = set()
         #: Each is called once, with the next message for a worker, and sends it on in its own way.
         self.detours: list[Callable[[Message], None]] = []
+        #: Sends on each message of a workflow that takes no detour.
+        self.way_of_steps: Callable[[Message], None] = self.hand_out
         self.waiting: list[Message] = []
         self.sessions: dict[str, Session] = {}
 
@@ -80,7 +82,8 @@ class Queues:
         if message.session is not None:
             self.sessions[message.session].receipts.append(message.entry)
         if message.routing_key != CROWD_QUEUE:
-            (self.detours.pop(0) if self.detours else self.hand_out)(message)
+            usual = self.way_of_steps if message.routing_key == workflows.QUEUE else self.hand_out
+            (self.detours.pop(0) if self.detours else usual)(message)
         return ACCEPTED
 
     def hand_out(self, message: Message, after_seconds: float = 0) -> None:

@@ -28,6 +28,8 @@ _BETWEEN_OUTAGES_SECONDS = 8
 _OUTAGES_ONLY_SHARE = 0.12
 #: The share of rounds that have each of the opening's faults.
 _OPENING_SHARE = 0.85
+#: The share of workflows' messages that the broker repeats. They are too few for random faults to meet.
+_REPEATED_STEPS_SHARE = 0.2
 #: A run of the shared lease ends, and the next begins, within this time.
 _NEXT_HOLDER_SECONDS = 6.5
 #: A node has claimed a tick, and has yet to confirm it.
@@ -81,6 +83,7 @@ class Faults:
         self._restarts_to_come = 0
         self._opening_seconds = 0.0  # The length of the opening outage, until that strikes.
         world.network.on_step = self._on_step
+        world.queues.way_of_steps = self._repeat_some_steps
         kinds = self._kinds()
         self._enabled = [kind for kind in kinds if self._random.random() < 0.6] or kinds
         self._has_outages_only = self._random.random() < _OUTAGES_ONLY_SHARE
@@ -150,6 +153,7 @@ class Faults:
         """Take back those that have not struck yet."""
         self._traps.clear()
         self._world.queues.detours.clear()
+        self._world.queues.way_of_steps = self._world.queues.hand_out
 
     def are_over(self) -> bool:
         now_ms = self._scheduler.now_ms
@@ -316,6 +320,10 @@ class Faults:
         self._world.note_fault("repeated message", Harm.NONE, job_of(message), seconds)
         self._world.queues.hand_out(message)
         self._world.queues.hand_out(message, seconds)
+
+    def _repeat_some_steps(self, message: Message) -> None:
+        is_repeated = self._random.random() < _REPEATED_STEPS_SHARE
+        (self._repeat_message if is_repeated else self._world.queues.hand_out)(message)
 
     def _delay_message(self, message: Message) -> None:
         seconds = self._random.uniform(0.5, 15)

@@ -1,6 +1,8 @@
-"""Six protections, each taken out by a patch from this side, to show that the checks notice."""
+"""Protections, each taken out by a patch from this side, to show that the checks notice."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -9,7 +11,10 @@ from pymongo import UpdateOne
 from celery_mongobeat.beat.loop import Loop
 from celery_mongobeat.beat.membership import Membership
 from celery_mongobeat.runs.history import History
+from celery_mongobeat.runs.leases import Leases
 from celery_mongobeat.runs.start_marks import StartMarks
+from celery_mongobeat.runs.workflows.records import Workflows
+from celery_mongobeat.runs.workflows.steps import StepMarks, Steps
 from celery_mongobeat.ticks.claims import Claims
 from celery_mongobeat.ticks.confirmations import Confirmations
 from celery_mongobeat.ticks.receipts import Receipts
@@ -70,6 +75,32 @@ def _without_slot_check() -> Any:
     return patch.object(Execution, "hold_slot", lambda execution, back_in_seconds: True)
 
 
+def _without_step_mark() -> Any:
+    """The guard starts a step whether or not it has started before."""
+    mark = StepMarks.mark
+    return patch.object(StepMarks, "mark", lambda *args, **options: mark(*args, **options | {"once": False}))
+
+
+def _without_shared_lease() -> Any:
+    """Steps and nodes take a run's lease for held, and do not renew it."""
+    return patch.multiple(Leases, renew_for_run=lambda *args: 1, holder_for_run=lambda *args: "")
+
+
+@contextmanager
+def _without_step_failures() -> Iterator[None]:
+    """A step's failure does not fail its run."""
+    with (
+        patch.object(Steps, "_first_failure", lambda *args: None),
+        patch.object(Workflows, "_has_unseen_step", lambda *args: False),
+    ):
+        yield
+
+
+def _without_owed_steps() -> Any:
+    """A step counts only from its start, so a run looks over while its next step is in the queue."""
+    return patch.object(Steps, "add", lambda *args: None)
+
+
 PROTECTIONS = {
     "revision-check": _without_revision_check,
     "start-mark": _without_start_mark,
@@ -78,6 +109,10 @@ PROTECTIONS = {
     "slot-check": _without_slot_check,
     "holders-deadline": _without_holders_deadline,
     "receipts": _without_receipts,
+    "step-mark": _without_step_mark,
+    "shared-lease": _without_shared_lease,
+    "step-failures": _without_step_failures,
+    "owed-steps": _without_owed_steps,
 }
 #: The rounds in which nothing else makes up for a protection.
 NEEDS = {

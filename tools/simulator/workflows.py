@@ -52,7 +52,7 @@ class StepVisit:
     started: float | None = None
     #: When it first and last saw the run's lease as not aborted.
     held: tuple[float, float] | None = None
-    is_done: bool = False
+    done: float = math.inf  # When its work was.
 
     def make_current(self, app: Celery) -> None:
         _visit.set(self)
@@ -106,7 +106,7 @@ def define_tasks(app: Celery, process: Any) -> list[str]:
         if not task.request.retries and random.random() < 0.1:
             task.retry(countdown=random.choice([0, 1]))
         process.check_alive()
-        visit.is_done = True
+        visit.done = scheduler.now_ms
         if then == "replace":
             task.replace(_step("b", app=app) | _step("c", app=app))
 

@@ -10,6 +10,7 @@ from simulator.checks.case import Case, Tick, Times, Violation
 from simulator.checks.guarantees import GREEN_MEANS_WORK, NOTHING_VANISHES, ONE_HOLDER, ONE_MESSAGE
 from simulator.evidence import Harm, Hold, Visit
 from simulator.trace import moment
+from simulator.workflows import StepVisit
 
 #: No call of a node's need fail in a shorter outage, so it cannot know that workers were cut off.
 _NOTICED_MS = 5000
@@ -45,14 +46,18 @@ def _may_start_again(case: Case, tick: Tick, one: Visit, other: Visit) -> bool:
     """With `acks_late`, a run starts again if its worker has been silent for as long as a lease lasts."""
     if one.outcome == "put off":  # By `lease()`, before the task's own work.
         return True
-    # Either way round: a worker can be frozen between its start mark and the body.
-    return tick.job.acks_late and any(
+    return tick.job.acks_late and may_pass_for_dead(case, one, other)
+
+
+def may_pass_for_dead(case: Case, one: Visit | StepVisit, other: Visit | StepVisit) -> bool:
+    """At the other's start. Either way round: a worker can freeze between its start mark and the body."""
+    return any(
         second.started - first.taken >= case.evidence.lease_ms and _is_cut_off(case, first, second.started)
         for first, second in ((one, other), (other, one))
     )
 
 
-def _is_cut_off(case: Case, visit: Visit, by: float) -> bool:
+def _is_cut_off(case: Case, visit: Visit | StepVisit, by: float) -> bool:
     """Whether its worker may have been unable to tell MongoDB that the run was alive, or had ended."""
     end = min(by, visit.returned)
     if case.is_disturbed(visit.worker, visit.taken, end):

@@ -1,12 +1,13 @@
 """What the steps of workflows did, against each other and against history."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
 from simulator.checks.case import Case, Violation
 from simulator.checks.guarantees import GREEN_MEANS_WORK, ONE_HOLDER, ONE_MESSAGE
-from simulator.evidence import Harm
+from simulator.checks.runs import may_pass_for_dead
 from simulator.trace import moment
 from simulator.workflows import STEPS, StepVisit
 
@@ -19,13 +20,9 @@ def each_step_starts_once(case: Case) -> Iterator[Violation]:
             starts[visit.step_id, visit.retries].append(visit)
     for visits in starts.values():
         for first, second in combinations(visits, 2):
-            since, until = first.taken, max(first.started, second.started)
-            is_cut_off = case.suffers(Harm.MONGODB, since, until) or any(
-                case.is_disturbed(visit.worker, since, until) for visit in (first, second)
-            )
-            if not is_cut_off or until - since < case.evidence.lease_ms:
+            if not may_pass_for_dead(case, first, second):
                 text = f"{_named(first)} started on both {first.worker} and {second.worker}."
-                yield Violation(ONE_MESSAGE, first.job, text, since, until)
+                yield Violation(ONE_MESSAGE, first.job, text, first.taken, max(first.started, second.started))
 
 
 def workflows_do_not_overlap(case: Case) -> Iterator[Violation]:
@@ -37,17 +34,21 @@ def workflows_do_not_overlap(case: Case) -> Iterator[Violation]:
 
 
 def an_ok_run_has_done_every_step(case: Case) -> Iterator[Violation]:
-    done: dict[tuple[str, int | None], set[str | None]] = defaultdict(set)
+    """By the time of its end. A step that its run has forgotten still runs, as a task like any other."""
+    done: dict[tuple[str, int | None, str | None], float] = defaultdict(lambda: math.inf)
     for visit in case.evidence.step_visits:
-        if visit.is_done:
-            done[visit.job, visit.tick].add(visit.name)
+        step = visit.job, visit.tick, visit.name
+        done[step] = min(done[step], visit.done)
     for run in case.evidence.workflow_history:
-        missing = set(STEPS[run.job_name]) - done[run.job_name, run.tick]
-        if run.status == "ok" and missing and not run.unfollowed:
-            text = (
-                f"{run.job_name}, tick {moment(run.tick)}: it is ok without {' and '.join(sorted(missing))}."
-            )
-            yield Violation(GREEN_MEANS_WORK, run.job_name, text, run.at, run.ended)
+        if run.status != "ok" or run.unfollowed:
+            continue
+        for name in STEPS[run.job_name]:
+            if (at := done[run.job_name, run.tick, name]) >= run.ended + 1:  # MongoDB has whole milliseconds.
+                when = "never done" if at == math.inf else f"done only at {moment(at)}"
+                text = f"{run.job_name}, tick {moment(run.tick)}: it was ok at {moment(run.ended)}"
+                yield Violation(
+                    GREEN_MEANS_WORK, run.job_name, f"{text}, and step {name} was {when}.", run.at, run.ended
+                )
 
 
 def _named(visit: StepVisit) -> str:
