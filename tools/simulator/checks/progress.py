@@ -68,6 +68,12 @@ def no_healthy_job_goes_silent(case: Case) -> Iterator[Violation]:
     for publish in case.evidence.publishes:
         if publish.arrived is not None:
             arrivals[publish.job].append(publish.arrived)
+    # A well node must leave a tick to a troubled one that has claimed it. Its time starts again from there.
+    for tick in case.ticks:
+        if tick.records and tick.publishes:
+            claimed, limit = tick.records[0].at, tick.records[0].at + ON_TIME_MS
+            if tick.publishes[0].began > limit and case.has_troubled_node(claimed, limit):
+                arrivals[tick.job.name].append(claimed)
     for job in case.evidence.jobs.values():
         if not _is_free_running(job) or job.deadline_ms is not None:
             continue
