@@ -14,7 +14,7 @@ from ..db.errors import refused_writes
 from ..db.layout import FORMAT, READABLE, TO_PASS_ON, Doc
 from ..db.many import update_all
 from ..states import RunStatus
-from ..ticks.rows import Row, UpstreamRun
+from ..ticks.rows import Row, UpstreamRun, inbox_name
 from ..ticks.schema import UPSTREAM_RUN
 from ..ticks.sends import run_id
 from ..timing import DAY_MS
@@ -34,12 +34,12 @@ class DownstreamJob(NamedTuple):
 
 
 def inbox_of(row: Row) -> str:
-    return _inbox(row.upstream.inbox if row.upstream and row.upstream.inbox else row.name, row.anchor)
+    return _inbox(row.name, row.upstream.inbox if row.upstream else None, row.anchor)
 
 
-def _inbox(first_name: str, since: int) -> str:
+def _inbox(job_name: str, kept: str | None, since: int) -> str:
     """What a job's notices are left for. A move keeps it, and the time tells it from the name's next job."""
-    return f"{first_name} {since}"
+    return f"{kept or inbox_name(job_name)} {since}"
 
 
 class Notices:
@@ -184,5 +184,5 @@ class Notices:
 def _downstream_job(name: str, doc: Doc) -> DownstreamJob:
     """A damaged row must not hold up the others."""
     since = anchor if isinstance(anchor := doc.get("anchor"), int) else 0
-    first_name = doc["upstream"].get("inbox") if isinstance(doc["upstream"], dict) else None
-    return DownstreamJob(name, since, _inbox(first_name or name, since))
+    kept = doc["upstream"].get("inbox") if isinstance(doc["upstream"], dict) else None
+    return DownstreamJob(name, since, _inbox(name, kept, since))

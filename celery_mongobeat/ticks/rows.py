@@ -1,5 +1,6 @@
 """A job's document in `cron_lock`, as the protocol sees it. Times are MongoDB's, in milliseconds."""
 
+import hashlib
 from typing import NamedTuple
 
 from ..jobs.definition import Definition
@@ -115,7 +116,12 @@ class Upstream(NamedTuple):
     has_more: bool = False  # More runs wait than the row has room for.
     has_problem: bool = False  # The row's `error` says that the other job is missing, or closes a circle.
     catchup: Catchup | None = None  # As the last resume asked, for the runs that ended before it.
-    inbox: str | None = None  # Of a job that has moved: the name for which its notices are still left.
+    inbox: str | None = None  # Of a job that has moved: the `inbox_name` that its notices still go to.
+
+
+def inbox_name(job_name: str) -> str:
+    """A digest, since it outlives a move, and 0.1.0 has put some jobs' arguments into their names."""
+    return hashlib.sha256(job_name.encode()).hexdigest()[:24]
 
 
 class Damage(NamedTuple):

@@ -16,6 +16,7 @@ from redis import Redis as RedisClient
 from celery_mongobeat import Scheduler
 from celery_mongobeat.beat.claimer import Claimer
 from celery_mongobeat.beat.membership import Membership
+from celery_mongobeat.beat.pacing import BatchLimit
 from celery_mongobeat.beat.pool_turns import PoolTurns
 from celery_mongobeat.beat.publish import PublishStatus, open_publisher, sessions
 from celery_mongobeat.beat.sender import Sender
@@ -39,9 +40,9 @@ class Node:
         user_code = UserCode(scheduler(self.app, lazy=True), "default", SYSTEM, may_fan_out=may_fan_out)
         self.publisher = open_publisher(self.app, SYSTEM)
         self.membership = Membership(self.db, user_code, self.publisher)
-        pools = PoolTurns(self.db, self.membership)
-        self.claimer = Claimer(self.db, self.membership, user_code, self.publisher, pools)
-        self.sender = Sender(self.db, self.membership, user_code, self.publisher)
+        pools, limit = PoolTurns(self.db, self.membership), BatchLimit(SYSTEM)
+        self.claimer = Claimer(self.db, self.membership, user_code, self.publisher, pools, limit)
+        self.sender = Sender(self.db, self.membership, user_code, self.publisher, limit)
 
     def claim(self, *jobs):
         self.membership.join()

@@ -17,7 +17,7 @@ from ...control.removal import unregistered
 from ...nodes.declarations import Move
 from ...runs.records import Record
 from ...states import RunStatus, Source
-from ...ticks.rows import MAX_OTHER_NAMES, MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row
+from ...ticks.rows import MAX_OTHER_NAMES, MAX_PAUSES, MAX_REQUEST_SPANS, Pause, Reservation, Row, inbox_name
 from ...ticks.spans import FOREVER
 
 
@@ -87,7 +87,7 @@ def arrived(target: Row, source: Row, move: Move, now: int) -> Row:
         moving_to=None,
         moved_from=move._replace(name=last_name),
         other_names=tuple(name for name in names if name not in ("", target.name))[-MAX_OTHER_NAMES:],
-        upstream=base.upstream and base.upstream._replace(inbox=base.upstream.inbox or base.name),
+        upstream=base.upstream and base.upstream._replace(inbox=base.upstream.inbox or inbox_name(base.name)),
         downstream_seen_at=source.downstream_seen_at or target.downstream_seen_at,
     )
     return with_times(row, now)._replace(wake_at=now)
