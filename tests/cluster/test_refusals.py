@@ -10,6 +10,7 @@ from pymongo import MongoClient
 
 from celery_mongobeat import Client, StoreUnavailable
 from celery_mongobeat.beat.outage import Outages
+from celery_mongobeat.beat.outage_log import OutageLog
 from celery_mongobeat.db.errors import StoreRefuses
 from harness import Mongo, wait_for
 from harness.beats import publishes, write_app
@@ -158,8 +159,9 @@ def test_the_client_and_a_command_name_a_refusal(server, root, case):
 
 
 def test_a_refusal_is_named_after_an_outage_and_outlasts_turns_that_work(caplog):
-    clock, peers = SimpleNamespace(seconds=0), SimpleNamespace(id="node", lost_touch=lambda: None)
+    clock = SimpleNamespace(seconds=0)
     runtime = SimpleNamespace(uptime=lambda: clock.seconds)
+    peers = SimpleNamespace(id="node", lost_touch=lambda: None, outage_log=OutageLog(runtime))
     outages = Outages(SimpleNamespace(caveat=None, delivery=None), peers, None, runtime)
     outages.mongo_failed(StoreUnavailable("MongoDB is unavailable"))
     for clock.seconds in range(0, 60, 5):
