@@ -43,6 +43,8 @@ class GuardedWorkers:
         """
         exclusive = [row for row in rows if row.definition and row.definition.overlap != Overlap.ALLOW]
         queues_of = self._user_code.queues.of
+        if not all(self.coverage.reports(queues_of(row, declared)) for row in exclusive):
+            self.refresh()  # A worker may have started since this node's last heartbeat.
         unknown = [row for row in exclusive if not self.coverage.reports(queues_of(row, declared))]
         last_leased = Workers(self._db).last_leased([row.name for row in unknown]) if unknown else {}
         lease_ms = self._db.settings.lease_ms

@@ -1,4 +1,4 @@
-"""Other apps, brokers, schedulers and indexes that a node finds in its namespace."""
+"""Other apps, brokers, schedulers, workers and indexes that a node finds in its namespace."""
 
 import os
 import time
@@ -10,11 +10,13 @@ from celery.beat import PersistentScheduler
 from click.testing import CliRunner
 from redis import Redis
 
-from celery_mongobeat import Client, ConfigError, JobExists, Scheduler
+from celery_mongobeat import Client, ConfigError, JobExists, Scheduler, install
 from celery_mongobeat.cli import mongobeat
 from celery_mongobeat.client.base import connection_of
 from celery_mongobeat.client.health import Health
 from celery_mongobeat.db.layout import INDEXES
+from celery_mongobeat.runs.workers import Workers
+from celery_mongobeat.ticks.reading import Rows
 from tests.nodes import every, stepped_nodes
 
 JOBS = {"ping": every("50ms")}
@@ -225,3 +227,13 @@ def test_a_slip_in_a_setting_that_says_where_a_node_works_ends_it(nodes, monkeyp
             Scheduler(nodes.app())
         monkeypatch.setenv(key, " ")
     Scheduler(nodes.app()).close()
+
+
+def test_overlap_holds_from_a_workers_start_and_not_from_the_nodes_next_heartbeat(nodes):
+    install(app := nodes.app({"job": every("1h", overlap="skip")}))
+    membership = nodes.membership(nodes.start(app=app))
+    db = connection_of(nodes.client)
+    rows = list(Rows(db).read(["job"]).values())
+    assert membership.workers.unreported(rows, membership.declared) == {"job"}
+    Workers(db).announce("worker", {"celery"})
+    assert membership.workers.unreported(rows, membership.declared) == set()
