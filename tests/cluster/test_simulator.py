@@ -62,7 +62,7 @@ def test_without_the_guard_no_tick_gets_two_messages_or_is_lost(cluster, receipt
     ("protection", "rule", "words"),
     [
         ("revision-check", ONE_CLAIM, "it was published by both"),
-        ("start-mark", ONE_MESSAGE, "it started on both"),
+        ("start-mark", ONE_MESSAGE, "started on both"),
         ("history-first", NOTHING_VANISHES, "(it has no record|only a worker has recorded it)"),
         ("wait-after-outage", ONE_CLAIM, "it was published by both"),
         ("holders-deadline", ONE_HOLDER, "still saw it as its own"),

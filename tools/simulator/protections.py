@@ -117,6 +117,7 @@ PROTECTIONS = {
 #: The rounds in which nothing else makes up for a protection.
 NEEDS = {
     "revision-check": Mode(guarded=True),
+    "start-mark": Mode(guarded=True),
     "wait-after-outage": Mode(guarded=True, broker_keeps_receipts=False),
     "receipts": Mode(guarded=False),
 }
