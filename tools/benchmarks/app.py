@@ -42,6 +42,7 @@ def _beat_schedule():
         entries[workload.canary] = {
             "task": TASK,
             "schedule": PERIOD,
+            "args": [workload.canary],  # Or a node would take it for the last round's canary, renamed.
             "last_run_at": last_run(time.time() - 1),
             "options": {"queue": READY},
         }
