@@ -168,3 +168,17 @@ def test_a_first_task_that_goes_back_to_its_queue_leaves_the_lease_to_its_steps(
         assert run.worker.receive(run.first) == "SUCCESS"
     run.deliver(*run.worker.published())
     run.expect_a_good_end()
+
+
+def test_a_step_at_work_gives_the_reason_for_which_its_run_was_aborted(run):
+    step, errors = run.send_step_and_die(), []
+
+    def hold(task, *args):
+        with lease() as held:
+            Workflows(run.worker.db).abort(run.first["task_id"], "it reached max_hold")
+            assert held.wait(60)
+            errors.append(str(held._error()))
+
+    run.worker.body = hold
+    run.worker.receive(step)
+    assert errors == ["the lease 'job' is lost: it reached max_hold"]

@@ -154,15 +154,21 @@ class StepExecution(Execution):
         workflow = self._workflows.read(self._of_run.run_id)
         if workflow is None or workflow.is_closed:
             return self._outlives(workflow)
-        return self._workflows.keep_alive(workflow) is not None
+        return self._workflows.keep_alive(workflow) is not None or self._stop(workflow)
 
     def _may_go_on(self) -> bool:
         workflow = self._workflows.read(self._of_run.run_id)
         if workflow is None or workflow.is_closed:
             return self._outlives(workflow)
         if workflow.aborted is not None:
-            return False
+            return self._stop(workflow)
         return not self._terms.is_exclusive or Leases(self._db).holder_for_run(self._of_run) is not None
+
+    def _stop(self, workflow: Workflow) -> bool:
+        """Abort with the run's reason. By MongoDB's clock, `max_hold` comes just before the flag's limit."""
+        if self.flag is not None and not self._mark_done.is_set():
+            self.flag._abort(_why_aborted(workflow))
+        return False
 
     def _outlives(self, workflow: Workflow | None) -> bool:
         """Whether to go on though the run was purged, or ended while this step was taken for lost."""
