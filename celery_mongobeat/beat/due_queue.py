@@ -63,7 +63,7 @@ class DueQueue:
     def found(self, page: Iterable[Waking]) -> None:
         """Replace the last page."""
         rows = list(page)
-        self._found = sorted(map(self._put_off, rows) if len(rows) >= _CROWDED_PAGE else rows)
+        self._found = sorted(map(self._grouped, rows) if len(rows) >= _CROWDED_PAGE else rows)
         self.share_left = len(self._found) // self._nodes
         for lane in [lane for lane in self._lanes if lane[1] == _FOUND]:
             del self._lanes[lane]
@@ -104,7 +104,7 @@ class DueQueue:
                 del self._lanes[lane]
         return sorted(taken, key=taken.__getitem__)
 
-    def _put_off(self, waking: Waking) -> Waking:
+    def _grouped(self, waking: Waking) -> Waking:
         """Of rows that fall due one after the other, every node would otherwise read and claim each alone."""
         if self._timer_of.get(waking.name) == waking.at:
             return waking  # Its timer brings it on time anyway, so it would be read twice.

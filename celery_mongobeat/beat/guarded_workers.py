@@ -43,9 +43,10 @@ class GuardedWorkers:
         """
         exclusive = [row for row in rows if row.definition and row.definition.overlap != Overlap.ALLOW]
         queues_of = self._user_code.queues.of
-        if not all(self.coverage.reports(queues_of(row, declared)) for row in exclusive):
+        queues = [(row, queues_of(row, declared)) for row in exclusive]
+        if not all(self.coverage.reports(of_row) for _, of_row in queues):
             self.refresh()  # A worker may have started since this node's last heartbeat.
-        unknown = [row for row in exclusive if not self.coverage.reports(queues_of(row, declared))]
+        unknown = [row for row, of_row in queues if not self.coverage.reports(of_row)]
         last_leased = Workers(self._db).last_leased([row.name for row in unknown]) if unknown else {}
         lease_ms = self._db.settings.lease_ms
         return {row.name for row in unknown if not _was_reported(row, last_leased.get(row.name), lease_ms)}

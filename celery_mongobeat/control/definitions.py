@@ -112,9 +112,8 @@ def version_of(row: Row) -> str | None:
     if row.definition is None:
         return None
     terms = (row.override.reason, row.override.until) if row.override else ()
-    return hashlib.sha256(repr((row.definition.fingerprint(), row.arguments, *terms)).encode()).hexdigest()[
-        :16
-    ]
+    text = repr((row.definition.fingerprint(), row.arguments, *terms))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def check_version(row: Row, expected: str | None) -> None:
